@@ -1,0 +1,47 @@
+import os
+import tarfile
+from pathlib import Path
+
+import pytest
+
+from tests.helpers import FORMATS
+
+SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+os.environ.update(
+    HF_HUB_DISABLE_TELEMETRY="1", AWS_EC2_METADATA_DISABLED="true", GLOO_SOCKET_IFNAME="lo"
+)
+
+
+@pytest.fixture(params=FORMATS, scope="session")
+def fmt(request):
+    return request.param
+
+
+def shared_file(name):
+    if not (SHARED / name).exists():
+        pytest.skip(f"needs the real data in ../shared/data/{name}")
+    return SHARED / name
+
+
+def unpacked(factory, name):
+    target = factory.mktemp("data")
+    with tarfile.open(shared_file(name)) as archive:
+        archive.extractall(target, filter="data")
+    (folder,) = target.iterdir()
+    return folder
+
+
+@pytest.fixture(scope="session")
+def cifar(tmp_path_factory):
+    return unpacked(tmp_path_factory, "cifar.tar.gz")
+
+
+@pytest.fixture(scope="session")
+def imagenet(tmp_path_factory):
+    return unpacked(tmp_path_factory, "imagenet.tar")
+
+
+@pytest.fixture(scope="session")
+def exif_photos(tmp_path_factory):
+    return unpacked(tmp_path_factory, "exif.tar")

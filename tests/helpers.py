@@ -1,0 +1,1 @@
+FORMATS = ["wds", "lmdb", "hdf5"]
