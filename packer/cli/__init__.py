@@ -1,0 +1,53 @@
+"""The `packer` command. Commands import their work when they run, so that help is instant."""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import Any
+
+import click
+
+from packer.cli import build, history, look
+from packer.errors import PackerError
+
+
+class _Group(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except PackerError as error:
+            click.echo(f"Error: {error}", err=True)
+            ctx.exit(error.exit_code)
+        except BrokenPipeError:
+            raise  # click ends quietly
+        except OSError as error:
+            raise click.ClickException(str(error)) from None
+
+
+@click.group(cls=_Group, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="packer")
+def main() -> None:
+    """Pack many small files into WebDataset, LMDB or HDF5 shards for PyTorch.
+
+    Exit codes: 0 done, 1 failed or damage found, 2 wrong usage, 3 the pack is busy.
+    """
+    # numpy would start a thread for each core, and we never multiply matrices.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if reconfigure := getattr(sys.stdout, "reconfigure", None):
+        reconfigure(errors="backslashreplace")
+
+
+for _command in (
+    build.build,
+    look.info,
+    look.verify,
+    look.shards,
+    look.unpack,
+    history.log,
+    history.diff,
+    history.tag,
+    history.rollback,
+    history.gc,
+):
+    main.add_command(_command)

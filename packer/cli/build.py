@@ -1,0 +1,73 @@
+"""`packer build`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import click
+
+import packer
+from packer.cli import output
+from packer.cli.output import row
+from packer.errors import printable
+from packer.formats import SUFFIXES
+from packer.units import count, show_size
+
+
+@click.command()
+@click.argument("source", type=click.Path(readable=False))
+@click.option("--format", type=click.Choice(list(SUFFIXES)), default="wds", show_default=True)
+@click.option(
+    "-o", "--out", type=click.Path(), metavar="PACK", help="[default: ./<source name>-<format>]"
+)
+@click.option(
+    "--shard-size", metavar="SIZE", help="Such as 256MB.  [default: 16 shards, of at most 256MB]"
+)
+@output.workers_option
+@click.option(
+    "--check",
+    type=click.Choice(["decode", "none"]),
+    default="decode",
+    show_default=True,
+    help="Whether files are decoded to find bad ones.",
+)
+@click.option("--strict", is_flag=True, help="Fail on bad files instead of skipping them.")
+@click.option("--dry-run", is_flag=True, help="Print the plan and write nothing.")
+@click.option("--rehash", is_flag=True, help="Compare every file's bytes, whatever its times say.")
+@click.option("--allow-shrink", is_flag=True, help="Accept the loss of over half the samples.")
+@click.option("--reconfigure", is_flag=True, help="Accept another source or other options.")
+@output.json_option
+def build(as_json: bool, **arguments: Any) -> None:
+    """Pack a folder, or bring its pack up to date.
+
+    SOURCE holds class folders, split folders such as train/ and val/ above class folders, or
+    unlabelled files. Running the same command again reads only what has changed.
+    """
+    report = packer.build(**arguments)
+    output.warn(report.warnings)
+    output.show(vars(report), as_json, _summary(report))
+
+
+def _summary(report: packer.Report) -> Iterable[str]:
+    pack, plain = printable(report.pack), vars(report)
+    if report.dry_run:
+        yield f"Dry run for {pack}; nothing was written"
+    elif report.committed:
+        yield f"Built snapshot {report.snapshot} of {pack} in {report.seconds:.1f} s"
+    else:
+        yield f"{pack} is up to date at snapshot {report.snapshot} ({report.seconds:.1f} s)"
+    yield from output.overview(plain)
+    if report.added < report.samples or report.deleted or report.dry_run:
+        yield row("changes", output.changes(plain))
+        written = f"{count(report.shards_written, 'shard')}, {show_size(report.bytes_written)}"
+        yield row("to write" if report.dry_run else "wrote", written)
+    if report.shards_repaired:
+        yield row("to repair" if report.dry_run else "repaired", count(report.shards_repaired, "shard"))
+    if report.ignored:
+        what = count(len(report.ignored), "hidden or system file")
+        yield row("ignored", f"{what}, such as {printable(report.ignored[0])}")
+    yield from output.skipped(plain)
+    if not report.dry_run:
+        split = f", split={next(iter(report.splits))!r}" if report.splits else ""
+        yield f"Read it with: readers.open_dataset({report.pack!r}{split}, shuffle=True)"

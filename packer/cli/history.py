@@ -1,0 +1,130 @@
+"""The commands about a pack's snapshots."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import click
+
+from packer.cli import output
+from packer.cli.output import json_option, pack_argument
+from packer.errors import printable
+from packer.units import count, parse_duration, show_size
+
+
+@click.command()
+@pack_argument
+@json_option
+def log(pack: str, as_json: bool) -> None:
+    """List the snapshots, newest first."""
+    from packer.info import log
+    from packer.store import Store
+
+    entries = log(Store(pack))
+    output.show(entries, as_json, map(_entry, entries))
+
+
+def _entry(entry: dict[str, Any]) -> str:
+    marks = [*(m for m in ("latest", "held", "removed") if entry[m]), *entry["tags"]]
+    return (
+        f"{entry['snapshot']:>4}  {entry['time']}  {entry['action']:<8}  "
+        f"{count(entry['samples'], 'sample')}; changes: {output.changes(entry)}"
+        + (f"  [{', '.join(marks)}]" if marks else "")
+    )
+
+
+@click.command()
+@pack_argument
+@click.argument("a")
+@click.argument("b")
+@json_option
+def diff(pack: str, a: str, b: str, as_json: bool) -> None:
+    """Show the paths and labels that changed from snapshot A to B, by number or tag."""
+    from packer.info import diff
+    from packer.store import Store
+
+    result = diff(Store(pack), a, b)
+    output.show(result, as_json, _differences(result))
+
+
+def _differences(result: dict[str, Any]) -> Iterable[str]:
+    def change(entry: dict[str, Any], name: str) -> str:
+        values = dict.fromkeys([entry.get(f"old_{name}", entry[name]), entry[name]])
+        return " -> ".join(printable(str(value)) for value in values if value is not None)
+
+    for kind in output.CHANGES:
+        for entry in result[kind]:
+            label = change(entry, "label")
+            yield f"{kind:<10} {change(entry, 'path')}" + (f"  ({label})" if label else "")
+    counts = output.changes({kind: len(result[kind]) for kind in output.CHANGES})
+    yield f"Changes from snapshot {result['from']} to {result['to']}: {counts}"
+
+
+@click.command()
+@pack_argument
+@click.argument("name")
+@click.argument("snapshot", metavar="[N]", required=False)
+@click.option("--move", is_flag=True, help="Point an existing tag at another snapshot.")
+@click.option("--delete", is_flag=True, help="Remove the tag.")
+@json_option
+def tag(pack: str, name: str, snapshot: str | None, move: bool, delete: bool, as_json: bool) -> None:
+    """Name snapshot N, or the latest, and keep it from gc."""
+    from packer.rollback import tag, untag
+    from packer.store import Store
+
+    if delete and (move or snapshot):
+        raise click.UsageError("--delete takes only the tag's name.")
+    result = untag(Store(pack), name) if delete else tag(Store(pack), name, snapshot, move)
+    line = f"Removed the tag {name}" if delete else f"{name} names snapshot {result['snapshot']}"
+    output.show(result, as_json, [line])
+
+
+@click.command()
+@pack_argument
+@click.argument("snapshot", metavar="[N]", required=False)
+@click.option("--release", is_flag=True, help="Let builds change the pack again.")
+@json_option
+def rollback(pack: str, snapshot: str | None, release: bool, as_json: bool) -> None:
+    """Make a new snapshot equal to snapshot N, and hold builds off."""
+    from packer import rollback
+    from packer.store import Store
+
+    if release == (snapshot is not None):
+        raise click.UsageError("Give either a snapshot's number or tag, or --release.")
+    if snapshot is None:
+        result = rollback.release(Store(pack))
+        line = "Builds may run again" if result["released"] else "No rollback was holding the pack"
+    else:
+        result = rollback.rollback(Store(pack), snapshot)
+        line = (
+            f"Snapshot {result['snapshot']} now equals snapshot {result['equals']}. Builds are "
+            f"refused until `packer rollback {printable(pack)} --release`."
+        )
+    output.show(result, as_json, [line])
+
+
+@click.command()
+@pack_argument
+@click.option(
+    "--keep",
+    default="7d",
+    show_default=True,
+    metavar="TIME",
+    help="How long a superseded snapshot stays. Make it longer than your longest job.",
+)
+@click.option("--dry-run", is_flag=True, help="Say what would go, and delete nothing.")
+@json_option
+def gc(pack: str, keep: str, dry_run: bool, as_json: bool) -> None:
+    """Delete old, untagged snapshots and the shards that only they use."""
+    from packer.gc import collect
+    from packer.store import Store
+
+    result = collect(Store(pack), parse_duration(keep), dry_run)
+    line = (
+        f"{'Would free' if dry_run else 'Freed'} {show_size(result['bytes_freed'])}: "
+        f"{count(len(result['snapshots_removed']), 'snapshot')} and "
+        f"{count(result['files_removed'], 'file')}. "
+        f"Keeping {count(len(result['snapshots_kept']), 'snapshot')}."
+    )
+    output.show(result, as_json, [line])

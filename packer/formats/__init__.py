@@ -1,0 +1,38 @@
+"""Shard formats. A format writes one shard and says where each field lies in it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from importlib import import_module
+from typing import TYPE_CHECKING, Protocol, cast
+
+from packer.errors import PackerError
+
+if TYPE_CHECKING:
+    import numpy as np
+
+SUFFIXES = {"wds": ".tar", "lmdb": ".lmdb", "hdf5": ".h5"}
+
+
+# The key, the label, and for each field its extension and its bytes if the sample has it.
+Sample = tuple[str, int | None, Sequence[tuple[str, bytes] | None]]
+
+
+class Format(Protocol):
+    def weigh(self, sizes: np.ndarray, labelled: np.ndarray) -> np.ndarray:
+        """Estimate the bytes that samples take in a shard, from their sizes by field."""
+
+    def write(self, path: str, fields: Sequence[str], samples: Iterable[Sample]) -> Sequence[int]:
+        """Write and close a shard of samples that come in key order.
+
+        Return the offset of every member that is present, sample by sample.
+        """
+
+    def members(self, path: str, fields: Sequence[str]) -> Iterator[tuple[str, bytes]]:
+        """Read every member, labels as decimal text too, with the format's own library."""
+
+
+def load(name: str) -> Format:
+    if name not in SUFFIXES:
+        raise PackerError(f"This packer does not know the format {name!r}. Upgrade packer.")
+    return cast(Format, import_module(f"packer.formats.{name}"))

@@ -1,0 +1,101 @@
+"""The reasons to refuse a build."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+
+from packer.errors import PackerError, printable
+from packer.history import History
+from packer.layout import Layout
+from packer.ledger import Skipped
+from packer.options import Options
+from packer.snapshot import Content, Snapshot
+from packer.sources import is_litter, raw
+from packer.store import Store
+from packer.units import count
+
+
+def output_is_free(store: Store) -> None:
+    if store.exists() or not os.path.lexists(store.root):
+        return
+    if not store.root.is_dir():
+        raise PackerError(f"{store.name} is a file. Choose another folder with --out.")
+    if others := sorted(n for n in store.links() if not is_litter(os.fsencode(n))):
+        raise PackerError(
+            f"{store.name} is not a pack and already holds other files, such as "
+            f"{printable(others[0])}. Choose a new or empty folder with --out."
+        )
+
+
+def not_rolled_back(history: History) -> None:
+    if history.held:
+        name = history.store.name
+        raise PackerError(
+            f"{name} was rolled back in snapshot {history.head.number}, and a build would undo "
+            f"that. When the source is right again, run `packer rollback {name} --release`."
+        )
+
+
+def same_source(head: Snapshot, identity: str) -> bool:
+    return os.path.realpath(raw(head.source)) == os.path.realpath(raw(identity))
+
+
+def option_differences(head: Snapshot, options: Options, identity: str) -> list[str]:
+    found = options.differences(head.options)
+    if not same_source(head, identity):
+        was, now = printable(head.source), printable(identity)
+        found.append(f"source: the pack has {was}, this build {now}")
+    return found
+
+
+def layout_differences(content: Content, layout: Layout) -> list[str]:
+    """Changes that would hand a training loop samples of another shape."""
+    found = []
+    if content.fields != layout.fields:
+        was, now = (", ".join(f.name for f in side.fields) for side in (content, layout))
+        found.append(f"fields: the pack has {was}, the source {now}")
+    before = {split.name: split.labelled for split in content.splits}
+    if ("" in before) != ("" in layout.splits):
+        found.append(f"splits: only the {'source' if '' in before else 'pack'} has them")
+    for name, labelled in layout.splits.items():
+        if before.get(name, labelled) != labelled:
+            where = f" in {printable(name)}" if name else ""
+            found.append(f"labels{where}: only the {'source' if labelled else 'pack'} has them")
+    return found
+
+
+def no_differences(store: Store, differences: Sequence[str]) -> None:
+    if differences:
+        raise PackerError(
+            f"This build differs from the one that made {store.name}:\n  "
+            + "\n  ".join(differences)
+            + "\nRepeat the earlier command, or add --reconfigure to change the pack."
+        )
+
+
+def not_shrunk(head: Snapshot, samples: int) -> None:
+    if 2 * samples < head.content.samples:
+        raise PackerError(
+            f"{printable(head.source)} gives {count(samples, 'sample')}, but the pack has "
+            f"{head.content.samples:,}. Is a disk not mounted? If the loss is intended, add "
+            "--allow-shrink."
+        )
+
+
+def nothing_bad(bad: Sequence[Skipped]) -> None:
+    if bad:
+        raise PackerError(
+            f"--strict stopped the build for {count(len(bad), 'bad file')}:{listed(bad, 20)}\n"
+            "Mend or remove them, or build without --strict to skip them."
+        )
+
+
+def no_samples(source: str, skipped: Sequence[Skipped]) -> PackerError:
+    why = f"Every file was skipped:{listed(skipped, 5)}" if skipped else "Is it the right folder?"
+    return PackerError(f"The source {printable(source)} has no files to pack. {why}")
+
+
+def listed(files: Sequence[Skipped], most: int) -> str:
+    lines = [f"\n  {printable(f.path)}: {printable(f.reason)}" for f in sorted(files)[:most]]
+    return "".join(lines) + (f"\n  and {len(files) - most:,} more" if len(files) > most else "")

@@ -1,0 +1,134 @@
+"""Describe a pack from its snapshots and indexes, without reading a sample."""
+
+from __future__ import annotations
+
+from datetime import UTC, datetime
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from packer import index, links
+from packer.changes import Facts, compare, differing
+from packer.errors import PackerError
+from packer.history import History
+from packer.ledger import Ledger
+from packer.notices import content_warnings
+from packer.shards import Shards
+from packer.snapshot import VERSION, Collection, Content, Snapshot, Split
+from packer.sources import text
+from packer.store import Store
+
+
+def info(store: Store, snapshot: int | str | None) -> dict[str, Any]:
+    history = History(store)
+    found = history.resolve(snapshot)
+    content = found.content
+    skipped = Ledger(store).skipped() if found == history.head and found.action == "build" else []
+    return {
+        "pack": store.given,
+        "format": content.format,
+        "format_version": VERSION,
+        "snapshot": found.number,
+        "id": found.id,
+        "time": _when(found.time),
+        "source": found.source,
+        "options": found.options,
+        "samples": content.samples,
+        "classes": list(content.classes),
+        "fields": [field.name for field in content.fields],
+        "splits": {split.name: split.samples for split in content.splits if split.name},
+        "class_counts": {s.name: _class_counts(store, content, s) for s in content.splits},
+        "shards": len(content.shards),
+        "size": sum(shard.size for shard in content.shards),
+        "skipped": [{"path": s.path, "reason": s.reason} for s in skipped],
+        "warnings": content_warnings(content),
+    }
+
+
+def shards(store: Store, snapshot: int | str | None, split: str | None) -> list[dict[str, Any]]:
+    content = History(store).resolve(snapshot).content
+    names = [s.name for s in content.splits for _ in s.shards]
+    if split is not None and split not in names:
+        known = ", ".join(s.name for s in content.splits) or "no splits"
+        raise PackerError(f"{store.name} has no split {split!r}. It has {known}.")
+    return [
+        {
+            "path": store.path(shard.names[0]),
+            "link": link,
+            "split": name or None,
+            "samples": shard.samples,
+            "size": shard.size,
+        }
+        for name, (link, shard) in zip(names, links.wanted(content).items())
+        if split in (None, name)
+    ]
+
+
+def log(store: Store) -> list[dict[str, Any]]:
+    """The snapshots, newest first."""
+    history = History(store)
+    head, tags, entries = history.head, history.tags(), []
+    for record in history.newest_first():
+        if not isinstance(record, Collection):
+            kept = isinstance(record, Snapshot)
+            entries.append(
+                {
+                    "snapshot": record.number,
+                    "time": _when(record.time),
+                    "action": record.action,
+                    "id": record.id,
+                    "samples": record.samples,
+                    **msgspec.structs.asdict(record.changes),
+                    "tags": [name for name, number in tags.items() if number == record.number],
+                    "latest": record.number == head.number,
+                    "held": record.number == head.number and history.held,
+                    "removed": not kept,
+                }
+            )
+    return entries
+
+
+def diff(store: Store, a: int | str, b: int | str) -> dict[str, Any]:
+    history = History(store)
+    before, after = history.resolve(a), history.resolve(b)
+    old, new = differing(store, before.content, after.content)
+    difference = compare(Facts.of(old), Facts.of(new))
+
+    def named(shards: Shards, classes: tuple[str, ...], ids: np.ndarray) -> list[dict[str, Any]]:
+        rows = shards.locate(ids)
+        labels = rows.table[:, index.LABEL].tolist()
+        return [
+            {"path": text(path), "label": classes[label] if label < len(classes) else None}
+            for path, label in zip(shards.paths(rows), labels)
+        ]
+
+    def paired(pairs: np.ndarray) -> list[dict[str, Any]]:
+        was = named(old, before.content.classes, pairs[:, 0])
+        now = named(new, after.content.classes, pairs[:, 1])
+        return [{**n, "old_path": w["path"], "old_label": w["label"]} for w, n in zip(was, now)]
+
+    found = {
+        "added": named(new, after.content.classes, difference.added),
+        "edited": paired(difference.edited),
+        "deleted": named(old, before.content.classes, difference.deleted),
+        "moved": paired(difference.moved),
+        "relabelled": paired(difference.relabelled),
+    }
+    by_path = {kind: sorted(its, key=lambda entry: entry["path"]) for kind, its in found.items()}
+    return {"from": before.number, "to": after.number, **by_path}
+
+
+def _class_counts(store: Store, content: Content, split: Split) -> dict[str, int]:
+    if not split.labelled:
+        return {}
+    held = Shards(store, split.shards, len(content.fields))
+    counts = np.zeros(len(content.classes), np.int64)
+    for which in range(len(split.shards)):
+        labels = held.table(which)[:, index.LABEL]
+        counts += np.bincount(labels[labels < len(counts)].astype(np.int64), minlength=len(counts))
+    return dict(zip(content.classes, counts.tolist()))
+
+
+def _when(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="seconds")

@@ -1,0 +1,62 @@
+"""The numbered links through which stock tools see the latest snapshot."""
+
+from __future__ import annotations
+
+import os
+import re
+from contextlib import suppress
+
+from packer.formats import SUFFIXES
+from packer.history import History
+from packer.snapshot import Content, Shard
+from packer.store import Store, digest_file
+
+_LINK = re.compile(rf".+-[0-9]{{6,}}({'|'.join(map(re.escape, SUFFIXES.values()))})", re.DOTALL)
+
+
+def wanted(content: Content) -> dict[str, Shard]:
+    suffix = SUFFIXES[content.format]
+    return {
+        f"{split.name or 'shard'}-{number:06d}{suffix}": shard
+        for split in content.splits
+        for number, shard in enumerate(split.shards)
+    }
+
+
+def update(store: Store) -> None:
+    """Point the links at the latest snapshot, again if a rival commits meanwhile."""
+    done = None
+    while (history := History(store)).next != done:
+        links, found = wanted(history.head.content), store.links()
+        # Surplus links go first: a shard that takes a lower number must never show twice.
+        for name in _surplus(store, links, found):
+            store.unlink(name)
+        for name, shard in links.items():
+            if found.get(name) != shard.names[0]:
+                store.link(name, shard.names[0])
+        done = history.next
+
+
+def stale(store: Store, content: Content) -> list[str]:
+    """The links that are missing, wrong or left over."""
+    links, found = wanted(content), store.links()
+    wrong = [
+        name
+        for name, shard in links.items()
+        if found.get(name) != shard.names[0] and _digest(store, name) != shard.digest
+    ]
+    return sorted(wrong + _surplus(store, links, found))
+
+
+def _surplus(store: Store, links: dict[str, Shard], found: dict[str, str | None]) -> list[str]:
+    """A plain file counts only if it is a copy of a stored shard, and so not the user's own."""
+    extra = [name for name in found if name not in links and _LINK.fullmatch(name)]
+    stored = {name[:32] for name in store.names("shards")} if extra else set()
+    return [name for name in extra if found[name] or _digest(store, name) in stored]
+
+
+def _digest(store: Store, visible: str) -> str | None:
+    with suppress(OSError):
+        if os.path.isfile(store.root / visible):
+            return digest_file(store.root / visible)
+    return None

@@ -1,0 +1,34 @@
+"""What a build tells its caller."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Report:
+    """The pack after a build, and what the build did. A dry run gives estimates."""
+
+    pack: str
+    format: str
+    snapshot: int | None  # None after a dry run on a new pack
+    committed: bool  # whether this build made that snapshot
+    dry_run: bool
+    samples: int
+    classes: list[str] = field(repr=False)
+    splits: dict[str, int]  # empty if the pack has none
+    shards: int
+    size: int
+    added: int
+    edited: int
+    deleted: int
+    moved: int
+    relabelled: int
+    files_read: int
+    shards_written: int
+    shards_repaired: int
+    bytes_written: int
+    skipped: list[dict[str, str]] = field(repr=False)  # each has a `path` and a `reason`
+    ignored: list[str] = field(repr=False)  # hidden files and litter
+    warnings: list[str]
+    seconds: float

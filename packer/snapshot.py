@@ -1,0 +1,161 @@
+"""The records in a pack's `snapshots` folder, as docs/format.md specifies them."""
+
+from __future__ import annotations
+
+import json
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+from xxhash import xxh3_128_hexdigest
+
+from packer.errors import DamagedPack, PackerError
+
+VERSION = 1
+
+# The content's digest, then the generation if `gc` has run (see `packer.gc`), then a suffix.
+FILE_NAME = r"[0-9a-f]{32}(-[0-9]+)?(\.[a-z0-9]+)?"
+FileName = Annotated[str, Meta(pattern=rf"\A{FILE_NAME}\Z")]
+Positive = Annotated[int, Meta(gt=0, lt=2**62)]
+
+
+class Field(Struct, frozen=True):
+    name: str
+    kind: str  # how it is decoded
+
+
+class Shard(Struct, frozen=True):
+    file: FileName
+    index: FileName
+    samples: Positive
+    size: Positive
+    extensions: tuple[str, ...]
+
+    @property
+    def digest(self) -> str:
+        return self.file[:32]
+
+    @property
+    def names(self) -> tuple[str, str]:
+        """Where the shard and its index are stored."""
+        return f"shards/{self.file}", f"indexes/{self.index}"
+
+
+class Split(Struct, frozen=True):
+    """A pack without splits has one, named with the empty string."""
+
+    name: str
+    labelled: bool
+    block: Annotated[int, Meta(gt=0, le=2**20)]
+    window: Annotated[int, Meta(gt=0, le=2**20)]
+    shards: Annotated[tuple[Shard, ...], Meta(min_length=1)]
+
+    def __post_init__(self) -> None:
+        if "/" in self.name or "\0" in self.name:
+            raise ValueError("a split's name must fit in a file name")
+
+    @property
+    def samples(self) -> int:
+        return sum(shard.samples for shard in self.shards)
+
+
+class Content(Struct, frozen=True):
+    """All that decides what a reader gets."""
+
+    format: str
+    fields: Annotated[tuple[Field, ...], Meta(min_length=1)]
+    classes: tuple[str, ...]
+    splits: Annotated[tuple[Split, ...], Meta(min_length=1)]
+
+    @property
+    def shards(self) -> list[Shard]:
+        return [shard for split in self.splits for shard in split.shards]
+
+    @property
+    def samples(self) -> int:
+        return sum(split.samples for split in self.splits)
+
+    def identify(self) -> str:
+        """Name the content alike in every copy of the pack and in every generation."""
+        plain = msgspec.to_builtins(self)
+        for split in plain["splits"]:
+            split["shards"] = [s["file"][:32] + s["index"][:32] for s in split["shards"]]
+        return _digest(plain)
+
+
+class Changes(Struct, frozen=True):
+    added: int = 0
+    edited: int = 0
+    deleted: int = 0
+    moved: int = 0
+    relabelled: int = 0
+
+
+class Snapshot(Struct, frozen=True, tag="snapshot"):
+    number: Positive
+    time: float
+    action: Literal["build", "rollback"]
+    id: str
+    pack: str  # the first snapshot's id
+    generation: int
+    source: str
+    options: dict[str, Any]
+    class_ids: tuple[str, ...]  # every class that the pack ever had, by id
+    changes: Changes
+    content: Content
+
+    @property
+    def samples(self) -> int:
+        return self.content.samples
+
+
+class Collection(Struct, frozen=True, tag="gc"):
+    """The announcement that `gc` is about to delete these snapshots."""
+
+    number: Positive
+    time: float
+    head: Positive
+    removes: tuple[int, ...]
+
+
+class Removed(Struct, frozen=True, tag="removed"):
+    """What `gc` leaves of a snapshot, so that its number stays taken."""
+
+    number: Positive
+    time: float
+    action: str
+    id: str
+    samples: int
+    changes: Changes
+
+
+Record = Snapshot | Collection | Removed
+
+
+def encode(record: Record) -> bytes:
+    plain = {"version": VERSION, **msgspec.to_builtins(record)}
+    # The standard library's encoder keeps names that are not valid UTF-8.
+    return json.dumps({**plain, "checksum": _digest(plain)}, indent=1).encode()
+
+
+def decode(data: bytes, where: str) -> Record:
+    try:
+        plain = json.loads(data)
+        if plain["version"] > VERSION:
+            raise PackerError(
+                f"{where} has format version {plain['version']}, and this packer reads up to "
+                f"{VERSION}. Upgrade packer."
+            )
+        if plain.pop("checksum") != _digest(plain):
+            raise ValueError("its checksum differs")
+        record: Record = msgspec.convert(plain, Record)
+        return record
+    except (ValueError, LookupError, TypeError, RecursionError) as error:
+        raise DamagedPack(
+            f"{where} is damaged ({error}). Restore it from a copy, or delete it and run "
+            "`packer build` again."
+        ) from None
+
+
+def _digest(plain: object) -> str:
+    return xxh3_128_hexdigest(json.dumps(plain, sort_keys=True, separators=(",", ":")).encode())

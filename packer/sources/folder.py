@@ -1,0 +1,154 @@
+"""A folder of files as a source. Symbolic links are followed."""
+
+from __future__ import annotations
+
+import errno
+import os
+import stat
+import time
+from typing import NamedTuple
+
+from packer.errors import PackerError, printable
+from packer.pool import Pool, advance
+from packer.sources import MAX_FILE_SIZE, Listing, Unreadable, is_litter, text
+from packer.store import HIDDEN
+
+_SECOND = 10**9
+_FINE_TICK, _COARSE_TICK = _SECOND // 50, 2 * _SECOND
+_FILES_PER_TASK = 20_000
+
+
+class _Pending(NamedTuple):
+    prefix: bytes
+    ancestors: tuple[tuple[int, int], ...]
+
+
+class _Walk(NamedTuple):
+    listing: Listing
+    rest: list[_Pending]
+    newest: int
+
+
+def _stamp(status: os.stat_result) -> int:
+    # The change time also moves when a tool restores the mtime, or a permission changes.
+    return hash((status.st_size, status.st_mtime_ns, status.st_ctime_ns)) or 1
+
+
+class Folder:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self._name = printable(path)
+        self._root = os.fsencode(os.path.abspath(path)) + b"/"
+        self.identity = text(self._root[:-1])
+        if not os.path.isdir(path):
+            problem = "is not a folder" if os.path.exists(path) else "does not exist"
+            raise PackerError(f"The source {self._name} {problem}. Give the folder of files.")
+
+    def scan(self, pool: Pool) -> Listing:
+        listing, rest, newest = pool.here(self._walk, ([_Pending(b"", ())], 1))
+        if b"" in listing.unreadable or b"" in listing.refused:
+            reason = (listing.unreadable | listing.refused)[b""]
+            raise PackerError(f"Cannot pack {self._name}: {reason}. Check the source's path.")
+        budget = 500  # a small source is done before any process has to start
+        while rest:
+            count = 1 if budget < _FILES_PER_TASK else min(len(rest), 8 * pool.workers)
+            walks = pool.map(self._walk, [(rest[i::count], budget) for i in range(count)])
+            rest, budget = [], _FILES_PER_TASK
+            for walk in walks:
+                listing.extend(walk.listing)
+                rest += walk.rest
+                newest = max(newest, walk.newest)
+        # An edit within the clock tick of the last one keeps the stamp, so read only after it.
+        tick = _FINE_TICK if newest % _SECOND else _COARSE_TICK
+        time.sleep(min(tick, max(0, newest + tick - time.time_ns())) / _SECOND)
+        return listing
+
+    def read(self, path: bytes, size: int, stamp: int) -> tuple[bytes, int]:
+        try:
+            # O_NONBLOCK, or a pipe that took the file's place would block forever.
+            file = os.open(self._root + path, os.O_RDONLY | os.O_NONBLOCK)
+            try:
+                data, status = _read(file, size), os.fstat(file)
+                if _stamp(status) != stamp and _settled(status):  # edited since the scan
+                    stamp, size = _stamp(status), status.st_size
+                    os.lseek(file, 0, os.SEEK_SET)
+                    data, status = _read(file, size), os.fstat(file)
+            finally:
+                os.close(file)
+        except OSError as error:
+            raise Unreadable(_reason(error)) from None
+        if _stamp(status) != stamp or len(data) != size:
+            raise Unreadable("changed while it was being read; the next build takes it")
+        return data, stamp
+
+    def _walk(self, task: tuple[list[_Pending], int]) -> _Walk:
+        """List folders until the budget of entries is spent, and hand back the others."""
+        pending, budget = list(task[0]), task[1]
+        listing, newest = Listing(), 1
+        while pending and budget > 0:
+            folder, found, inner = pending.pop(), Listing(), list[_Pending]()
+            try:
+                newest = max(newest, self._list(folder, found, inner))
+            except OSError as error:
+                listing.unreadable[folder.prefix[:-1]] = _reason(error)
+                continue
+            listing.extend(found)
+            pending += inner
+            budget -= len(found.paths) + 1
+        return _Walk(listing, pending, newest)
+
+    def _list(self, folder: _Pending, found: Listing, inner: list[_Pending]) -> int:
+        prefix, newest = folder.prefix, 1
+        handle = os.open(self._root + prefix, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            status = os.fstat(handle)
+            if (identity := (status.st_dev, status.st_ino)) in folder.ancestors:
+                found.refused[prefix[:-1]] = "a link to a folder that contains it"
+                return newest
+            names = os.listdir(self._root + prefix)
+            if HIDDEN.encode() in names:
+                found.refused[prefix[:-1]] = "it is a pack"
+                return newest
+            for start in range(0, len(names), 8192):
+                for name in (some := names[start : start + 8192]):
+                    path = prefix + name
+                    if is_litter(name):
+                        found.ignored.append(path + b"/" * os.path.isdir(self._root + path))
+                        continue
+                    try:
+                        status = os.stat(name, dir_fd=handle)
+                    except OSError as error:
+                        if error.errno != errno.ENOENT or os.path.islink(self._root + path):
+                            found.unreadable[path] = _reason(error)
+                        continue
+                    if stat.S_ISREG(status.st_mode):
+                        found.add(path, status.st_size, _stamp(status))
+                        if status.st_ctime_ns > newest:
+                            newest = status.st_ctime_ns
+                    elif stat.S_ISDIR(status.st_mode):
+                        inner.append(_Pending(path + b"/", (*folder.ancestors, identity)))
+                        if len(folder.ancestors) < 2:
+                            found.folders.append(path)
+                    else:
+                        found.refused[path] = "not a regular file"
+                advance(len(some))
+        finally:
+            os.close(handle)
+        return newest
+
+
+def _read(file: int, size: int) -> bytes:
+    data = os.read(file, size)
+    while len(data) < size and (more := os.read(file, size - len(data))):
+        data += more
+    return data
+
+
+def _settled(status: os.stat_result) -> bool:
+    quiet = time.time_ns() - status.st_ctime_ns > _COARSE_TICK
+    return quiet and stat.S_ISREG(status.st_mode) and status.st_size <= MAX_FILE_SIZE
+
+
+def _reason(error: OSError) -> str:
+    if error.errno == errno.ENOENT:
+        return "unreadable: it is gone, or a link to nothing"
+    return f"unreadable: {error.strerror}"

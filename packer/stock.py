@@ -1,0 +1,87 @@
+"""What a pack already holds that a build could use."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from packer import index
+from packer.changes import Facts
+from packer.errors import DamagedPack
+from packer.ledger import Finished, Ledger
+from packer.plan import Holding
+from packer.shards import Shards
+from packer.snapshot import Content, Shard
+from packer.sources import Listing
+from packer.store import Store
+
+UNREAD = 0  # the stamp of a file that cannot be seen, and whose packed copy therefore stays
+
+
+class Stock:
+    """An interrupted build's shards, then the snapshot's. Samples are numbered through all."""
+
+    def __init__(
+        self, store: Store, content: Content | None, finished: list[Finished], generation: int, fields: int
+    ) -> None:
+        ledger = Ledger(store)
+        damaged = ledger.damaged()
+
+        def sound(shard: Shard) -> bool:
+            return shard.file not in damaged and store.size(shard.names[0]) == shard.size
+
+        # A gc that has run since a shard was finished may be about to delete it.
+        self.holdings = [
+            Holding(f.shard, f.split, f.slot, False, f.generation == generation and sound(f.shard))
+            for f in finished
+        ] + [
+            Holding(shard, split.name, slot, True, sound(shard))
+            for split in (content.splits if content else ())
+            for slot, shard in enumerate(split.shards)
+        ]
+        self.unsound = [h.shard for h in self.holdings if h.committed and not h.sound]
+        self.unindexed: list[Shard] = []
+        try:
+            self._load(store, fields)
+        except DamagedPack:
+            lost = [h for h in self.holdings if not Shards(store, [h.shard], fields).indexed(0)]
+            self.holdings = [h for h in self.holdings if h not in lost]
+            self.unindexed = [h.shard for h in lost if h.committed]
+            self._load(store, fields)
+        stamps = [ledger.stamps(h.shard, fields) for h in self.holdings]
+        self.stamps = np.concatenate([np.empty((0, fields), np.int64), *stamps])
+        self.holder = np.arange(len(stamps), dtype=np.int32).repeat([len(s) for s in stamps])
+
+    def _load(self, store: Store, fields: int) -> None:
+        self.shards = Shards(store, [h.shard for h in self.holdings], fields)
+        self.facts = Facts.of(self.shards)
+
+
+def fill_in(listing: Listing, store: Store, content: Content) -> list[bytes]:
+    """List the packed files that the scan could not see, and return their paths."""
+    if not listing.unreadable:
+        return []
+    kept = {}
+    for path, size in _files(store, content):
+        above = path
+        while above and above not in listing.unreadable:
+            above = above.rpartition(b"/")[0]
+        if above:
+            kept[path] = size
+    for path, size in kept.items():
+        listing.add(path, size, UNREAD)
+    return list(kept)
+
+
+def _files(store: Store, content: Content) -> Iterator[tuple[bytes, int]]:
+    fields = len(content.fields)
+    for shard in content.shards:
+        shards = Shards(store, [shard], fields)
+        try:
+            for rows in shards.scan():
+                sizes = index.columns(rows.table, index.LENGTH).tolist()
+                for description, its_sizes in zip(shards.descriptions(rows), sizes):
+                    yield from zip(index.parse_description(description, fields)[0], its_sizes)
+        except DamagedPack:
+            continue

@@ -1,0 +1,284 @@
+"""The files of one pack. Names are relative to its `.packer` folder.
+
+A file appears whole or not at all: it is written under a temporary name, synced and renamed.
+"""
+
+from __future__ import annotations
+
+import errno
+import fcntl
+import mmap
+import os
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from xxhash import xxh3_128
+
+from packer.errors import PackBusy, PackerError, printable
+
+HIDDEN = ".packer"
+_UNSUPPORTED = {errno.EPERM, errno.ENOSYS, errno.EOPNOTSUPP, errno.ENOLCK, errno.EINVAL}
+_ABANDONED_AFTER = 24 * 3600
+_held_locks: set[int] = set()
+
+
+def _drop_inherited_locks() -> None:
+    """A forked child that kept the descriptor would hold the lock after its parent died."""
+    while _held_locks:
+        os.close(_held_locks.pop())
+
+
+os.register_at_fork(after_in_child=_drop_inherited_locks)
+
+
+class Store:
+    def __init__(self, pack: str | os.PathLike[str]) -> None:
+        self.given = os.fspath(pack)
+        self.name = printable(pack)  # for messages
+        self.root = Path(os.path.abspath(pack))
+        self._base = f"{self.root}/{HIDDEN}/"
+
+    def path(self, name: str) -> str:
+        return self._base + name
+
+    def exists(self) -> bool:
+        return os.path.isdir(self._base)
+
+    def names(self, folder: str) -> list[str]:
+        try:
+            return os.listdir(self.path(folder))
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+
+    def size(self, name: str) -> int | None:
+        try:
+            return os.stat(self.path(name)).st_size
+        except FileNotFoundError:
+            return None
+
+    def read(self, name: str) -> bytes | None:
+        try:
+            with open(self.path(name), "rb") as file:
+                return file.read()
+        except FileNotFoundError:
+            return None
+
+    def map(self, name: str) -> mmap.mmap:
+        return map_file(self.path(name))
+
+    def digest(self, name: str) -> str:
+        return digest_file(self.path(name))
+
+    def cached(self, name: str, offset: int) -> bool:
+        """Whether this byte is known to be in the page cache."""
+        with suppress(OSError, AttributeError), open(self.path(name), "rb", buffering=0) as file:
+            return os.preadv(file.fileno(), [bytearray(1)], offset, os.RWF_NOWAIT) == 1
+        return False
+
+    @contextmanager
+    def temporary(self) -> Iterator[str]:
+        """Give an unused path, from which a file can be renamed into the pack."""
+        os.makedirs(self.path("tmp"), exist_ok=True)
+        path = self.path(f"tmp/{os.urandom(12).hex()}.part")
+        try:
+            yield path
+        finally:
+            _remove(path)
+
+    def put(self, temporary: str, name: str, durable: bool = True) -> None:
+        """Move a finished file into place. `create` makes the move itself durable."""
+        if durable:
+            _sync(temporary)
+        os.makedirs(os.path.dirname(self.path(name)), exist_ok=True)
+        os.replace(temporary, self.path(name))
+
+    def write(self, name: str, data: bytes, durable: bool = True) -> None:
+        with self.temporary() as temporary:
+            Path(temporary).write_bytes(data)
+            self.put(temporary, name, durable)
+
+    def create(self, name: str, data: bytes) -> bool:
+        """Write a file unless it exists, after all shards and indexes are safely on disk."""
+        folder = os.path.dirname(self.path(name))
+        os.makedirs(folder, exist_ok=True)
+        for earlier in (self.path("shards"), self.path("indexes"), self._base, str(self.root)):
+            with suppress(FileNotFoundError):
+                _sync(earlier)
+        with self.temporary() as temporary:
+            Path(temporary).write_bytes(data)
+            _sync(temporary)
+            try:
+                os.link(temporary, self.path(name))
+                won = True
+            except FileExistsError:
+                # NFS reports this for our own link when its reply was lost.
+                won = os.path.samefile(temporary, self.path(name))
+            except OSError as error:
+                if error.errno not in _UNSUPPORTED:
+                    raise
+                won = self._claim(temporary, name)
+        _sync(folder)
+        return won
+
+    def _claim(self, temporary: str, name: str) -> bool:
+        """Create without hard links: a folder cannot be renamed onto one that holds a file."""
+        claim = self.path(f"claims/{name}")
+        os.makedirs(os.path.dirname(claim), exist_ok=True)
+        with self.temporary() as folder:
+            os.mkdir(folder)
+            os.rename(temporary, f"{folder}/data")
+            try:
+                os.rename(folder, claim)
+            except OSError as error:
+                if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
+                    raise
+            won = not os.path.exists(folder)
+        if self.size(name) is not None:
+            return won and self.read(name) == self.read(f"claims/{name}/data")
+        # A loser does this too, since the winner may have been killed.
+        self.write(name, Path(claim, "data").read_bytes())
+        return won
+
+    def delete(self, name: str) -> None:
+        _remove(self.path(name))
+
+    @contextmanager
+    def locked(self, command: str) -> Iterator[bool]:
+        """Keep other writers out, and say whether the file system can.
+
+        The kernel frees the lock of a dead process. The lock only saves wasted work:
+        commits are safe without it.
+        """
+        os.makedirs(self._base, exist_ok=True)
+        lock = os.open(self.path("lock"), os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
+        _held_locks.add(lock)
+        try:
+            held = self._take(lock, command)
+            self._sweep(held)
+            try:
+                yield held
+            finally:
+                self._sweep(held)
+        finally:
+            _held_locks.discard(lock)
+            os.close(lock)
+
+    def _take(self, lock: int, command: str) -> bool:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            holder = printable(os.pread(lock, 300, 0).strip()) or "another command"
+            raise PackBusy(
+                f"{self.name} is held by {holder}. Try again when that has finished."
+            ) from None
+        except OSError as error:
+            if error.errno not in _UNSUPPORTED:
+                raise
+            return False
+        since = time.strftime("%Y-%m-%d %H:%M:%S %Z")
+        holder = f"packer {command} (pid {os.getpid()} on {os.uname().nodename}, since {since})"
+        with suppress(OSError):  # gc must work on a full disk
+            os.pwrite(lock, holder.encode().ljust(300), 0)
+        return True
+
+    def _sweep(self, alone: bool) -> None:
+        """Remove what killed writers left. Without a lock, young files may be a rival's."""
+        for name in self.names("tmp"):
+            path = self.path(f"tmp/{name}")
+            with suppress(FileNotFoundError):
+                old = time.time() - os.lstat(path).st_mtime > _ABANDONED_AFTER
+                if name.endswith(".part") and (alone or old):
+                    _remove(path)
+
+    def link(self, visible: str, name: str) -> None:
+        """Show a stored file at the top of the pack, by the cheapest means available."""
+        with self.temporary() as temporary:
+            try:
+                os.symlink(f"{HIDDEN}/{name}", temporary)
+            except OSError as error:
+                if error.errno not in _UNSUPPORTED:
+                    raise
+                if _same_file(self.root / visible, self.path(name)):
+                    return
+                try:
+                    os.link(self.path(name), temporary)
+                except OSError:
+                    shutil.copy2(self.path(name), temporary)
+            os.replace(temporary, self.root / visible)
+
+    def links(self) -> dict[str, str | None]:
+        """Map each name at the top of the pack to the stored file that it points at, if any."""
+        found: dict[str, str | None] = {}
+        for entry in os.scandir(self.root):
+            with suppress(FileNotFoundError):
+                target = os.readlink(entry) if entry.is_symlink() else ""
+                folder, _, name = target.partition("/")
+                found[entry.name] = name if folder == HIDDEN else None
+        return found
+
+    def unlink(self, visible: str) -> None:
+        (self.root / visible).unlink(missing_ok=True)
+
+
+def map_file(path: str | Path) -> mmap.mmap:
+    with open(path, "rb", buffering=0) as file:
+        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+
+
+def digest_file(path: str | Path) -> str:
+    digest = xxh3_128()
+    with open(path, "rb", buffering=0) as file:
+        while piece := file.read(1 << 18):
+            digest.update(piece)
+    return digest.hexdigest()
+
+
+@contextmanager
+def explained(doing: str) -> Iterator[None]:
+    """Turn an error of the operating system into one that says what to do."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            fix = "Free some space and run it again; finished work is kept."
+        elif error.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
+            fix = "Check the permissions."
+        else:
+            fix = "Check the path and the disk, then try again."
+        where = f" ({printable(error.filename)})" if isinstance(error.filename, str | bytes) else ""
+        raise PackerError(f"Cannot {doing}: {error.strerror or error}{where}. {fix}") from None
+
+
+def _same_file(copy: Path, original: str) -> bool:
+    try:
+        a, b = os.stat(copy), os.stat(original)
+    except FileNotFoundError:
+        return False
+    if os.path.samestat(a, b):
+        return True
+    # Shards of equal size can be written within one tick of a coarse clock, so compare some bytes.
+    if (a.st_size, a.st_mtime_ns) != (b.st_size, b.st_mtime_ns):
+        return False
+    return map_file(copy)[: 1 << 20] == map_file(original)[: 1 << 20]
+
+
+def _sync(path: str) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno != errno.EINVAL:  # some file systems cannot sync a folder
+            raise
+    finally:
+        os.close(descriptor)
+
+
+def _remove(path: str) -> None:
+    if os.path.isdir(path) and not os.path.islink(path):
+        shutil.rmtree(path)
+    else:
+        with suppress(FileNotFoundError):
+            os.unlink(path)

@@ -1,0 +1,50 @@
+"""Write a snapshot's files back under their source paths."""
+
+from __future__ import annotations
+
+import os
+from functools import partial
+from typing import Any
+
+from packer.errors import DamagedPack, PackerError, printable
+from packer.history import History
+from packer.pool import Pool, advance
+from packer.shards import Shards
+from packer.store import Store, explained
+
+
+def unpack(store: Store, target: str, snapshot: int | str | None, pool: Pool) -> dict[str, Any]:
+    found = History(store).resolve(snapshot)
+    content = found.content
+    with explained(f"unpack into {printable(target)}"):
+        # An empty target has no file to overwrite and no link that leads elsewhere.
+        if os.path.lexists(target) and (not os.path.isdir(target) or os.listdir(target)):
+            raise PackerError(f"{printable(target)} is not empty. Unpack into a new folder.")
+        os.makedirs(target, exist_ok=True)
+        tasks = (Shards(store, [shard], len(content.fields)) for shard in content.shards)
+        with pool.stage("Unpacking", content.samples, "samples"):
+            results = pool.map(partial(_unpack, os.fsencode(os.path.abspath(target))), tasks)
+    files, size = map(sum, zip(*results))
+    return {"target": target, "snapshot": found.number, "files": files, "size": size}
+
+
+def _unpack(target: bytes, shards: Shards) -> tuple[int, int]:
+    files, size, folders = 0, 0, {b""}
+    for rows in shards.pieces():
+        for field in range(shards.fields):
+            for path, data in zip(shards.paths(rows, field), shards.read(rows, field)):
+                if data is None:
+                    continue
+                if {b"", b".", b".."}.intersection(path.split(b"/")):
+                    raise DamagedPack(
+                        f"{shards.store.name} holds the path {printable(path)}, which leads "
+                        "outside the target. Build the pack again from its source."
+                    )
+                if (folder := path.rpartition(b"/")[0]) not in folders:
+                    os.makedirs(target + b"/" + folder, exist_ok=True)
+                    folders.add(folder)
+                with open(target + b"/" + path, "xb") as file:
+                    size += file.write(data)
+                files += 1
+        advance(len(rows))
+    return files, size

@@ -1,0 +1,106 @@
+"""Check every byte of a snapshot, and leave a note of any damage for the next build."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import msgspec
+from xxhash import xxh3_64_intdigest
+
+from packer import formats, index, links
+from packer.errors import DamagedPack
+from packer.history import History
+from packer.ledger import Ledger
+from packer.pool import Pool, advance
+from packer.shards import Shards
+from packer.snapshot import Content, Shard
+from packer.sources import text
+from packer.store import Store, explained
+
+
+def verify(
+    store: Store, snapshot: int | str | None, pool: Pool, trusted: Collection[Shard] = ()
+) -> dict[str, Any]:
+    history = History(store)
+    found = history.resolve(snapshot)
+    named = {n: s for n, s in links.wanted(found.content).items() if s not in trusted}
+    check = partial(_check, store, msgspec.structs.replace(found.content, splits=()))
+    with explained(f"verify {store.name}"):
+        with pool.stage("Verifying", sum(s.samples for s in named.values()), "samples"):
+            results = pool.map(check, named.values())
+        stale = links.stale(store, history.head.content)
+
+    damaged, ledger = [], Ledger(store)
+    for (name, shard), (problem, paths) in zip(named.items(), results):
+        with suppress(OSError):  # the pack may be read-only
+            if problem:
+                file = store.path(shard.names[0])
+                damaged.append({"shard": name, "file": file, "problem": problem, "samples": paths})
+                ledger.note_damaged(shard)
+            else:
+                ledger.forget("damaged", shard.file)
+    return {
+        "pack": store.given,
+        "snapshot": found.number,
+        "ok": not damaged,
+        "shards": len(named),
+        "samples": sum(shard.samples for shard in named.values()),
+        "damaged": damaged,
+        "stale_links": stale,
+    }
+
+
+def _check(store: Store, content: Content, shard: Shard) -> tuple[str | None, list[str]]:
+    """Return what is wrong, if anything, and the source paths that are known to be hit."""
+    shards = Shards(store, [shard], len(content.fields))
+    try:
+        size = store.size(shard.names[0])
+        if size != shard.size:
+            return "is missing" if size is None else f"has {size:,} of {shard.size:,} bytes", []
+        if store.size(shard.names[1]) is None:
+            return "has lost its index", []
+        if store.digest(shard.names[1]) != shard.index[:32]:
+            return "has a damaged index", []
+        expected, hit = _samples(shards)
+        if hit or store.digest(shard.names[0]) != shard.digest:
+            return "has wrong bytes", hit
+        # Only now is the library safe to use: LMDB dies on a file that is cut short.
+        names = [field.name for field in content.fields]
+        members = formats.load(content.format).members(store.path(shard.names[0]), names)
+        if Counter((key, xxh3_64_intdigest(data)) for key, data in members) != expected:
+            return f"reads differently with the {content.format} format's own library", []
+        return None, []
+    except DamagedPack:
+        return "does not match its index", []
+    except OSError as error:
+        if isinstance(error, PermissionError):
+            raise
+        return f"cannot be read: {error.strerror}", []
+    finally:
+        advance(shard.samples)
+
+
+def _samples(shards: Shards) -> tuple[Counter[tuple[str, int]], list[str]]:
+    """Read every field. Return the members that a stock reader must find, and the bad paths."""
+    members, hit = Counter[tuple[str, int]](), []
+    for rows in shards.pieces():
+        keys = index.key_names(rows.table)
+        for key, label in zip(keys, rows.table[:, index.LABEL].tolist()):
+            if label != index.NO_LABEL:
+                members[key, xxh3_64_intdigest(b"%d" % label)] += 1
+        for field in range(shards.fields):
+            sums = rows.table[:, index.column(field, index.CHECKSUM)].tolist()
+            members.update(member for member in zip(keys, sums) if member[1])
+            try:
+                shards.read(rows, field)
+            except DamagedPack:
+                for one in (rows[i : i + 1] for i in range(len(rows))):
+                    try:
+                        shards.read(one, field)
+                    except DamagedPack:
+                        hit.append(text(shards.paths(one, field)[0]))
+    return members, hit

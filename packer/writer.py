@@ -1,0 +1,234 @@
+"""Write one shard and its index, from the source and from older shards."""
+
+from __future__ import annotations
+
+import mmap
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import compress
+
+import numpy as np
+from xxhash import xxh3_64_intdigest, xxh3_128, xxh3_128_hexdigest
+
+from packer import formats, index, plan
+from packer.errors import BadSample, DamagedPack
+from packer.index import CHECKSUM, EXTENT, LENGTH, OFFSET, ORIGIN
+from packer.intake import Intake
+from packer.ledger import Finished, Ledger, Skipped
+from packer.options import Options
+from packer.pool import advance
+from packer.shards import Shards
+from packer.snapshot import Field, Shard
+from packer.sources import Source, Unreadable, text
+from packer.stock import UNREAD
+from packer.store import Store, map_file
+
+_CHUNK_BYTES, _CHUNK_SAMPLES = 4 << 20, 512
+_SEAL_BYTES = 16 << 20
+_WORTH_THREADS = 16_000  # bytes per sample; below this, threads only fight over the interpreter
+
+
+@dataclass(frozen=True)
+class Job:
+    """What all shards of one build share."""
+
+    store: Store
+    source: Source
+    options: Options
+    fields: tuple[Field, ...]
+    recipe: str
+    generation: int
+    repairs: dict[str, str]  # by digest, the names of damaged files that equal bytes replace
+    threads: int
+
+
+@dataclass(frozen=True)
+class Task:
+    """One shard's samples in key order. Arrays about files are samples x fields."""
+
+    job: Job
+    split: str
+    slot: int | None
+    keys: np.ndarray
+    labels: np.ndarray
+    paths: list[list[bytes]]  # fields x samples
+    metadata: list[bytes]
+    sizes: np.ndarray
+    stamps: np.ndarray
+    changed: np.ndarray  # the files that must come from the source
+    donors: Shards
+    donor: np.ndarray  # each sample's older self in `donors`, or -1
+
+
+@dataclass
+class Written:
+    shard: Shard | None = None  # None if every sample was skipped
+    skipped: list[Skipped] = field(default_factory=list)
+    outdated: list[Skipped] = field(default_factory=list)  # unreadable, so the old copy stays
+    remarks: list[Skipped] = field(default_factory=list)  # packed, but odd
+    files_read: int = 0
+
+
+def write_shard(task: Task) -> Written:
+    job, gathering = task.job, _Gathering(task)
+    store, result = job.store, gathering.result
+    with store.temporary() as path:
+        names = [f.name for f in job.fields]
+        offsets = formats.load(job.options.format).write(path, names, gathering.samples())
+        packed = gathering.packed
+        if not packed.any():
+            return result
+        table = gathering.table[packed]
+        index.columns(table, OFFSET)[index.columns(table, ORIGIN) != 0] = offsets
+        digest, size = _seal(path, table)
+        file = _name(job, digest, formats.SUFFIXES[job.options.format])
+        store.put(path, f"shards/{file}")
+
+    descriptions = map(index.describe, zip(*task.paths), task.metadata)
+    data = index.encode(table, list(compress(descriptions, packed.tolist())), digest)
+    extensions = tuple(sorted(gathering.extensions))
+    shard = Shard(file, _name(job, xxh3_128_hexdigest(data), ""), len(table), size, extensions)
+    store.write(shard.names[1], data)
+    ledger = Ledger(store)
+    ledger.note_stamps(shard, gathering.stamps[packed])
+    ledger.forget("damaged", shard.file)
+    note = Finished(job.recipe, job.generation, task.split, task.slot, shard, result.skipped)
+    ledger.note_finished(note)
+    result.shard = shard
+    return result
+
+
+def companions(paths: Sequence[bytes], bad: Skipped) -> list[Skipped]:
+    """The other files of a sample that is skipped for one of them."""
+    reason = "another file of its sample was skipped"
+    return [Skipped(text(path), reason) for path in paths if path and text(path) != bad.path]
+
+
+def _name(job: Job, digest: str, suffix: str) -> str:
+    generation = f"-{job.generation}" if job.generation else ""
+    return job.repairs.get(digest, digest + generation + suffix)
+
+
+def _seal(path: str, table: np.ndarray) -> tuple[str, int]:
+    """Check that each field is where the format said, and return the file's digest and size."""
+    present = index.columns(table, ORIGIN) != 0
+    starts, lengths, sums = (index.columns(table, c)[present] for c in (OFFSET, LENGTH, CHECKSUM))
+    digest, ends = xxh3_128(), starts + lengths
+    with map_file(path) as data:
+        # In pieces, because mapped pages count as this process's memory.
+        for at in range(0, len(data), _SEAL_BYTES):
+            with memoryview(data) as view:
+                digest.update(view[at : at + _SEAL_BYTES])
+            here = (starts >= at) & (starts < at + _SEAL_BYTES)
+            spans = zip(starts[here].tolist(), ends[here].tolist())
+            if [xxh3_64_intdigest(data[a:b]) for a, b in spans] != sums[here].tolist():
+                raise DamagedPack(f"{path} does not hold what was written to it. Check the disk.")
+            data.madvise(mmap.MADV_DONTNEED)
+        return digest.hexdigest(), len(data)
+
+
+class _Gathering:
+    """Fetches a task's files a chunk at a time, and fills in their index rows."""
+
+    def __init__(self, task: Task) -> None:
+        self._task = task
+        self._intakes = [Intake(f, task.job.options) for f in task.job.fields]
+        self.table = np.zeros((len(task.keys), index.width(len(task.paths))), np.uint64)
+        self.table[:, :2], self.table[:, index.LABEL] = task.keys, task.labels
+        self.stamps = task.stamps.copy()
+        self.packed = np.ones(len(task.keys), bool)
+        self.extensions: set[str] = set()
+        self.result = Written()
+        self._reads = np.zeros(task.sizes.shape, bool)
+
+    def samples(self) -> Iterator[formats.Sample]:
+        task, sizes = self._task, self._task.sizes.sum(axis=1)
+        weights = np.maximum(sizes, _CHUNK_BYTES // _CHUNK_SAMPLES)
+        chunks = plan.cut(np.arange(len(sizes)), weights, _CHUNK_BYTES)
+        threads = task.job.threads if sizes.mean() > _WORTH_THREADS else 1
+        for at in range(0, len(chunks), threads):
+            some = chunks[at : at + threads]
+            for samples in map(self._chunk, some) if threads == 1 else self._together(some):
+                yield from samples
+            advance(sum(map(len, some)))
+        self.result.files_read = int(self._reads.sum())
+
+    def _together(self, chunks: list[np.ndarray]) -> list[list[formats.Sample]]:
+        from concurrent.futures import ThreadPoolExecutor
+
+        # Decoders change the warning filters for a moment, which threads would leave changed.
+        with warnings.catch_warnings(), ThreadPoolExecutor(len(chunks)) as threads:
+            return list(threads.map(self._chunk, chunks))
+
+    def _chunk(self, chunk: np.ndarray) -> list[formats.Sample]:
+        part = slice(int(chunk[0]), int(chunk[-1]) + 1)
+        columns = [self._column(chunk, part, field) for field in range(len(self._intakes))]
+        labels = [None if n == index.NO_LABEL else n for n in self._task.labels[part].tolist()]
+        samples = zip(index.key_names(self._task.keys[part]), labels, zip(*columns))
+        return list(compress(samples, self.packed[part].tolist()))
+
+    def _column(self, chunk: np.ndarray, part: slice, field: int) -> list[tuple[str, bytes] | None]:
+        task, paths = self._task, self._task.paths[field][part]
+        values: dict[int, bytes] = {}
+        present = np.fromiter(map(bool, paths), bool) & self.packed[part]
+        self._copy(chunk[present & ~task.changed[part, field]], field, values)
+        self._read([i for i in chunk[present].tolist() if i not in values], field, values)
+        extension = self._intakes[field].extension
+        found = zip(paths, map(values.get, range(part.start, part.stop)))
+        members = [None if data is None else (extension(path, data), data) for path, data in found]
+        self.extensions.update({member[0] for member in members if member})
+        return members
+
+    def _copy(self, samples: np.ndarray, field: int, values: dict[int, bytes]) -> None:
+        """Take these files from their old shards, unless they are damaged there."""
+        donors, at = self._task.donors, index.column(field, OFFSET)
+        samples = samples[self._task.donor[samples] >= 0]
+        if not len(samples):
+            return
+        try:
+            rows = donors.locate(self._task.donor[samples])
+            found = zip(samples.tolist(), donors.read(rows, field))
+        except DamagedPack:
+            for one in samples[:, None] if len(samples) > 1 else ():
+                self._copy(one, field, values)
+            return
+        values.update({i: data for i, data in found if data is not None})
+        self.table[samples, at + LENGTH : at + EXTENT + 1] = rows.table[
+            :, at + LENGTH : at + EXTENT + 1
+        ]
+
+    def _read(self, samples: list[int], field: int, values: dict[int, bytes]) -> None:
+        task, accept, done, cells = self._task, self._intakes[field].accept, [], []
+        read, paths = task.job.source.read, task.paths[field]
+        self._reads[samples, field] = True
+        stamps = task.stamps[samples, field].tolist()
+        for i, size, stamp in zip(samples, task.sizes[samples, field].tolist(), stamps):
+            try:
+                data, seen = read(paths[i], size, stamp)
+                if seen != stamp:
+                    self.stamps[i, field] = seen
+                stored, extent, remark = accept(data)
+            except Unreadable as error:
+                self._copy(np.array([i]), field, values)
+                self.stamps[i, field] = UNREAD
+                if i in values:
+                    self.result.outdated.append(Skipped(text(paths[i]), str(error)))
+                else:
+                    self._skip(i, Skipped(text(paths[i]), str(error)))
+            except BadSample as error:
+                self._skip(i, Skipped(text(paths[i]), str(error), seen))
+            else:
+                if remark:
+                    self.result.remarks.append(Skipped(text(paths[i]), remark))
+                values[i], checksum = stored, xxh3_64_intdigest(stored)
+                origin = checksum if stored is data else xxh3_64_intdigest(data)
+                done.append(i)
+                cells.append((len(stored), checksum, origin, extent))
+        if done:
+            at = index.column(field, OFFSET)
+            self.table[done, at + LENGTH : at + EXTENT + 1] = np.array(cells, np.uint64)
+
+    def _skip(self, sample: int, bad: Skipped) -> None:
+        self.packed[sample] = False
+        self.result.skipped.extend([bad, *companions([p[sample] for p in self._task.paths], bad)])
