@@ -1,0 +1,85 @@
+"""Measure packer against its peers, and rewrite docs/benchmarks.md and its plot."""
+
+import argparse
+import importlib
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from benchmarks import report
+from benchmarks.settings import ROOT, Failed, Missing, Settings, log
+
+# `read` empties the page cache, so it comes last.
+SECTIONS = ["pack", "scale", "rebuild", "images", "read"]
+
+
+def parse() -> tuple[list[str], Settings]:
+    parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
+    add = parser.add_argument
+    add("sections", nargs="*", metavar="SECTION", help=f"{', '.join(SECTIONS)}; default: all")
+    add(
+        "--data",
+        type=Path,
+        default=ROOT.parent / "shared" / "data",
+        metavar="DIR",
+        help="holds cifar.tar.gz and imagenet.tar; default: ../shared/data",
+    )
+    add(
+        "--scratch",
+        type=Path,
+        default=Path(tempfile.gettempdir()) / "packer-bench",
+        metavar="DIR",
+        help="keeps sources and peers' datasets between runs; default: %(default)s",
+    )
+    add("--ffcv-python", type=Path, metavar="PATH", help="a Python that can import ffcv")
+    add("--repeats", type=int, default=3, metavar="N", help="runs per figure; default: 3")
+    add("--quick", action="store_true", help="small sizes and one run; writes no docs")
+    add(
+        "--only",
+        action="append",
+        default=[],
+        metavar="REGEX",
+        help="measure only rows whose 'table: name' matches, such as 'packer' or "
+        "'warm.*packer lmdb'; may be repeated; writes no docs",
+    )
+    args = parser.parse_args()
+    if unknown := [name for name in args.sections if name not in SECTIONS]:
+        parser.error(f"no section {unknown[0]!r}; choose from {', '.join(SECTIONS)}")
+    if args.repeats < 1:
+        parser.error("--repeats must be at least 1")
+    return args.sections or SECTIONS, Settings(
+        data=args.data.resolve(),
+        scratch=args.scratch.resolve() / ("quick" if args.quick else "full"),
+        ffcv_python=args.ffcv_python,
+        repeats=1 if args.quick else args.repeats,
+        quick=args.quick,
+        only=args.only,
+    )
+
+
+def main() -> int:
+    sections, settings = parse()
+    settings.scratch.mkdir(parents=True, exist_ok=True)
+    status = 0
+    for name in sections:
+        start = time.perf_counter()
+        try:
+            section = importlib.import_module(f"benchmarks.{name}").run(settings)
+        except (Failed, Missing) as error:
+            log(f"{name} stopped, and its docs are unchanged: {error}")
+            status = 1
+            continue
+        text = report.render(section, settings)
+        print(f"## {name}\n\n{text}\n", flush=True)
+        log(f"{name} took {time.perf_counter() - start:.0f} s")
+        if not settings.quick and not settings.only:
+            from benchmarks import plot
+
+            report.replace_block(name, text)
+            plot.draw()
+    return status
+
+
+if __name__ == "__main__":
+    sys.exit(main())

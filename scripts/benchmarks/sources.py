@@ -1,0 +1,126 @@
+"""The folders of small files that every contender starts from."""
+
+import gzip
+import io
+import os
+import subprocess
+import tarfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from benchmarks.files import once
+from benchmarks.settings import Missing, Settings
+
+FASHION = Path("/usr/share/datasets/fashion-mnist")
+ADDED = "added-"  # starts the name of each file that the rebuild section adds
+_COMMENT = b"\xff\xfe\x00\x12"  # a JPEG comment of 16 bytes
+
+
+@dataclass(frozen=True)
+class Source:
+    path: Path
+    count: int
+
+
+def cifar(settings: Settings, name: str = "cifar") -> Source:
+    """CIFAR-10's training JPEGs. Another name gives a copy that may be edited."""
+    per_class = 200 if settings.quick else 5000
+
+    def fill(folder: Path) -> None:
+        with _archive(settings, "cifar.tar.gz") as tar:
+            for member in tar:
+                path = Path(member.name)
+                if member.isfile() and path.parts[1] == "train" and int(path.stem) < per_class:
+                    _write(folder.joinpath(*path.parts[2:]), tar.extractfile(member).read())
+
+    return Source(drop_added(once(settings.scratch / name, fill)), 10 * per_class)
+
+
+def photos(settings: Settings) -> Source:
+    """The 500 ImageNet photos, each under several names."""
+    copies = 1 if settings.quick else 4
+
+    def fill(folder: Path) -> None:
+        with _archive(settings, "imagenet.tar") as tar:
+            for member in filter(tarfile.TarInfo.isfile, tar):
+                data = tar.extractfile(member).read()
+                for copy in range(copies):
+                    _write(folder / Path(member.name).parent.name / f"{copy}.jpg", data)
+
+    return Source(once(settings.scratch / "photos", fill), 500 * copies)
+
+
+def fashion_idx(settings: Settings) -> Path:
+    """Fashion-MNIST, laid out as torchvision expects it."""
+
+    def fill(folder: Path) -> None:
+        if not FASHION.exists():
+            raise Missing("Debian's dataset-fashion-mnist is not installed")
+        for path in FASHION.glob("train-*.gz"):
+            _write(folder / "FashionMNIST" / "raw" / path.stem, gzip.decompress(path.read_bytes()))
+        for path in FASHION.glob("t10k-*.gz"):
+            # torchvision wants the test files to exist, but reads only the training set.
+            (folder / "FashionMNIST" / "raw" / path.stem).touch()
+
+    return once(settings.scratch / "fashion-idx", fill)
+
+
+def fashion(settings: Settings) -> Source:
+    """Fashion-MNIST's training images as PNG files."""
+    count = 2000 if settings.quick else 60_000
+
+    def fill(folder: Path) -> None:
+        raw = fashion_idx(settings) / "FashionMNIST" / "raw"
+        images = np.fromfile(raw / "train-images-idx3-ubyte", np.uint8, offset=16)
+        labels = np.fromfile(raw / "train-labels-idx1-ubyte", np.uint8, offset=8)
+        for n, (pixels, label) in enumerate(zip(images.reshape(-1, 28, 28), labels[:count])):
+            _write(folder / str(label) / f"{n:05}.png", _encode(pixels, "PNG"))
+
+    return Source(once(settings.scratch / "fashion", fill), count)
+
+
+def tiny(settings: Settings, count: int) -> Source:
+    """Distinct 8x8 JPEGs in 100 class folders."""
+    if settings.quick:
+        count = max(count // 50, 1)
+
+    def fill(folder: Path) -> None:
+        pixels = np.random.default_rng(0).integers(256, size=(100, 8, 8, 3), dtype=np.uint8)
+        for label in range(min(count, 100)):
+            jpeg = _encode(pixels[label], "JPEG")
+            (folder / f"{label:02}").mkdir()
+            for n in range(label, count, 100):
+                (folder / f"{label:02}/{n:07}.jpg").write_bytes(stamp(jpeg))
+
+    return Source(drop_added(once(settings.scratch / f"tiny-{count}", fill)), count)
+
+
+def stamp(jpeg: bytes) -> bytes:
+    """Return the same picture in different bytes."""
+    body = jpeg[22:] if jpeg[2:6] == _COMMENT else jpeg[2:]
+    return jpeg[:2] + _COMMENT + os.urandom(16) + body
+
+
+def drop_added(folder: Path) -> Path:
+    subprocess.run(["find", folder, "-name", f"{ADDED}*", "-delete"], check=True)
+    return folder
+
+
+def _archive(settings: Settings, name: str) -> tarfile.TarFile:
+    if not (settings.data / name).exists():
+        raise Missing(f"{settings.data / name} does not exist; name its folder with --data")
+    return tarfile.open(settings.data / name)
+
+
+def _encode(pixels: np.ndarray, kind: str) -> bytes:
+    buffer = io.BytesIO()
+    Image.fromarray(pixels).save(buffer, kind)
+    return buffer.getvalue()
+
+
+def _write(path: Path, data: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(data)
