@@ -125,20 +125,25 @@ class Recode:
         # Pillow would copy some metadata, and an orientation in it would apply twice.
         image = image.copy()
         image.info = {key: value for key, value in image.info.items() if key == "transparency"}
-        out = io.BytesIO()
-        if lossy:
-            image.save(
-                out,
-                "JPEG",
-                quality=self.quality or _DEFAULT_QUALITY,
-                subsampling="4:2:0" if image.mode == "RGB" else "4:4:4",
-                restart_marker_blocks=int(self.tiled),
-            )
-        elif image.mode in _PNG_MODES:
-            image.save(out, "PNG")
-        else:
-            image.save(out, "TIFF")
-        return out.getvalue()
+        if not lossy:
+            return _saved(image, "PNG" if image.mode in _PNG_MODES else "TIFF")
+        options = {
+            "quality": self.quality or _DEFAULT_QUALITY,
+            "subsampling": "4:2:0" if image.mode == "RGB" else "4:4:4",
+            "restart_marker_blocks": int(self.tiled),
+        }
+        plain = _saved(image, "JPEG", **options)
+        # Tables made for the image shrink it and speed decoding. But Pillow then fails on a
+        # result that outgrows its buffer, which it sizes from the pixel count.
+        if len(plain) > 0.9 * max(image.width * image.height, 65536):
+            return plain
+        return _saved(image, "JPEG", optimize=True, **options)
+
+
+def _saved(image: Image, format: str, **options: object) -> bytes:
+    out = io.BytesIO()
+    image.save(out, format, **options)
+    return out.getvalue()
 
 
 def _load(data: bytes, mode: str) -> Image:

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+import math
+import weakref
+from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum
 from typing import Any, NamedTuple
@@ -14,6 +17,9 @@ from torch import Tensor
 
 # Floats to work on at a time, so that the second and third passes find them in the cache.
 _CHUNK = 1 << 20
+
+# The memory of large batches that nothing refers to any more.
+_spare: deque[np.ndarray] = deque(maxlen=2)
 
 Pass = tuple[str, Tensor]  # the name of an in-place operation, and its operand
 
@@ -143,14 +149,30 @@ def _per_channel(values: np.ndarray) -> Tensor:
 
 
 def _to_float(pixels: Tensor, passes: list[Pass]) -> Tensor:
-    # numpy asks for huge pages. With torch's allocator, page faults take most of the time.
-    out = torch.from_numpy(np.empty(pixels.shape, np.float32))
-    chunks: Iterable[tuple[Tensor, Tensor]] = [(pixels, out)]
-    if out.numel() > _CHUNK:
-        rows = max(1, _CHUNK // out[0].numel())
-        chunks = zip(pixels.split(rows), out.split(rows))
-    for source, target in chunks:
-        target.copy_(source)
-        for operation, operand in passes:
-            getattr(target, operation)(operand)
+    if pixels.numel() <= _CHUNK:
+        return _run(pixels.to(torch.float32, memory_format=torch.contiguous_format), passes)
+    out = _recycled(pixels.shape)
+    rows = max(1, _CHUNK // out[0].numel())
+    for source, target in zip(pixels.split(rows), out.split(rows)):
+        _run(target.copy_(source), passes)
     return out
+
+
+def _run(values: Tensor, passes: list[Pass]) -> Tensor:
+    for operation, operand in passes:
+        getattr(values, operation)(operand)
+    return values
+
+
+def _recycled(shape: tuple[int, ...]) -> Tensor:
+    """Return an unset float32 tensor. Faulting in new pages costs more than filling them."""
+    try:
+        memory = _spare.pop()
+    except IndexError:
+        memory = None
+    if memory is None or memory.size != math.prod(shape):
+        memory = np.empty(math.prod(shape), np.float32)  # unlike torch, asks for huge pages
+    # The tensor's storage owns this view, so it dies only after every tensor that shares it.
+    view = memory.reshape(shape)
+    weakref.finalize(view, _spare.append, memory)
+    return torch.from_numpy(view)

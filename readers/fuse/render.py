@@ -84,8 +84,9 @@ class Renderer:
 
 
 def _planar(pixels: np.ndarray) -> np.ndarray:
-    # numpy calls a reversed axis of length one contiguous, and torch refuses its stride.
-    return pixels if pixels.flags.c_contiguous and min(pixels.strides) >= 0 else pixels.copy()
+    # numpy ignores the stride of an axis of length one. torch refuses a negative one, and
+    # can take a single channel for channels-last, which convolutions then pass on.
+    return np.ascontiguousarray(pixels).reshape(-1).reshape(pixels.shape)
 
 
 def _decode(data: bytes, mode: str, exif: bool) -> np.ndarray | None:
