@@ -23,6 +23,10 @@ def build(
     rehash: bool = False,
     allow_shrink: bool = False,
     reconfigure: bool = False,
+    max_side: int | None = None,
+    quality: int | None = None,
+    tiled: bool = False,
+    decoded: bool = False,
 ) -> Report:
     """Pack `source` into `out`, or bring that pack up to date. See `packer build --help`.
 
@@ -36,7 +40,15 @@ def build(
     from packer.sources.folder import Folder
     from packer.store import Store
 
-    options = Options.parse(format=format, shard_size=shard_size, check=check)
+    options = Options.parse(
+        format=format,
+        shard_size=shard_size,
+        check=check,
+        max_side=max_side,
+        quality=quality,
+        tiled=tiled,
+        decoded=decoded,
+    )
     if out is None:
         out = f"{os.path.basename(os.path.abspath(source))}-{format}"
     request = builder.Request(

@@ -11,7 +11,9 @@ import numpy as np
 
 from packer import formats, guards, links, plan, stock
 from packer.changes import between, compare
+from packer.estimate import stored_sizes
 from packer.history import History, retrying
+from packer.intake import Intake
 from packer.layout import Layout, arrange
 from packer.ledger import Ledger, Skipped
 from packer.notices import Notices
@@ -86,7 +88,9 @@ class _Build:
         content = self._content(self._write(planned))
         self._guard(content.samples, final=True)
         head = self.head
-        changes = between(self.store, head.content, content) if head else Changes(added=content.samples)
+        changes = (
+            between(self.store, head.content, content) if head else Changes(added=content.samples)
+        )
         snapshot = self._commit(content, changes)
         with explained(f"update the links of {self.store.name}, whose snapshot is safe"):
             links.update(self.store)
@@ -102,7 +106,9 @@ class _Build:
                 found = guards.option_differences(head, options, request.source.identity)
                 guards.no_differences(self.store, found)
         listing = listing or _scan(request, self.pool)
-        unseen = stock.fill_in(listing, self.store, head.content) if head and self.same_source else []
+        unseen = (
+            stock.fill_in(listing, self.store, head.content) if head and self.same_source else []
+        )
         self.notices = Notices(listing, unseen)
         if not listing.paths:
             raise guards.no_samples(request.source.identity, self.notices.bad)
@@ -124,7 +130,10 @@ class _Build:
         self.stock = Stock(self.store, usable, finished, self.history.generation, len(fields))
         self.survey = Survey(listing, self.layout, self.stock)
         self.earlier = self.ledger.skipped()
-        self.known_bad = [*(self.earlier if usable else ()), *(s for f in finished for s in f.skipped)]
+        self.known_bad = [
+            *(self.earlier if usable else ()),
+            *(s for f in finished for s in f.skipped),
+        ]
 
     def _compare(self) -> None:
         survey, everything = self.survey, self.request.rehash or not self.same_source
@@ -138,7 +147,9 @@ class _Build:
     def _plan(self) -> dict[str, list[plan.Group]]:
         survey, holdings, options = self.survey, self.stock.holdings, self.request.options
         labelled = np.array(list(self.layout.splits.values()))[survey.split]
-        self.weights = formats.load(options.format).weigh(survey.sizes, labelled)
+        intakes = [Intake(field, options) for field in self.layout.fields]
+        sizes = stored_sizes(survey, self.stock, self.request.source, intakes)
+        self.weights = formats.load(options.format).weigh(sizes, labelled)
         holder, current = np.full(len(survey.match), -1, np.int32), survey.current()
         holder[survey.held] = self.stock.holder[survey.match[survey.held]]
         planned = {}
@@ -158,6 +169,8 @@ class _Build:
     def _write(self, planned: dict[str, list[plan.Group]]) -> dict[str, list[Shard]]:
         request, survey = self.request, self.survey
         todo = [(name, g) for name, groups in planned.items() for g in groups if not g.keeps]
+        if request.options.decoded and todo:
+            guards.room_for(self.store, sum(int(self.weights[g.members].sum()) for _, g in todo))
         damaged = [*self.stock.unsound, *self.stock.unindexed]
         job = Job(
             self.store,
@@ -227,7 +240,9 @@ class _Build:
                 if not group.keeps:
                     size = int(self.weights[group.members].sum())
                     self.written.append(Shard("", "", len(group.members), size, ()))
-                shards.setdefault(name, []).append(group.keeps.shard if group.keeps else self.written[-1])
+                shards.setdefault(name, []).append(
+                    group.keeps.shard if group.keeps else self.written[-1]
+                )
         committed = np.array([h.committed for h in self.stock.holdings], bool)
         old = self.stock.facts[committed[self.stock.holder]]
         if len(survey.held) < len(old.keys):  # only their bytes tell moved files from new ones

@@ -81,7 +81,11 @@ def compare(old: Facts, new: Facts) -> Difference:
     moved = np.array(moves, np.int64).reshape(-1, 2)
     gone[moved[:, 0]] = came[moved[:, 1]] = False
     return Difference(
-        np.flatnonzero(came), np.flatnonzero(gone), pairs[edited], moved, pairs[relabelled & ~edited]
+        np.flatnonzero(came),
+        np.flatnonzero(gone),
+        pairs[edited],
+        moved,
+        pairs[relabelled & ~edited],
     )
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Sequence
 
 from packer.errors import PackerError, printable
@@ -13,7 +14,7 @@ from packer.options import Options
 from packer.snapshot import Content, Snapshot
 from packer.sources import is_litter, raw
 from packer.store import Store
-from packer.units import count
+from packer.units import count, show_size
 
 
 def output_is_free(store: Store) -> None:
@@ -81,6 +82,20 @@ def not_shrunk(head: Snapshot, samples: int) -> None:
             f"{head.content.samples:,}. Is a disk not mounted? If the loss is intended, add "
             "--allow-shrink."
         )
+
+
+def room_for(store: Store, size: int) -> None:
+    """Pixels can take a hundred times the space of their files, so say how much first."""
+    free = store.free_space()
+    if size > free:
+        raise PackerError(
+            f"--decoded would write about {show_size(size)}, but the disk of {store.name} has "
+            f"{show_size(free)} free. Add --max-side, choose another disk with --out, or "
+            "leave the images encoded."
+        )
+    print(
+        f"--decoded will write about {show_size(size)}; {show_size(free)} is free.", file=sys.stderr
+    )
 
 
 def nothing_bad(bad: Sequence[Skipped]) -> None:

@@ -64,7 +64,8 @@ def arrange(listing: Listing, known_classes: Sequence[str]) -> Layout:
     used = {i: place for i in present if not isinstance(place := places[i], str)}
     names = {name for _, name in used.values() if name is not None}
     classes = (*known_classes, *sorted(names.difference(known_classes)))
-    class_ids = {None: index.NO_LABEL, **{name: i for i, name in enumerate(classes)}}
+    class_ids: dict[str | None, int] = {name: i for i, name in enumerate(classes)}
+    class_ids[None] = index.NO_LABEL
     split_ids = {name: i for i, name in enumerate(splits)}
     split, label = np.zeros(len(folders), np.int32), np.zeros(len(folders), np.uint64)
     for i, (split_name, class_name) in used.items():
@@ -111,7 +112,9 @@ def _place(
         elif not splits[split]:
             places.append((split, None))
         else:
-            places.append((split, parts[depth]) if len(parts) > depth else "outside the class folders")
+            places.append(
+                (split, parts[depth]) if len(parts) > depth else "outside the class folders"
+            )
     return splits, places
 
 

@@ -8,6 +8,7 @@ import msgspec
 
 from packer.errors import UsageError
 from packer.formats import SUFFIXES
+from packer.recode import Recode
 from packer.units import parse_size
 
 
@@ -15,15 +16,26 @@ class Options(msgspec.Struct, frozen=True, omit_defaults=True):
     format: str = "wds"
     shard_size: int | None = None
     check: str = "decode"
+    max_side: int | None = None
+    quality: int | None = None
+    tiled: bool = False
+    decoded: bool = False
 
     def __post_init__(self) -> None:
         choose("format", self.format, *SUFFIXES)
         choose("check", self.check, "decode", "none")
+        if recode := self.recode():
+            recode.validate()
 
     @classmethod
     def parse(cls, shard_size: int | str | None = None, **others: Any) -> Options:
         """Take options as users write them."""
         return cls(shard_size=None if shard_size is None else parse_size(shard_size), **others)
+
+    def recode(self) -> Recode | None:
+        """How images change on their way in, if they do."""
+        recode = Recode(self.max_side, self.quality, self.tiled, self.decoded)
+        return None if recode == Recode() else recode
 
     def recorded(self) -> dict[str, Any]:
         """Defaults are left out, so that a new option does not set old packs apart."""

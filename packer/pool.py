@@ -57,7 +57,12 @@ class Pool:
 
             tqdm.monitor_interval = 0  # its thread would be running when we fork
             self._bar = tqdm(
-                desc=title, total=total, unit=f" {unit}", leave=False, dynamic_ncols=True, miniters=1
+                desc=title,
+                total=total,
+                unit=f" {unit}",
+                leave=False,
+                dynamic_ncols=True,
+                miniters=1,
             )
         try:
             yield

@@ -40,6 +40,11 @@ class Rows:
     def __getitem__(self, which: Any) -> Rows:
         return Rows(self.shard[which], self.number[which], self.table[which])
 
+    @staticmethod
+    def join(parts: Sequence[Rows]) -> Rows:
+        columns = zip(*((rows.shard, rows.number, rows.table) for rows in parts))
+        return Rows(*map(np.concatenate, columns))
+
 
 class _Opened(dict[int, T], Generic[T]):
     """Opens on demand and forgets the oldest, since every map holds a file descriptor."""

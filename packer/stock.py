@@ -23,7 +23,12 @@ class Stock:
     """An interrupted build's shards, then the snapshot's. Samples are numbered through all."""
 
     def __init__(
-        self, store: Store, content: Content | None, finished: list[Finished], generation: int, fields: int
+        self,
+        store: Store,
+        content: Content | None,
+        finished: list[Finished],
+        generation: int,
+        fields: int,
     ) -> None:
         ledger = Ledger(store)
         damaged = ledger.damaged()

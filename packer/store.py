@@ -69,6 +69,9 @@ class Store:
     def map(self, name: str) -> mmap.mmap:
         return map_file(self.path(name))
 
+    def free_space(self) -> int:
+        return shutil.disk_usage(self.root).free
+
     def digest(self, name: str) -> str:
         return digest_file(self.path(name))
 

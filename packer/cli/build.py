@@ -37,6 +37,10 @@ from packer.units import count, show_size
 @click.option("--rehash", is_flag=True, help="Compare every file's bytes, whatever its times say.")
 @click.option("--allow-shrink", is_flag=True, help="Accept the loss of over half the samples.")
 @click.option("--reconfigure", is_flag=True, help="Accept another source or other options.")
+@click.option("--max-side", type=int, metavar="N", help="Shrink images to at most N pixels a side.")
+@click.option("--quality", type=int, metavar="Q", help="Store images as JPEGs of quality 1 to 100.")
+@click.option("--tiled", is_flag=True, help="Store JPEGs so that readers can decode just a crop.")
+@click.option("--decoded", is_flag=True, help="Store pixels, for small images.")
 @output.json_option
 def build(as_json: bool, **arguments: Any) -> None:
     """Pack a folder, or bring its pack up to date.
@@ -63,7 +67,9 @@ def _summary(report: packer.Report) -> Iterable[str]:
         written = f"{count(report.shards_written, 'shard')}, {show_size(report.bytes_written)}"
         yield row("to write" if report.dry_run else "wrote", written)
     if report.shards_repaired:
-        yield row("to repair" if report.dry_run else "repaired", count(report.shards_repaired, "shard"))
+        yield row(
+            "to repair" if report.dry_run else "repaired", count(report.shards_repaired, "shard")
+        )
     if report.ignored:
         what = count(len(report.ignored), "hidden or system file")
         yield row("ignored", f"{what}, such as {printable(report.ignored[0])}")

@@ -68,7 +68,9 @@ def _differences(result: dict[str, Any]) -> Iterable[str]:
 @click.option("--move", is_flag=True, help="Point an existing tag at another snapshot.")
 @click.option("--delete", is_flag=True, help="Remove the tag.")
 @json_option
-def tag(pack: str, name: str, snapshot: str | None, move: bool, delete: bool, as_json: bool) -> None:
+def tag(
+    pack: str, name: str, snapshot: str | None, move: bool, delete: bool, as_json: bool
+) -> None:
     """Name snapshot N, or the latest, and keep it from gc."""
     from packer.rollback import tag, untag
     from packer.store import Store

@@ -59,7 +59,8 @@ def verify(pack: str, snapshot: str | None, workers: int | None, as_json: bool) 
 def _verdict(result: dict[str, Any]) -> Iterable[str]:
     where = f"Snapshot {result['snapshot']} of {printable(result['pack'])}"
     if result["ok"]:
-        yield f"{where} is whole: {count(result['samples'], 'sample')} in {count(result['shards'], 'shard')}"
+        what = f"{count(result['samples'], 'sample')} in {count(result['shards'], 'shard')}"
+        yield f"{where} is whole: {what}"
         return
     yield f"{where} has damage in {len(result['damaged']):,} of {count(result['shards'], 'shard')}"
     for damage in result["damaged"]:
@@ -93,7 +94,9 @@ def shards(pack: str, split: str | None, snapshot: str | None, as_json: bool) ->
 @snapshot_option
 @workers_option
 @json_option
-def unpack(pack: str, target: str, snapshot: str | None, workers: int | None, as_json: bool) -> None:
+def unpack(
+    pack: str, target: str, snapshot: str | None, workers: int | None, as_json: bool
+) -> None:
     """Write a pack's files into a new folder, under their source paths."""
     from packer.pool import Pool
     from packer.store import Store

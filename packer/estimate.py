@@ -1,0 +1,40 @@
+"""How large files will be once they are stored."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from packer import index
+from packer.errors import BadSample
+from packer.intake import Intake
+from packer.sources import Source, Unreadable
+from packer.stock import Stock
+from packer.survey import Survey
+
+_TRIALS = 32
+
+
+def stored_sizes(
+    survey: Survey, stock: Stock, source: Source, intakes: Sequence[Intake]
+) -> np.ndarray:
+    """As samples x fields. Files still to be re-encoded are judged by a few of their kind."""
+    if not any(intake.recodes for intake in intakes):
+        return survey.sizes
+    sizes, changed = survey.sizes.copy(), survey.changed()
+    tables = map(stock.shards.table, range(len(stock.holdings)))
+    if packed := [index.columns(table, index.LENGTH).astype(np.int64) for table in tables]:
+        sizes[survey.held] = np.concatenate(packed)[survey.match[survey.held]]
+    for field, intake in enumerate(intakes):
+        new = np.flatnonzero(changed[:, field] & ~survey.bad)
+        before = after = 1
+        trials = new[: _TRIALS * intake.recodes]  # key order makes these a random draw
+        for sample, path in zip(trials, survey.paths(trials)[field]):
+            size, stamp = int(survey.sizes[sample, field]), int(survey.stamps[sample, field])
+            with suppress(Unreadable, BadSample):
+                after += intake.stored_size(source.read(path, size, stamp)[0])
+                before += size
+        sizes[new, field] = survey.sizes[new, field] * (after / before)
+    return sizes

@@ -1,0 +1,106 @@
+"""Walk one rank's share of a pass: locate samples a window at a time, and read ahead."""
+
+from __future__ import annotations
+
+import logging
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from packer.errors import PackerError, UsageError
+from packer.shards import Rows
+from readers import seeding
+from readers.assemble import Assembler, Batch
+from readers.order import Pass, Share, derive
+from readers.view import View
+
+log = logging.getLogger("readers")
+
+
+class Cursor:
+    def __init__(self, view: View, walk: Pass, assembler: Assembler) -> None:
+        self.share = Share(view, walk)
+        self._view, self._walk, self._assembler = view, walk, assembler
+        self._chunks: dict[int, Rows] = {}
+
+    def batch(self, step: int, collate: Callable[[list[Any]], Any] | None = None) -> Batch | None:
+        """None if all its samples were skipped, and no other rank waits for this step."""
+        rows = self.rows(*self.share.span(step))
+        with seeding.seeded(
+            batch_seed(self._walk, step), collate is not None or self._assembler.runs_user_code
+        ):
+            batch = self._assembler.batch(rows, collate)
+            if batch is None and self._walk.stages[-1].ranks > 1:
+                return self._stand_in(step, collate)
+        return batch
+
+    def samples(self, worker: int, workers: int, skip: int) -> Iterator[Any]:
+        """One worker's samples after the first `skip`, with `SKIPPED` for each bad one."""
+        shards = self._view.shards
+        stretch = workers * max(1, min(64, (4 << 20) * len(shards) // shards.size))
+        for start in range(worker + skip * workers, self.share.size, stretch):
+            rows = self.rows(start, min(start + stretch, self.share.size))
+            yield from self._assembler.samples(rows[::workers])
+
+    def rows(self, start: int, stop: int) -> Rows:
+        window = self._view.window
+        parts = [
+            self._chunk(number)[max(0, start - number * window) : stop - number * window]
+            for number in range(start // window, (stop - 1) // window + 1)
+        ]
+        return parts[0] if len(parts) == 1 else Rows.join(parts)
+
+    def _chunk(self, number: int) -> Rows:
+        if number + 1 not in self._chunks:
+            self._chunks = {n: self._chunks.get(n) or self._locate(n) for n in (number, number + 1)}
+        elif number not in self._chunks:
+            self._chunks[number] = self._locate(number)
+        return self._chunks[number]
+
+    def _locate(self, number: int) -> Rows:
+        window, size = self._view.window, self.share.size
+        ids = self.share.samples(min(number * window, size), min((number + 1) * window, size))
+        rows = self._view.shards.locate(ids)
+        self._view.read_ahead(rows, self._assembler.fields)
+        return rows
+
+    def _stand_in(self, step: int, collate: Callable[[list[Any]], Any] | None) -> Batch:
+        """Other ranks would hang if this one missed a step, so repeat a sample that is whole."""
+        size, start = self.share.size, self.share.span(step)[1]
+        for offset in range(0, size, max(1, size // 256)):
+            at = (start + offset) % size
+            rows = self._view.shards.locate(self.share.samples(at, at + 1))
+            if batch := self._assembler.batch(rows, collate):
+                name = self._assembler.name(rows)
+                log.warning(
+                    "A whole batch was skipped; %s is repeated to keep ranks in step.", name
+                )
+                return batch
+        raise PackerError(
+            f"Rank {self._walk.rank} finds no readable sample in {self._view.store.name}. "
+            "Run `packer verify` on it."
+        )
+
+
+def check_deal(view: View, walk: Pass, share: Share) -> None:
+    """Speak up where ranks cannot both take equal steps and see every sample."""
+    ranks, total = walk.stages[-1].ranks, share.deal.total
+    if view.total < ranks:
+        raise UsageError(
+            f"{view.store.name} gives {view.total} samples, too few for {ranks} ranks. "
+            "Use fewer ranks, or world_size=1 to read all of it on each."
+        )
+    if share.deal.uneven:
+        outcome = (
+            f"this pass leaves out {total % ranks} of them"
+            if walk.shuffle
+            else f"{total % ranks} of the ranks take one more step, so avoid collectives"
+        )
+        warnings.warn(
+            f"{total:,} samples, one to a step, do not divide among {ranks} ranks: {outcome}.",
+            stacklevel=2,
+        )
+
+
+def batch_seed(walk: Pass, step: int) -> int:
+    return derive(walk.seed, walk.epoch, walk.turn, [*map(tuple, walk.stages)], walk.rank, step)
