@@ -131,7 +131,7 @@ def lit_data(path: Path, batch: int, workers: int, process: Process = None) -> I
     # LitData gives views of its memory map, which cannot leave a worker.
     convert = process or (bytes if workers else None)
     transform = {"transform": lambda sample: (convert(sample[0]), sample[1])} if convert else {}
-    dataset = litdata.StreamingDataset(str(path), shuffle=True, **transform)
+    dataset = litdata.StreamingDataset(str(path), shuffle=True, batch_decode="all", **transform)
     return litdata.StreamingDataLoader(dataset, batch_size=batch, **_options(workers, process))
 
 

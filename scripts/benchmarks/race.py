@@ -128,8 +128,8 @@ def _warm_runs(
     while True:
         start, timed = time.perf_counter(), 0
         while timed == 0 or time.perf_counter() - start < seconds:
-            seen = 0
-            for batch in loader:
+            seen, batches = 0, iter(loader)  # kept, so that a `break` times no teardown
+            for batch in batches:
                 count = len(batch[1])
                 seen += count
                 timed += count

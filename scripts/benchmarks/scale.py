@@ -5,6 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Generator
 from functools import partial
+from itertools import product
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -12,7 +13,7 @@ from typing import Any
 import psutil
 
 import readers
-from benchmarks import commands, files, ours, sources
+from benchmarks import billion, commands, files, ours, sources
 from benchmarks.child import first
 from benchmarks.report import Section, Table, Targets, megabytes, spread
 from benchmarks.settings import CORES, FORMATS, Settings, log
@@ -114,11 +115,18 @@ def reading(settings: Settings, formats: list[str], sizes: list[Source], targets
             opened, fresh, resumed = map(median, zip(*rounds))
             cells = [f"{1000 * seconds:,.1f}" for seconds in [opened, fresh, resumed]]
             table.rows.append([fmt, f"{source.count:,}", *cells, megabytes(early), megabytes(late)])
-            files.remove(pack)
         targets.at_most(f"{fmt}, opening the large pack", opened, 0.2, " s")
         targets.at_most(f"{fmt}, a worker's growth over its epoch", (late - early) / 1e6, 5, " MB")
         targets.at_most(f"{fmt}, first batch, resumed against fresh", resumed / fresh, 2, "x")
     return table
+
+
+def many_ranks(settings: Settings, fmt: str, source: Source, targets: Targets) -> None:
+    task = partial(billion.first_batch, out(settings, fmt, source), BATCH)
+    seconds, memory = zip(*(first(task) for _ in range(settings.repeats)))
+    work = f"{source.count * billion.TIMES:,} samples on {billion.RANKS:,} ranks"
+    targets.at_most(f"{work}, first batch", median(seconds), 2, " s")
+    targets.at_most(f"{work}, memory", max(memory) / 1e6, 500, " MB")
 
 
 def run(settings: Settings) -> Section:
@@ -128,12 +136,18 @@ def run(settings: Settings) -> Section:
         for source in sizes:
             files.warm(source.path)
         tables = [measure(settings, formats, sizes, targets) for measure in [building, reading]]
+        many_ranks(settings, formats[0], sizes[-1], targets)
+        for fmt, source in product(formats, sizes):
+            files.remove(out(settings, fmt, source))
     method = (
         "The sources are distinct 8x8 JPEGs in 100 classes, in a warm page cache. A build is the "
         "whole `packer build` command with its defaults, so images are checked. Its memory is the "
         "PSS of the whole process tree, sampled ten times a second: the highest of all runs. "
         f"Each reader figure comes from a new process that has imported torch, with {CORES} "
         f"workers and shuffled, undecoded batches of {BATCH}. A worker's memory is the private "
-        "pages that it has written to, in one epoch; the mapped pack belongs to the page cache."
+        "pages that it has written to, in one epoch; the mapped pack belongs to the page cache.\n\n"
+        f"The layout for {billion.RANKS:,} ranks lists the large pack's shards {billion.TIMES:,} "
+        "times over. One rank works out its first batch and reads it, without workers. Its "
+        "memory is the rise in peak RSS."
     )
     return Section(method, [*tables, targets], ["torch"])

@@ -1,0 +1,43 @@
+"""One rank's first batch from a synthetic layout that lists a real pack's shards many times."""
+
+import re
+import time
+from collections.abc import Generator
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from benchmarks.commands import expect
+from packer.history import History
+from packer.plan import order_parameters
+from packer.snapshot import Snapshot
+from packer.store import Store
+from readers.order import Pass, Share, Stage
+from readers.view import View
+
+RANKS = 1024
+TIMES = 1000
+
+
+def repeated(snapshot: Snapshot) -> Snapshot:
+    (split,) = snapshot.content.splits
+    shards = split.shards * TIMES
+    block, window = order_parameters(split.samples * TIMES, sum(shard.size for shard in shards))
+    split = replace(split, shards=shards, block=block, window=window)
+    return replace(snapshot, content=replace(snapshot.content, splits=(split,)))
+
+
+def peak_memory() -> int:
+    return 1024 * int(re.search(r"VmHWM:\s+(\d+)", Path("/proc/self/status").read_text())[1])
+
+
+def first_batch(pack: Path, batch: int) -> Generator[tuple[float, int], None, None]:
+    """Yield the seconds that the last rank needs, and how far its peak memory rises."""
+    before, start = peak_memory(), time.perf_counter()
+    store = Store(pack)
+    view = View(store, repeated(History(store).head), None)
+    stages = (Stage(ranks=RANKS, batch_size=batch, drop_last=False),)
+    share = Share(view, Pass(shuffle=True, seed=0, epoch=0, turn=0, stages=stages, rank=RANKS - 1))
+    rows = view.shards.locate(share.samples(*share.span(0)))
+    expect("samples in the first batch", len(view.shards.read(rows, 0)), batch)
+    yield time.perf_counter() - start, peak_memory() - before
