@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -113,9 +114,9 @@ class View:
         return pixels[:, :: -1 if self.y.flipped else 1, :: -1 if self.x.flipped else 1]
 
 
-def operator(kernel: str) -> torch._ops.OpOverloadPacket | None:
-    """Return torch's antialiased resize. Unlike `interpolate`, it takes a size and a scale."""
-    return getattr(torch.ops.aten, f"_upsample_{kernel}2d_aa", None)
+def operator(kernel: str) -> Callable[..., torch.Tensor] | None:
+    """Return the resize behind `interpolate`, which takes both a size and a scale."""
+    return getattr(torch._C._nn, f"_upsample_{kernel}2d_aa", None)
 
 
 def resample(
@@ -129,5 +130,5 @@ def resample(
     packed = np.ascontiguousarray(pixels).reshape(-1).reshape(pixels.shape)
     resize = operator(kernel)
     assert resize is not None
-    out = resize.default(torch.from_numpy(packed.transpose(0, 3, 1, 2)), size, False, *scales)
+    out = resize(torch.from_numpy(packed.transpose(0, 3, 1, 2)), size, False, *scales)
     return out.numpy().transpose(0, 2, 3, 1)
