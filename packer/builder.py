@@ -54,7 +54,7 @@ def run(request: Request, pool: Pool) -> Report:
             return attempt()
         if not store.exists():  # an empty source must not leave an empty pack behind
             early.append(_scan(request, pool))
-        with store.locked("build"):
+        with store.created(), store.locked("build"):
             return retrying(store, attempt)
 
 

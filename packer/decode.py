@@ -39,7 +39,7 @@ def check(data: bytes) -> str | None:
             return None
         except ValueError as error:
             remark = _judge(error)
-    with _pillow(data) as image:
+    with pillow(data) as image:
         image.load()
     return remark
 
@@ -71,11 +71,11 @@ def orientation(data: bytes) -> int:
         if data[at + 1 : at + 2] == b"\xda":
             return 1
         at += 2 + int.from_bytes(data[at + 2 : at + 4], "big")
-    with _pillow(data) as image:
-        return _orientation(image)
+    with pillow(data) as image:
+        return image_orientation(image)
 
 
-def _orientation(image: Image) -> int:
+def image_orientation(image: Image) -> int:
     try:
         value = image.getexif().get(0x0112, 1)
     except Exception:  # broken metadata does not spoil the pixels
@@ -113,9 +113,9 @@ def _judge(error: ValueError) -> str | None:
 def _convert(data: bytes, mode: str, exif: bool) -> Image:
     from PIL import Image
 
-    with _pillow(data) as image:
+    with pillow(data) as image:
         image.load()
-        turn = _orientation(image) if exif else 1  # Pillow has turned a TIFF by now
+        turn = image_orientation(image) if exif else 1  # Pillow has turned a TIFF by now
         if turn != 1:
             t = Image.Transpose
             ways = (t.FLIP_LEFT_RIGHT, t.ROTATE_180, t.FLIP_TOP_BOTTOM, t.TRANSPOSE)
@@ -129,7 +129,7 @@ def _convert(data: bytes, mode: str, exif: bool) -> Image:
 
 
 @contextmanager
-def _pillow(data: bytes) -> Iterator[Image]:
+def pillow(data: bytes) -> Iterator[Image]:
     from PIL import Image, UnidentifiedImageError
 
     if not data:

@@ -80,7 +80,7 @@ class Recode:
 
         It is exact for grey and RGB images. Others stay compressed, and count as they are.
         """
-        with decode._pillow(data) as image:
+        with decode.pillow(data) as image:
             size, mode = image.size, image.mode
         if mode not in _RAW_CHANNELS:
             return len(data)
@@ -97,10 +97,10 @@ class Recode:
 
     def _encode(self, data: bytes, mask: bool) -> bytes | None:
         """Return the image upright and encoded afresh, or None if it can stay as it is."""
-        with decode._pillow(data) as image:
+        with decode.pillow(data) as image:
             size, mode = image.size, image.mode
             to_raw = self.decoded and mode in _RAW_CHANNELS
-            changes = to_raw or self._fit(size) != size or decode._orientation(image) != 1
+            changes = to_raw or self._fit(size) != size or decode.image_orientation(image) != 1
         lossy = not (mask or self.decoded) and (
             self.quality is not None or (changes and data.startswith(decode.JPEG_MAGIC))
         )

@@ -149,13 +149,27 @@ class Store:
         _remove(self.path(name))
 
     @contextmanager
+    def created(self) -> Iterator[None]:
+        """Make the pack's folders, and take them away if the block fails with nothing stored."""
+        new = [folder for folder in (Path(self._base), self.root) if not folder.exists()]
+        os.makedirs(self._base, exist_ok=True)
+        try:
+            yield
+        except PackerError as error:
+            if new and not isinstance(error, PackBusy) and set(self.names("")) <= {"lock", "tmp"}:
+                with suppress(OSError):
+                    self.delete("lock")
+                    for folder in filter(os.path.isdir, (self.path("tmp"), *new)):
+                        os.rmdir(folder)
+            raise
+
+    @contextmanager
     def locked(self, command: str) -> Iterator[bool]:
         """Keep other writers out, and say whether the file system can.
 
         The kernel frees the lock of a dead process. The lock only saves wasted work:
         commits are safe without it.
         """
-        os.makedirs(self._base, exist_ok=True)
         lock = os.open(self.path("lock"), os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
         _held_locks.add(lock)
         try:

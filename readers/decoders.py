@@ -51,14 +51,13 @@ class _Pil(Decoder):
 
 class _Tensor(_Pil):
     def decode(self, data: bytes) -> torch.Tensor:
-        pixels = decode.to_array(data, self._mode, self._exif).transpose(2, 0, 1)
-        return torch.from_numpy(np.ascontiguousarray(pixels, pixels.dtype.newbyteorder("=")))
+        return _tensor(decode.to_array(data, self._mode, self._exif).transpose(2, 0, 1))
 
     def many(self, column: list[bytes]) -> Any:
         if self._transform is not None:
             return super().many(column)
         if (stored := raw.stack(column, self._mode)) is not None:
-            return torch.from_numpy(np.ascontiguousarray(stored.transpose(0, 3, 1, 2)))
+            return _tensor(stored.transpose(0, 3, 1, 2))
         first = self.decode(column[0]).numpy()
         batch = np.empty((len(column), *first.shape), first.dtype)
         batch[0] = first
@@ -112,6 +111,12 @@ def collate(values: list[Any]) -> Any:
         else:
             raise
         raise UsageError(f"Cannot batch these samples: {problem}, or give a collate_fn.") from None
+
+
+def _tensor(pixels: np.ndarray) -> torch.Tensor:
+    """With plain strides. A single channel would otherwise pass for channels-last."""
+    native = np.ascontiguousarray(pixels, pixels.dtype.newbyteorder("="))
+    return torch.from_numpy(native.reshape(-1).reshape(pixels.shape))
 
 
 def _for(field: Field, setting: PerField) -> str | None:

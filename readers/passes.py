@@ -1,7 +1,8 @@
 """What a dataset tells the workers of a plain DataLoader, and what they tell each other.
 
-Each worker has a private copy of the dataset, which may be as old as the first epoch. So the
-epoch, the snapshot and the count of passes live in a small nameless file that all copies share.
+Each worker has a private copy of the dataset, which may be as old as the first epoch. So all
+copies append to one nameless file and replay it. Appends are atomic, so they all see one
+sequence of events, and no lock is needed that a killed worker could hold.
 """
 
 from __future__ import annotations
@@ -11,94 +12,121 @@ import json
 import multiprocessing
 import os
 import tempfile
+import threading
 import weakref
-from collections.abc import Iterator
-from contextlib import contextmanager
+from dataclasses import dataclass, field
 from multiprocessing import context, reduction
-from typing import Any, NamedTuple
+from typing import Any
 
 from torch.utils.data import get_worker_info
 
+Start = tuple[int, int, int]  # snapshot, epoch, turn
 
-class Start(NamedTuple):
+_threads = threading.Lock()  # the threads of one process share its replay
+os.register_at_fork(
+    before=_threads.acquire, after_in_parent=_threads.release, after_in_child=_threads.release
+)
+
+
+@dataclass
+class _Replay:
+    """The state after some events. Each method is an event."""
+
     snapshot: int
-    epoch: int
-    turn: int
+    epoch: int | None = None
+    turn: int = 0
+    explicit: bool = False
+    started: list[tuple[Any, set[int], Start]] = field(default_factory=list)
+    said: set[str] = field(default_factory=set)
+
+    def set_epoch(self, epoch: int) -> None:
+        self.epoch, self.turn, self.explicit = epoch, 0, True
+
+    def set_snapshot(self, snapshot: int) -> None:
+        self.snapshot = snapshot
+
+    def begin(self, token: Any, worker: int) -> Start:
+        for its_token, joined, start in self.started:
+            if its_token == token and worker not in joined:
+                joined.add(worker)
+                return start
+        start = self.snapshot, self.epoch or 0, self.turn
+        self.started = [*self.started[-15:], (token, {worker}, start)]
+        self.turn += 1
+        return start
+
+    def follow(self, epoch: int, turn: int) -> None:
+        if not self.explicit or self.epoch == epoch:
+            self.epoch, self.turn = epoch, turn + 1
+
+    def say(self, topic: str) -> bool:
+        new = topic not in self.said
+        self.said.add(topic)
+        return new
 
 
 class Passes:
     def __init__(self, snapshot: int, epoch: int | None = None, shared: Any = None) -> None:
-        self.snapshot, self.epoch = snapshot, epoch  # the epoch is None until it is set
-        self._begun = 0  # by this worker
+        self.snapshot, self.epoch = snapshot, epoch  # as set in this process
+        self._begun = 0  # passes of this worker
+        self._replays: dict[int, _Replay] = {}
+        self._replayed = 0
         self._file: int = _nameless_file() if shared is None else shared.detach()
         weakref.finalize(self, os.close, self._file).atexit = False
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A worker that is being started shares the file. Any other copy gets its own."""
+        """A process that is being started shares the file. Any other copy gets its own."""
         shared = reduction.DupFd(self._file) if context.get_spawning_popen() else None
         return Passes, (self.snapshot, self.epoch, shared)
 
     def set_epoch(self, epoch: int) -> None:
         self.epoch = epoch
-        with self._notes() as notes:
-            notes.update(epoch=epoch, turn=0, explicit=True)
+        self._happen("set_epoch", epoch)
 
     def set_snapshot(self, snapshot: int) -> None:
         self.snapshot = snapshot
-        with self._notes() as notes:
-            notes["snapshot"] = snapshot
+        self._happen("set_snapshot", snapshot)
 
     def begin(self) -> Start:
         """The first worker to arrive starts a pass, and the others of its DataLoader join it."""
-        worker, token, me = get_worker_info(), None, 0
-        if worker is not None:
+        token, me = None, 0
+        if worker := get_worker_info():
             self._begun += 1
             token, me = [worker.seed - worker.id, worker.num_workers, self._begun], worker.id
-        with self._notes() as notes:
-            for started in notes["started"]:
-                if started["token"] == token and me not in started["joined"]:
-                    started["joined"].append(me)
-                    return Start(*started["start"])
-            start = Start(notes["snapshot"], notes["epoch"], notes["turn"])
-            notes["turn"] += 1
-            if token:
-                started = {"token": token, "joined": [me], "start": start}
-                notes["started"] = [*notes["started"][-15:], started]
-            return start
+        start: Start = self._happen("begin", token, me)
+        return start
 
     def follow(self, epoch: int, turn: int) -> None:
         """Let later passes continue from a restored one, unless another epoch was asked for."""
-        with self._notes() as notes:
-            if not notes["explicit"] or notes["epoch"] == epoch:
-                notes.update(epoch=epoch, turn=turn + 1)
+        self._happen("follow", epoch, turn)
 
     def first_time(self, topic: str) -> bool:
-        with self._notes() as notes:
-            new = topic not in notes["said"]
-            if new:
-                notes["said"] = [*notes["said"][-15:], topic]
-            return new
+        return bool(self._happen("say", topic))
 
-    @contextmanager
-    def _notes(self) -> Iterator[dict[str, Any]]:
-        # Ranks that were started from one process share the file too, but not their notes.
+    def _happen(self, *event: Any) -> Any:
+        """Append an event, and replay the file up to it for its result."""
+        # Ranks that were started from one process share the file too, but not their state.
         parent = multiprocessing.parent_process() if get_worker_info() else None
-        trainer = str(parent.pid if parent else os.getpid())
-        fcntl.lockf(self._file, fcntl.LOCK_EX)
-        try:
-            before = os.pread(self._file, os.fstat(self._file).st_size, 0)
-            everyone = json.loads(before or b"{}")
-            fresh = {"snapshot": self.snapshot, "epoch": self.epoch or 0, "turn": 0}
-            fresh |= {"explicit": self.epoch is not None}
-            yield everyone.setdefault(trainer, {**fresh, "started": [], "said": []})
-            # One write that covers the old text, so that a killed worker leaves no mixture.
-            os.pwrite(self._file, json.dumps(everyone).encode().ljust(len(before)), 0)
-        finally:
-            fcntl.lockf(self._file, fcntl.LOCK_UN)
+        trainer = parent.pid if parent else os.getpid()
+        author = os.urandom(8).hex()
+        mine = json.dumps([author, trainer, self.snapshot, self.epoch, *event]).encode() + b"\n"
+        with _threads:
+            os.write(self._file, mine)
+            size = os.fstat(self._file).st_size
+            unseen = os.pread(self._file, size - self._replayed, self._replayed)
+            for line in unseen[: unseen.index(mine) + len(mine)].splitlines(keepends=True):
+                _, trainer, snapshot, epoch, name, *arguments = json.loads(line)
+                first = _Replay(snapshot, epoch, explicit=epoch is not None)
+                result = getattr(self._replays.setdefault(trainer, first), name)(*arguments)
+                self._replayed += len(line)
+        return result
 
 
 def _nameless_file() -> int:
     if hasattr(os, "memfd_create"):  # needs no writable folder
-        return os.memfd_create("readers")
-    with tempfile.TemporaryFile() as file:
-        return os.dup(file.fileno())
+        file = os.memfd_create("readers")
+    else:
+        with tempfile.TemporaryFile() as temporary:
+            file = os.dup(temporary.fileno())
+    fcntl.fcntl(file, fcntl.F_SETFL, os.O_APPEND)
+    return file

@@ -45,8 +45,8 @@ class Folder:
 
     def scan(self, pool: Pool) -> Listing:
         listing, rest, newest = pool.here(self._walk, ([_Pending(b"", ())], 1))
-        if b"" in listing.unreadable or b"" in listing.refused:
-            reason = (listing.unreadable | listing.refused)[b""]
+        if b"" in listing.unreadable or b"" in listing.ignored:
+            reason = listing.unreadable.get(b"", "it is a pack")
             raise PackerError(f"Cannot pack {self._name}: {reason}. Check the source's path.")
         budget = 500  # a small source is done before any process has to start
         while rest:
@@ -106,7 +106,7 @@ class Folder:
                 return newest
             names = os.listdir(self._root + prefix)
             if HIDDEN.encode() in names:
-                found.refused[prefix[:-1]] = "it is a pack"
+                found.ignored.append(prefix)
                 return newest
             for start in range(0, len(names), 8192):
                 for name in (some := names[start : start + 8192]):
