@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import resource
 import shlex
 import subprocess
 import sys
@@ -24,6 +25,7 @@ class Run:
     seconds: float
     output: str
     peak: int  # bytes of PSS over the whole process tree, if asked for
+    disk: int  # bytes that were read from the disk, not from the page cache
 
 
 def run(command: Sequence[object], *, memory: bool = False, quiet: bool = False) -> Run:
@@ -37,7 +39,7 @@ def run(command: Sequence[object], *, memory: bool = False, quiet: bool = False)
                 tree = [root, *root.children(recursive=True)]
                 samples.append(sum(member.memory_full_info().pss for member in tree))
 
-    start = time.perf_counter()
+    disk, start = _disk_reads(), time.perf_counter()
     stdout = subprocess.DEVNULL if quiet else subprocess.PIPE
     with psutil.Popen(words, stdout=stdout, stderr=subprocess.PIPE, text=True) as process:
         if memory:
@@ -47,7 +49,7 @@ def run(command: Sequence[object], *, memory: bool = False, quiet: bool = False)
     done.set()
     if process.returncode:
         raise Failed(f"`{shlex.join(words)}` exited with {process.returncode}:\n{errors[-3000:]}")
-    return Run(seconds, output, max(samples))
+    return Run(seconds, output, max(samples), _disk_reads() - disk)
 
 
 def build(source: Path, out: Path, *options: object, memory: bool = False) -> Run:
@@ -65,3 +67,7 @@ def fresh_build(source: Path, count: int, out: Path, *options: object, memory: b
 def expect(what: str, found: object, wanted: object) -> None:
     if found != wanted:
         raise Failed(f"{what}: expected {wanted}, found {found}")
+
+
+def _disk_reads() -> int:
+    return 512 * resource.getrusage(resource.RUSAGE_CHILDREN).ru_inblock

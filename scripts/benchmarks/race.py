@@ -66,15 +66,14 @@ def race(
                 entries.append(Entry(contender, contender.store(work.source)))
             except Missing as reason:
                 absent.append([contender.name, f"not measured: {reason}", "", "", ""])
-    if not work.cold:
-        for path in {entry.path for entry in entries}:
-            files.warm(path)
 
     seconds = 0.2 if settings.quick else 1.0
     with contextlib.ExitStack() as stack:
         turns = [_enter(work, entry, seconds, stack) for entry in entries]
         for _ in range(settings.repeats):
             for entry, turn in zip(entries, turns):
+                if not work.cold:
+                    files.warm(entry.path)  # some machines empty an idle page cache
                 entry.rates.append(turn())
 
     header = ["Contender", "Samples/s", "Range", "Workers", "Size, MB"]
@@ -97,6 +96,8 @@ def _enter(work: Work, entry: Entry, seconds: float, stack: contextlib.ExitStack
         log(f"{work.title}: {contender.name}: {trials}")
         return loads[entry.workers]
 
+    if not work.cold:
+        files.warm(entry.path)
     if contender.python:
         task = partial(_trials_then_runs, work, loads, seconds)
         child = stack.enter_context(Child(task, contender.python))

@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks import commands, files, sources
-from benchmarks.report import Section, Table, Targets, megabytes, spread
+from benchmarks.report import DISK, Section, Table, Targets, megabytes, spread
 from benchmarks.settings import FORMATS, Settings, log
 from benchmarks.sources import Source
 
@@ -48,10 +48,10 @@ def nights(settings: Settings, source: Source, paths: list[str], fmt: str, seed:
         commands.expect("added, edited, deleted and moved", found, [added, edited, 0, 0])
         return run
 
-    steps = {FIND: commands.run(["find", source.path, "-printf", "%s %T@\n"], quiet=True)}
     commands.fresh_build(single.path, single.count, pack, "--format", fmt)
-    steps[START] = commands.build(single.path, pack, "--format", fmt)
+    steps = {START: commands.build(single.path, pack, "--format", fmt)}
     steps[FULL] = commands.fresh_build(source.path, source.count, pack, "--format", fmt)
+    steps[FIND] = commands.run(["find", source.path, "-printf", "%s %T@\n"], quiet=True)
     steps[SAME] = rebuild()
     change(pick(paths, share), sources.ADDED)
     steps[ADD] = rebuild(added=share)
@@ -74,7 +74,8 @@ def summarise(table: Table, targets: Targets, name: str, share: int, rounds: lis
             counts[step] = {key: max(report[key] for report in reports) for key in COUNTS}
             read, shards, written = counts[step].values()
             cells = [f"{read:,}", f"{shards:,}", megabytes(written)]
-        table.rows.append([name, step, *spread(times, ".2f"), *cells])
+        disk = megabytes(median(steps[step].disk for steps in rounds))
+        table.rows.append([name, step, *spread(times, ".2f"), disk, *cells])
 
     scan = 2 * seconds[FIND] + seconds[START]
     for step, allowance, words in [
@@ -90,7 +91,16 @@ def summarise(table: Table, targets: Targets, name: str, share: int, rounds: lis
 
 
 def run(settings: Settings) -> Section:
-    header = ["Pack", "Step", "Seconds", "Range", "Files read", "Shards written", "MB written"]
+    header = [
+        "Pack",
+        "Step",
+        "Seconds",
+        "Range",
+        DISK,
+        "Files read",
+        "Shards written",
+        "MB written",
+    ]
     table, targets = Table("Rebuilding", header), Targets()
     for name, make, formats in [
         ("CIFAR", lambda: sources.cifar(settings, "cifar-edited"), FORMATS),
@@ -110,8 +120,9 @@ def run(settings: Settings) -> Section:
         for fmt in formats:
             summarise(table, targets, f"{name} {fmt}", source.count // 100, rounds[fmt])
     method = (
-        "The sources are CIFAR's training images and the million tiny files, in a warm page "
-        "cache. Each time is the whole `packer build` command. The steps follow one another on "
+        "The sources are CIFAR's training images and the million tiny files, read once "
+        "beforehand; what the page cache did not keep shows as read from disk. "
+        "Each time is the whole `packer build` command. The steps follow one another on "
         "one pack, and each report must count exactly the changes that were made. The last "
         "three columns are the highest of all runs. What a rebuild writes takes that much more "
         "disk until `packer gc` frees the shards that it replaced."

@@ -14,6 +14,7 @@ import psutil
 from benchmarks.settings import CORES, ROOT, Settings
 
 PAGE = ROOT / "docs" / "benchmarks.md"
+DISK = "Read from disk, MB"
 
 
 @dataclass

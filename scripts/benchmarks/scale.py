@@ -15,7 +15,7 @@ import psutil
 import readers
 from benchmarks import billion, commands, files, ours, sources
 from benchmarks.child import first
-from benchmarks.report import Section, Table, Targets, megabytes, spread
+from benchmarks.report import DISK, Section, Table, Targets, megabytes, spread
 from benchmarks.settings import CORES, FORMATS, Settings, log
 from benchmarks.sources import Source
 
@@ -83,14 +83,15 @@ def building(
                 log(f"{BUILDING}: {fmt}, {source.count:,} files: {run.seconds:.1f} s")
                 runs[fmt, source].append(run)
 
-    header = ["Format", "Files", "Seconds", "Range", "µs per file", "Peak memory, MB"]
+    header = ["Format", "Files", "Seconds", "Range", "µs per file", "Peak memory, MB", DISK]
     table, per_file, peak = Table(BUILDING, header), {}, {}
     for (fmt, source), results in runs.items():
         seconds = [run.seconds for run in results]
         per_file[fmt, source] = 1e6 * median(seconds) / source.count
         peak[fmt, source] = max(run.peak for run in results)
         cells = [*spread(seconds, ".1f"), f"{per_file[fmt, source]:.1f}"]
-        table.rows.append([fmt, f"{source.count:,}", *cells, megabytes(peak[fmt, source])])
+        cells += [megabytes(peak[fmt, source]), megabytes(median(run.disk for run in results))]
+        table.rows.append([fmt, f"{source.count:,}", *cells])
     small, large = sizes
     for fmt in formats:
         growth = per_file[fmt, large] / per_file[fmt, small]
@@ -133,15 +134,16 @@ def run(settings: Settings) -> Section:
     targets, tables = Targets(), []
     if formats := [fmt for fmt in FORMATS if settings.wants("Tiny files", f"packer {fmt}")]:
         sizes = [sources.tiny(settings, count) for count in [100_000, 1_000_000]]
-        for source in sizes:
+        for source in reversed(sizes):
             files.warm(source.path)
         tables = [measure(settings, formats, sizes, targets) for measure in [building, reading]]
         many_ranks(settings, formats[0], sizes[-1], targets)
         for fmt, source in product(formats, sizes):
             files.remove(out(settings, fmt, source))
     method = (
-        "The sources are distinct 8x8 JPEGs in 100 classes, in a warm page cache. A build is the "
-        "whole `packer build` command with its defaults, so images are checked. Its memory is the "
+        "The sources are distinct 8x8 JPEGs in 100 classes, read once beforehand; what the page "
+        "cache did not keep shows as read from disk. A build is the whole `packer build` "
+        "command with its defaults, so images are checked. Its memory is the "
         "PSS of the whole process tree, sampled ten times a second: the highest of all runs. "
         f"Each reader figure comes from a new process that has imported torch, with {CORES} "
         f"workers and shuffled, undecoded batches of {BATCH}. A worker's memory is the private "
