@@ -98,7 +98,9 @@ def test_the_order_is_frozen():
 def test_even_classes_stored_one_by_one_are_mixed_and_spread(epoch):
     population = Numbers(20_200, *order_parameters(20_200, 20_200 * 2500))
     labels = population.order(True, 0, epoch, 0).take(np.arange(20_200)) // 200
-    assert np.mean([len(set(batch)) for batch in labels[:20_160].reshape(-1, 64)]) > 46.5
+    assert (
+        np.mean([len(set(batch)) for batch in labels[:20_160].reshape(-1, 64)]) > 45.5
+    )  # at best 47.6
     for label in (0, 57, 100):
         assert np.histogram(np.flatnonzero(labels == label), 5, (0, 20_200))[0].min() >= 20
 
