@@ -10,38 +10,58 @@ import io
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 import numpy as np
 import simplejpeg
 
 from packer.errors import BadSample
+from packer.limits import MAX_PIXELS, OverLimit
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
 JPEG_MAGIC = b"\xff\xd8\xff"
-MAX_PIXELS = 178_956_970  # where Pillow refuses an image too
 
 _TURBO_MODES = {"RGB": "RGB", "L": "GRAY"}
-# One grey byte for each 8x8 block of the largest image. A larger one does not fit,
-# so it is refused before it takes any memory. What is written here is never read.
-_CHECK_BUFFER = np.empty(MAX_PIXELS // 64, np.uint8)
 
 
-def check(data: bytes) -> str | None:
+def allow(pixels: int) -> None:
+    """Let this process decode images of that size. Pillow has only the one global limit."""
+    if pixels > MAX_PIXELS:
+        from PIL import Image
+
+        if Image.MAX_IMAGE_PIXELS is not None:  # it refuses twice this number
+            Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, -(-pixels // 2))
+
+
+def check(data: bytes, limit: int | None = None) -> str | None:
     """Decode an image to prove it whole. Return a remark if it is odd but usable."""
     remark = None
     if data.startswith(JPEG_MAGIC):
         try:
             # All coded data is read at any scale, so the smallest proves as much.
-            simplejpeg.decode_jpeg(data, "GRAY", min_height=1, min_width=1, buffer=_CHECK_BUFFER)
+            simplejpeg.decode_jpeg(data, "GRAY", min_height=1, min_width=1, buffer=_room(limit))
             return None
         except ValueError as error:
             remark = _judge(error)
     with pillow(data) as image:
-        image.load()
-    return remark
+        if limit and image.width * image.height > limit:
+            raise OverLimit.pixels(limit)
+        if limit is None or limit >= MAX_PIXELS or remark or image.format != "JPEG":
+            image.load()
+            return remark
+    return check(data)  # rounding up to whole blocks took it past the limit
+
+
+@lru_cache(maxsize=2)
+def _room(limit: int | None) -> np.ndarray:
+    """One grey byte for each 8x8 block of the largest image. What is written is never read.
+
+    A larger image does not fit, so it is refused before it takes any memory.
+    """
+    return np.empty(max(1, min(limit or MAX_PIXELS, 2**32) // 64), np.uint8)
 
 
 def to_array(data: bytes, mode: str = "RGB", exif: bool = True) -> np.ndarray:
@@ -141,5 +161,9 @@ def pillow(data: bytes) -> Iterator[Image]:
             yield Image.open(io.BytesIO(data))
     except UnidentifiedImageError:
         raise BadSample("not an image") from None
+    except Image.DecompressionBombError:
+        raise OverLimit.pixels(2 * int(Image.MAX_IMAGE_PIXELS or 0)) from None
+    except BadSample:
+        raise
     except Exception as error:  # Pillow's plugins raise all kinds, SyntaxError included
         raise BadSample(f"cannot be decoded ({error})") from None

@@ -20,6 +20,8 @@ OFFSET, LENGTH, CHECKSUM, ORIGIN, EXTENT = range(5)
 FIELD_COLUMNS = 5
 KEY_DIGITS = 20
 NO_LABEL = 2**64 - 1
+# An extent is a field's length along its first axis, then above these bits its sample rate.
+LENGTH_BITS = 40
 
 
 def width(fields: int) -> int:
@@ -33,6 +35,12 @@ def column(field: int, part: int) -> int:
 def columns(rows: np.ndarray, part: int) -> np.ndarray:
     """One part of every field, as samples x fields."""
     return rows[:, 4 + part : -1 : FIELD_COLUMNS]
+
+
+def rates(rows: np.ndarray) -> tuple[tuple[int, int], ...]:
+    """Each field's place with each sample rate that it has in these rows."""
+    by_field = (columns(rows, EXTENT) >> np.uint64(LENGTH_BITS)).T
+    return tuple((i, r) for i, its in enumerate(by_field) for r in sorted({*its[its > 0].tolist()}))
 
 
 def digests(items: Sequence[bytes]) -> np.ndarray:

@@ -19,17 +19,23 @@ FileName = Annotated[str, Meta(pattern=rf"\A{FILE_NAME}\Z")]
 Positive = Annotated[int, Meta(gt=0, lt=2**62)]
 
 
-class Field(Struct, frozen=True):
+LabelType = Literal["class", "index", "multi", "float"]
+
+
+class Field(Struct, frozen=True, omit_defaults=True):
     name: str
-    kind: str  # how it is decoded
+    kind: str  # how it is decoded: image, mask, audio, array, text, json or file
+    mode: str = "RGB"  # an image's default mode
+    recoded: bool = False  # its source had re-encoded it, so paths do not tell the file type
 
 
-class Shard(Struct, frozen=True):
+class Shard(Struct, frozen=True, omit_defaults=True):
     file: FileName
     index: FileName
     samples: Positive
     size: Positive
     extensions: tuple[str, ...]
+    rates: tuple[tuple[int, int], ...] = ()  # each audio field's place, with each rate it has
 
     @property
     def digest(self) -> str:
@@ -66,6 +72,9 @@ class Content(Struct, frozen=True):
     fields: Annotated[tuple[Field, ...], Meta(min_length=1)]
     classes: tuple[str, ...]
     splits: Annotated[tuple[Split, ...], Meta(min_length=1)]
+    # A class or index label is in the index row. The others are `label` in a sample's metadata.
+    label_type: LabelType = "class"
+    metadata: tuple[str, ...] = ()  # the names of its columns
 
     @property
     def shards(self) -> list[Shard]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,12 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from packer import index
+from packer import decode, index, limits
 from packer.errors import BadSample, DamagedPack, PackerError, UsageError, printable
 from packer.options import choose
 from packer.shards import Rows
 from packer.sources import text
-from readers.decoders import PerField, Transform, collate, decoder
+from readers.decoders import PerField, Target, Transform, collate, decoder
 from readers.view import View
 
 SKIPPED = object()
@@ -36,6 +37,7 @@ class Recipe:
     mode: PerField
     exif: bool
     on_error: str
+    sample_rate: int | None = None
 
 
 class Batch(NamedTuple):
@@ -57,10 +59,14 @@ class Assembler:
                 raise UsageError(f"{view.store.name} has no field {name!r}. It has {has}.")
         self.fields = [known.index(name) for name in self.names]
         transforms = [recipe.transform] + [None] * (len(self.fields) - 1)
+        options, self._content = view.snapshot.options, view.snapshot.content
+        decode.allow(options.get("max_pixels", 0))
+        bounds = recipe.sample_rate, options.get("max_file_size", limits.MAX_FILE_SIZE)
         self._decoders = [
-            decoder(view.fields[field], recipe.decode, recipe.mode, recipe.exif, transform)
+            decoder(view.fields[field], recipe.decode, recipe.mode, recipe.exif, transform, *bounds)
             for field, transform in zip(self.fields, transforms)
         ]
+        self._require_one_rate()
         self.runs_user_code = any(
             f is not None for f in (recipe.transform, recipe.target_transform, recipe.map)
         )
@@ -79,15 +85,15 @@ class Assembler:
         recipe, extras = self._recipe, self._extras(rows)
         decoders, names = [d.one for d in self._decoders], [*self.names, *extras]
         if self._view.split.labelled:
-            extras["label"] = self._labels(rows)
+            extras["label"] = self._targets(rows)
             names.append("label")
         relabel = recipe.target_transform if self._view.split.labelled else None
         for i, found in enumerate(zip(*columns, *extras.values())):
             values = list(found)
             try:
-                for at, decode in enumerate(decoders):
+                for at, one in enumerate(decoders):
                     if values[at] is not None:
-                        values[at] = decode(values[at])
+                        values[at] = one(values[at])
             except BadSample as error:
                 yield self._give_up(rows[i : i + 1], error, self.fields[at])
                 continue
@@ -104,7 +110,23 @@ class Assembler:
             except (BadSample, DamagedPack):
                 pass  # going sample by sample finds the one to name or skip
         samples = [sample for sample in self.samples(rows) if sample is not SKIPPED]
-        return Batch((custom or collate)(samples)) if samples else None
+        own = self._join if self._recipe.map is None else collate
+        return Batch((custom or own)(samples)) if samples else None
+
+    def labels(self, rows: Rows) -> list[Any]:
+        """From the index: class ids, numbers, or lists of either; None if there are none."""
+        if not self._view.split.labelled:
+            return [None] * len(rows)
+        if self._content.label_type in ("class", "index"):
+            labels: list[Any] = rows.table[:, index.LABEL].tolist()
+            return labels
+        return [entry["label"] for entry in self._entries(rows)]
+
+    def metadata(self, rows: Rows) -> list[dict[str, Any]]:
+        """From the index. Every sample has every column, with None for a gap."""
+        if not (names := self._content.metadata):
+            return [{} for _ in range(len(rows))]
+        return [{name: entry.get(name) for name in names} for entry in self._entries(rows)]
 
     def finish(self, batch: Batch) -> Any:
         finish = self._decoders[0].finish
@@ -125,33 +147,78 @@ class Assembler:
         return f"{printable(path)} (key {key})"
 
     def _by_column(self, rows: Rows) -> Batch:
-        """The same as collating the samples, without ever making them."""
-        values = [d.many(self._shards.read(rows, f)) for d, f in zip(self._decoders, self.fields)]
-        unfinished = self._decoders[0].finish is not None
+        """The same as joining the samples, without ever making them."""
+        values, unfinished = [], False
+        for its, field in zip(self._decoders, self.fields):
+            column = self._shards.read(rows, field)
+            if field and None in column:
+                values.append([None if data is None else its.one(data) for data in column])
+            else:
+                values.append(its.many(column))
+                unfinished |= its.finish is not None
         if unfinished and isinstance(values[0], list):
             values[0], unfinished = collate(values[0]), False
-        batch = dict(zip(self.names, values)) | self._extras(rows)
+        batch = dict(zip(self.names, values))
+        batch |= {name: _plain(column) for name, column in self._extras(rows).items()}
         if self._view.split.labelled:
             relabel = self._recipe.target_transform
-            if relabel is None:
+            if relabel is None and self._content.label_type in ("class", "index"):
                 labels = torch.from_numpy(rows.table[:, index.LABEL].astype(np.int64))
             else:
-                labels = collate(list(map(relabel, self._labels(rows))))
+                targets = self._targets(rows)
+                labels = collate(list(map(relabel, targets)) if relabel else targets)
             values.append(labels)
             batch["label"] = labels
         return Batch(batch if self._recipe.as_dict else values, unfinished)
 
-    def _labels(self, rows: Rows) -> list[Any]:
-        labels: list[Any] = rows.table[:, index.LABEL].tolist()
+    def _join(self, samples: list[Any]) -> Any:
+        as_dict = self._recipe.as_dict
+        columns = map(list, zip(*(s.values() for s in samples) if as_dict else samples))
+        joins = dict(zip(self.names, (its.join for its in self._decoders))) | {"label": collate}
+        names = list(samples[0]) if as_dict else joins
+        batch = {name: joins.get(name, _plain)(column) for name, column in zip(names, columns)}
+        return batch if as_dict else list(batch.values())
+
+    def _targets(self, rows: Rows) -> list[Any]:
+        """Labels as a loss takes them."""
+        labels = self.labels(rows)
+        if self._content.label_type == "multi":
+            hot = np.zeros((len(rows), len(self._content.classes)), np.float32)
+            for row, ids in zip(hot, labels):
+                row[ids] = 1
+            return [torch.from_numpy(row) for row in hot]
+        if self._content.label_type == "float":
+            return [torch.tensor(x) if isinstance(x, list) else Target(x) for x in labels]
         return labels
+
+    def _entries(self, rows: Rows) -> list[dict[str, Any]]:
+        fields, descriptions = self._shards.fields, self._shards.descriptions(rows)
+        parts = (index.parse_description(d, fields)[1] or b"{}" for d in descriptions)
+        entries: list[dict[str, Any]] = json.loads(b"[%s]" % b",".join(parts))
+        return entries
 
     def _extras(self, rows: Rows) -> dict[str, list[Any]]:
         if not self._recipe.as_dict:
             return {}
+        entries = self.metadata(rows) if self._content.metadata else []
         return {
             "path": list(map(text, self._shards.paths(rows))),
             "key": index.key_names(rows.table),
+            **{name: [entry[name] for entry in entries] for name in self._content.metadata},
         }
+
+    def _require_one_rate(self) -> None:
+        rate, view = self._recipe.sample_rate, self._view
+        if rate is not None and (not isinstance(rate, int | np.integer) or rate < 1):
+            raise UsageError(f"sample_rate={rate!r} must be a whole number of Hz, such as 16000.")
+        for field, its in zip(self.fields, self._decoders):
+            if rate is None and view.fields[field].kind == "audio" and its.stacks:
+                rates = sorted({r for s in view.split.shards for f, r in s.rates if f == field})
+                if len(rates) > 1:
+                    raise UsageError(
+                        f"{view.store.name} has audio at {', '.join(map(str, rates))} Hz. "
+                        f"Pass sample_rate={rates[-1]}, or another rate, to resample it."
+                    )
 
     def _give_up(self, row: Rows, error: PackerError, field: int = 0) -> object:
         message = f"Cannot read {self.name(row, field)}. {error}"
@@ -165,3 +232,13 @@ class Assembler:
             raise type(error)(f'{message} To read on without it, pass on_error="skip".') from None
         log.warning("Skipping a sample. %s", message)
         return SKIPPED
+
+
+def _plain(column: list[Any]) -> Any:
+    """A batch of metadata: a tensor if every value is a number, and otherwise the list."""
+    kinds = set(map(type, column))
+    if kinds == {bool} or (kinds == {int} and max(map(abs, column)) < 2**63):
+        return torch.tensor(column)
+    if float in kinds and kinds <= {int, float}:
+        return torch.tensor(column, dtype=torch.float64)
+    return column

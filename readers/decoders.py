@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import torch
 from torch.utils.data import default_collate
+from torch.utils.data._utils.collate import default_collate_fn_map
 
-from packer import decode, raw
+from packer import decode, limits, raw, values
 from packer.errors import UsageError
 from packer.options import choose
 from packer.snapshot import Field
@@ -19,10 +20,18 @@ Transform = Callable[[Any], Any]
 PerField = str | Mapping[str, str] | None
 
 
+class Target(float):
+    """A numeric label. Its batches are float32, like a model's output, under any loader."""
+
+
+default_collate_fn_map[Target] = lambda batch, **_: torch.tensor(batch, dtype=torch.float32)
+
+
 class Decoder:
     """Hands bytes on as they are."""
 
     finish: Transform | None = None  # the work that `many` leaves to be done on its result
+    stacks = False  # whether untransformed values become one tensor, or stay a list
 
     def __init__(self, transform: Transform | None) -> None:
         self._transform = transform
@@ -37,10 +46,83 @@ class Decoder:
     def many(self, column: list[bytes]) -> Any:
         if type(self) is Decoder and self._transform is None:
             return column
-        return collate(list(map(self.one, column)))
+        return self.join(list(map(self.one, column)))
+
+    def join(self, found: list[Any]) -> Any:
+        """Make a batch of the results of `one`."""
+        return collate(found) if self.stacks or self._transform is not None else found
+
+
+class _Text(Decoder):
+    def decode(self, data: bytes) -> str:
+        return values.text(data)[0]
+
+
+class _Json(Decoder):
+    def decode(self, data: bytes) -> Any:
+        return values.parsed(data)
+
+
+class _Array(Decoder):
+    stacks = True
+
+    def __init__(self, transform: Transform | None, limit: int) -> None:
+        super().__init__(transform)
+        self._limit = limit
+
+    def decode(self, data: bytes) -> Any:
+        found = values.arrays(data, self._limit)
+        if isinstance(found, dict):
+            return {name: _numbers(array) for name, array in found.items()}
+        return _numbers(found)
+
+
+class _Audio(_Array):
+    def __init__(self, transform: Transform | None, limit: int, rate: int | None) -> None:
+        super().__init__(transform, limit)
+        self._rate = rate
+
+    def decode(self, data: bytes) -> torch.Tensor:
+        frames, rate = values.audio(data, self._limit)
+        if self._rate not in (None, rate):
+            frames = values.resample(frames, rate, self._rate)
+        return torch.from_numpy(frames)
+
+
+class _Mask(Decoder):
+    """Ids as `[H, W]`, or colours as `[C, H, W]`."""
+
+    stacks = True
+
+    def __init__(self, transform: Transform | None, mode: str, exif: bool) -> None:
+        super().__init__(transform)
+        self._mode, self._exif = mode, exif
+        try:
+            from torchvision.tv_tensors import Mask
+        except ImportError:  # then no transform needs to tell masks from images
+            Mask = torch.as_tensor
+        self._wrap = Mask
+
+    def decode(self, data: bytes) -> Any:
+        if data.startswith(values.NPY_MAGIC):
+            ids = np.asarray(values.arrays(data, len(data)))
+        else:
+            ids = decode.to_array(data, self._mode, self._exif)
+            ids = ids[:, :, 0] if ids.shape[2] == 1 else ids.transpose(2, 0, 1)
+            if ids.dtype == bool:  # Pillow's true is the byte 255
+                ids = (ids.view(np.uint8) > 0).view(np.uint8)
+        if ids.dtype.kind == "u" and ids.itemsize == 2:  # torch can do little with uint16
+            ids = ids.astype(np.int32)
+        return self._wrap(_tensor(ids))
+
+    def join(self, found: list[Any]) -> Any:
+        batch = collate(found)
+        return self._wrap(batch) if torch.is_tensor(batch) and self._transform is None else batch
 
 
 class _Pil(Decoder):
+    stacks = True
+
     def __init__(self, transform: Transform | None, mode: str, exif: bool) -> None:
         super().__init__(transform)
         self._mode, self._exif = mode, exif
@@ -71,6 +153,8 @@ class _Tensor(_Pil):
 
 
 class _Fused(Decoder):
+    stacks = True
+
     def __init__(self, fused: Fused, mode: str, exif: bool) -> None:
         self._fused, self._mode, self._exif = fused, mode, exif
         self.finish = fused.finish
@@ -83,15 +167,31 @@ class _Fused(Decoder):
 
 
 def decoder(
-    field: Field, how: PerField, mode: PerField, exif: bool, transform: Transform | None
+    field: Field,
+    how: PerField,
+    mode: PerField,
+    exif: bool,
+    transform: Transform | None,
+    sample_rate: int | None = None,
+    limit: int = limits.MAX_FILE_SIZE,
 ) -> Decoder:
     from PIL import Image
 
-    chosen, colours = _for(field, how) or "auto", _for(field, mode) or "RGB"
+    chosen, colours = _for(field, how) or "auto", _for(field, mode) or field.mode
     choose("decode", chosen, "auto", "pil", "tensor", "bytes")
     choose("mode", colours, "unchanged", *Image.MODES)
-    if field.kind != "image" or chosen == "bytes":
-        return Decoder(transform)
+    kind = "file" if chosen == "bytes" else field.kind
+    if kind == "mask":
+        # One mode for the whole sample is meant for its images. It would turn ids into colours.
+        colours = mode.get(field.name, "unchanged") if isinstance(mode, Mapping) else "unchanged"
+        return (_Pil if chosen == "pil" else _Mask)(transform, colours, exif)
+    if kind == "audio":
+        values.audio_library()
+        return _Audio(transform, limit, sample_rate)
+    if kind == "array":
+        return _Array(transform, limit)
+    if kind != "image":
+        return {"text": _Text, "json": _Json}.get(kind, Decoder)(transform)
     if chosen == "tensor" or (chosen == "auto" and transform is None):
         return _Tensor(transform, colours, exif)
     if isinstance(transform, Fused):
@@ -99,18 +199,40 @@ def decoder(
     return _Pil(transform, colours, exif)
 
 
-def collate(values: list[Any]) -> Any:
-    """torch's `default_collate`, with a way out where it fails."""
+def collate(items: list[Any]) -> Any:
+    """torch's `default_collate`, with a way out where it fails. Values with gaps stay a list."""
+    first = items[0]
+    if any(item is None for item in items) or _is_untensorable(first):
+        return items
+    if type(first) is dict and all(type(i) is dict and i.keys() == first.keys() for i in items):
+        return {name: collate([item[name] for item in items]) for name in first}
+    if type(first) is tuple and all(type(i) is tuple and len(i) == len(first) for i in items):
+        return [collate(list(column)) for column in zip(*items)]
     try:
-        return default_collate(values)
+        return default_collate(items)
     except (RuntimeError, TypeError) as error:
         if "equal size" in str(error) or "resize storage" in str(error):
-            problem = f"they differ in size ({error}). Resize or crop them with transform="
+            problem = (
+                f"they differ in size ({error}). Resize or crop them with transform=, "
+                "pad them with collate_fn=readers.pad_collate"
+            )
         elif "PIL" in str(error):
             problem = "they are PIL images. End the transform with ToTensor or ToImage"
         else:
             raise
         raise UsageError(f"Cannot batch these samples: {problem}, or give a collate_fn.") from None
+
+
+def _is_untensorable(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype.kind not in "biufc"
+
+
+def _numbers(array: np.ndarray) -> Any:
+    """A tensor, unless torch lacks the dtype, as for strings, dates and records."""
+    try:
+        return torch.from_numpy(array)
+    except TypeError:
+        return array
 
 
 def _tensor(pixels: np.ndarray) -> torch.Tensor:
