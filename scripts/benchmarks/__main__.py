@@ -32,6 +32,12 @@ def parse() -> tuple[list[str], Settings]:
         metavar="DIR",
         help="keeps sources and peers' datasets between runs; default: %(default)s",
     )
+    add(
+        "--tiny",
+        type=Path,
+        metavar="DIR",
+        help="keeps the million tiny files, such as a tmpfs with 5 GB; default: the scratch folder",
+    )
     add("--ffcv-python", type=Path, metavar="PATH", help="a Python that can import ffcv")
     add("--repeats", type=int, default=3, metavar="N", help="runs per figure; default: 3")
     add("--quick", action="store_true", help="small sizes and one run; writes no docs")
@@ -48,9 +54,11 @@ def parse() -> tuple[list[str], Settings]:
         parser.error(f"no section {unknown[0]!r}; choose from {', '.join(SECTIONS)}")
     if args.repeats < 1:
         parser.error("--repeats must be at least 1")
+    size = "quick" if args.quick else "full"
     return args.sections or SECTIONS, Settings(
         data=args.data.resolve(),
-        scratch=args.scratch.resolve() / ("quick" if args.quick else "full"),
+        scratch=args.scratch.resolve() / size,
+        tiny=(args.tiny or args.scratch).resolve() / size,
         ffcv_python=args.ffcv_python,
         repeats=1 if args.quick else args.repeats,
         quick=args.quick,
@@ -61,6 +69,7 @@ def parse() -> tuple[list[str], Settings]:
 def main() -> int:
     sections, settings = parse()
     settings.scratch.mkdir(parents=True, exist_ok=True)
+    settings.tiny.mkdir(parents=True, exist_ok=True)
     status = 0
     for name in sections:
         start = time.perf_counter()

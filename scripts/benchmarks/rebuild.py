@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks import commands, files, sources
-from benchmarks.report import DISK, Section, Table, Targets, megabytes, spread
+from benchmarks.report import DISK, Section, Table, Targets, file_system, megabytes, spread
 from benchmarks.settings import FORMATS, Settings, log
 from benchmarks.sources import Source
 
@@ -120,8 +120,9 @@ def run(settings: Settings) -> Section:
         for fmt in formats:
             summarise(table, targets, f"{name} {fmt}", source.count // 100, rounds[fmt])
     method = (
-        "The sources are CIFAR's training images and the million tiny files, read once "
-        "beforehand; what the page cache did not keep shows as read from disk. "
+        "The sources are CIFAR's training images and, on "
+        f"{file_system(settings.tiny)}, the million tiny files. Both are read once beforehand; "
+        "what the page cache did not keep shows as read from disk. "
         "Each time is the whole `packer build` command. The steps follow one another on "
         "one pack, and each report must count exactly the changes that were made. The last "
         "three columns are the highest of all runs. What a rebuild writes takes that much more "

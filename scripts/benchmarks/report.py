@@ -71,7 +71,7 @@ def render(section: Section, settings: Settings) -> str:
     parts = [
         f"Measured on {datetime.date.today()}: {cpu[1] if cpu else platform.machine()}, "
         f"{CORES} cores, {psutil.virtual_memory().total / 2**30:.0f} GiB, "
-        f"{_file_system(settings.scratch)}; "
+        f"{file_system(settings.scratch)}; "
         f"{', '.join([f'Python {platform.python_version()}', *versions])}. "
         f"Figures are medians of {settings.repeats} runs.",
         section.method,
@@ -99,6 +99,6 @@ def published(title: str) -> list[list[str]]:
     return [[cell.strip() for cell in line.split("|")[1:-1]] for line in lines]
 
 
-def _file_system(path: Path) -> str:
+def file_system(path: Path) -> str:
     mounts = [m for m in psutil.disk_partitions(all=True) if path.is_relative_to(m.mountpoint)]
     return max(mounts, key=lambda mount: len(mount.mountpoint)).fstype

@@ -15,7 +15,7 @@ import psutil
 import readers
 from benchmarks import billion, commands, files, ours, sources
 from benchmarks.child import first
-from benchmarks.report import DISK, Section, Table, Targets, megabytes, spread
+from benchmarks.report import DISK, Section, Table, Targets, file_system, megabytes, spread
 from benchmarks.settings import CORES, FORMATS, Settings, log
 from benchmarks.sources import Source
 
@@ -141,10 +141,11 @@ def run(settings: Settings) -> Section:
         for fmt, source in product(formats, sizes):
             files.remove(out(settings, fmt, source))
     method = (
-        "The sources are distinct 8x8 JPEGs in 100 classes, read once beforehand; what the page "
-        "cache did not keep shows as read from disk. A build is the whole `packer build` "
-        "command with its defaults, so images are checked. Its memory is the "
-        "PSS of the whole process tree, sampled ten times a second: the highest of all runs. "
+        f"The sources are distinct 8x8 JPEGs in 100 classes on {file_system(settings.tiny)}, "
+        "read once beforehand; what the page cache did not keep shows as read from disk. "
+        "A build is the whole `packer build` command with its defaults, so images are "
+        "checked. Its memory is the PSS of the whole process tree, sampled ten times a "
+        "second: the highest of all runs. "
         f"Each reader figure comes from a new process that has imported torch, with {CORES} "
         f"workers and shuffled, undecoded batches of {BATCH}. A worker's memory is the private "
         "pages that it has written to, in one epoch; the mapped pack belongs to the page cache.\n\n"

@@ -24,6 +24,7 @@ class Failed(Exception):
 class Settings:
     data: Path
     scratch: Path
+    tiny: Path
     ffcv_python: Path | None
     repeats: int
     quick: bool

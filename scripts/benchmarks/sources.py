@@ -95,7 +95,7 @@ def tiny(settings: Settings, count: int) -> Source:
             for n in range(label, count, 100):
                 (folder / f"{label:02}/{n:07}.jpg").write_bytes(stamp(jpeg))
 
-    return Source(drop_added(once(settings.scratch / f"tiny-{count}", fill)), count)
+    return Source(drop_added(once(settings.tiny / f"tiny-{count}", fill)), count)
 
 
 def stamp(jpeg: bytes) -> bytes:
