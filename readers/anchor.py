@@ -10,13 +10,11 @@ from typing import Any
 
 from torch.utils.data import get_worker_info
 
-from packer.errors import PackerError
-from packer.history import History
-from packer.snapshot import Snapshot
-from packer.store import Store
+from packer.errors import PackerError, UsageError
 from readers import ranks
+from readers.origin import Origin
 from readers.passes import Passes
-from readers.view import View
+from readers.view import Supply
 
 _unsettled: weakref.WeakSet[Anchor] = weakref.WeakSet()
 
@@ -31,28 +29,31 @@ os.register_at_fork(before=_settle_all)
 
 
 class Anchor:
+    """`asked` is the user's `snapshot` argument. `agreed` says that all ranks have `view`."""
+
     def __init__(
         self,
-        store: Store,
-        split: str | None,
-        snapshot: int | str | None,
-        rank: int | None,
-        world_size: int | None,
+        origin: Origin,
+        view: Supply,
+        given: tuple[int | None, int | None],
+        asked: int | str | None = None,
+        agreed: bool = False,
     ) -> None:
-        self.store, self._given = store, (rank, world_size)
+        self.origin, self.given = origin, given  # rank and world_size
         self._parent_group: tuple[int, int] | None = None
-        self._latest = View(store, History(store).resolve(snapshot), split)
-        self._other: View | None = None
-        self._split = self._latest.split.name
-        self.subject = ascii((self._latest.snapshot.pack, self._split, world_size))
+        self._latest = view
+        self._other: Supply | None = None
+        packs = [part.snapshot.pack for part in view.views()]
+        self.subject = ascii((packs, view.split_name, origin.sampling, given[1]))
         self._refreshes = 0
-        self.passes = Passes(self._latest.snapshot.number)
+        self.passes = Passes(view.key)
         self.epoch_changes = 0
         self.place()
         # The process group may not exist yet. The question is put as soon as it does.
-        self._question: str | None = ranks.topic(self.subject, snapshot)
-        _unsettled.add(self)
-        self.settle()
+        self._question = None if agreed else ranks.topic(self.subject, asked)
+        if self._question:
+            _unsettled.add(self)
+            self.settle()
 
     def __getstate__(self) -> dict[str, Any]:
         self.settle()
@@ -66,24 +67,30 @@ class Anchor:
 
     def place(self) -> tuple[int, int]:
         """The rank and the number of ranks."""
-        return ranks.find(*self._given, self._parent_group if get_worker_info() else None)
+        return ranks.find(*self.given, self._parent_group if get_worker_info() else None)
 
     @property
-    def view(self) -> View:
+    def view(self) -> Supply:
         self.settle()
         return self._latest
 
-    def view_of(self, number: int) -> View:
-        for view in (self._latest, self._other):
-            if view and view.snapshot.number == number:
-                return view
-        return self._open(History(self.store).resolve(number))
+    @property
+    def settled(self) -> bool:
+        self.settle()
+        return self._question is None
 
-    def find(self, content_id: str) -> View | None:
-        if self.view.snapshot.id == content_id:
+    def view_of(self, key: str) -> Supply:
+        for view in (self._latest, self._other):
+            if view and view.key == key:
+                return view
+        self._other = self.origin.at(key)
+        return self._other
+
+    def find(self, content_id: str) -> Supply | None:
+        if self.view.id == content_id:
             return self._latest
-        snapshot = History(self.store).find(content_id)
-        return self._open(snapshot) if snapshot else None
+        self._other = self.origin.find(content_id)
+        return self._other
 
     def settle(self) -> None:
         if self._question and ranks.in_group() and not get_worker_info():
@@ -92,39 +99,43 @@ class Anchor:
             _unsettled.discard(self)
 
     def refresh(self) -> bool:
-        before = self.view.snapshot
+        before, head = self.view, self.origin.head()
+        require_same_ids(before.class_mark(), head)
         self._refreshes += 1
-        question = f"{self.subject}/{before.number}/refresh/{self._refreshes}"
-        self._adopt(question, self._open(History(self.store).head))
-        return self._latest.snapshot.id != before.id
+        self._adopt(f"{self.subject}/{before.key}/refresh/{self._refreshes}", head)
+        return self._latest.id != before.id
 
     def set_epoch(self, epoch: int) -> None:
         self.epoch_changes += 1
         self.passes.set_epoch(epoch)
 
-    def mention_successor(self, view: View) -> None:
-        number = view.snapshot.number
-        if (newer := view.successor()) and self.passes.first_time(f"superseded {number}"):
-            warnings.warn(
-                f"Reading snapshot {number} of {self.store.name}, which snapshot {newer} has "
-                "superseded. `packer gc` removes it after its --keep time, unless it is tagged. "
-                "`dataset.refresh()` between epochs moves to the latest.",
-                stacklevel=2,
-            )
-
-    def _open(self, snapshot: Snapshot) -> View:
-        self._other = View(self.store, snapshot, self._split)
-        return self._other
-
-    def _adopt(self, question: str, mine: View) -> None:
-        agreed = ranks.agree(question, mine.snapshot.id)
-        if agreed != mine.snapshot.id:
-            snapshot = History(self.store).find(agreed)
-            if snapshot is None:
-                raise PackerError(
-                    f"Another rank reads snapshot {agreed}, which {self.store.name} does not have "
-                    "on this machine. Bring every copy of the pack up to date, or pass snapshot=."
+    def mention_successor(self, supply: Supply) -> None:
+        for view in supply.views():
+            topic = f"superseded {view.key} {view.name}"
+            if (newer := view.successor()) and self.passes.first_time(topic):
+                warnings.warn(
+                    f"Reading snapshot {view.key} of {view.name}, which snapshot {newer} has "
+                    "superseded. `packer gc` removes it after its --keep time, unless it is "
+                    "tagged. `dataset.refresh()` between epochs moves to the latest.",
+                    stacklevel=2,
                 )
-            mine = self._open(snapshot)
-        self._latest, self._other = mine, None
-        self.passes.set_snapshot(mine.snapshot.number)
+
+    def _adopt(self, question: str, mine: Supply) -> None:
+        agreed = ranks.agree(question, mine.id)
+        view = mine if agreed == mine.id else self.origin.find(agreed)
+        if view is None:
+            raise PackerError(
+                f"Another rank reads snapshot {agreed}, which {mine.name} does not have "
+                "on this machine. Bring every copy of the pack up to date, or pass snapshot=."
+            )
+        self._latest, self._other = view, None
+        self.passes.set_snapshot(view.key)
+
+
+def require_same_ids(mark: str, view: Supply) -> None:
+    """`mark` is the `class_mark` of an earlier view."""
+    if mark and view.class_mark(int(mark.partition(":")[0])) != mark:
+        raise UsageError(
+            f"The classes of {view.name} have changed, so that some would get other ids than "
+            "before. To keep the ids, give mix() the earlier list as classes=."
+        )

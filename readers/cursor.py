@@ -5,27 +5,51 @@ from __future__ import annotations
 import logging
 import warnings
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, Protocol
 
 from packer.errors import PackerError, UsageError
 from packer.shards import Rows
 from readers import seeding
-from readers.assemble import Assembler, Batch
-from readers.order import Pass, Share, derive
-from readers.view import View
+from readers.assemble import Batch
+from readers.order import Arranger, Pass, Share, derive
+from readers.view import Supply
 
 log = logging.getLogger("readers")
 
 
+class Maker(Protocol):
+    """An `Assembler`, or the several of a mix."""
+
+    names: list[str]
+    fields: Any
+    runs_user_code: bool
+
+    def samples(self, rows: Rows) -> Iterator[Any]: ...
+
+    def batch(self, rows: Rows, custom: Callable[[list[Any]], Any] | None) -> Batch | None: ...
+
+    def labels(self, rows: Rows) -> list[Any]: ...
+
+    def finish(self, batch: Batch) -> Any: ...
+
+    def on_first(self, data: Any, function: Callable[[Any], Any]) -> Any: ...
+
+    def name(self, row: Rows) -> str: ...
+
+
 class Cursor:
-    def __init__(self, view: View, walk: Pass, assembler: Assembler) -> None:
-        self.share = Share(view, walk)
+    def __init__(
+        self, view: Supply, walk: Pass, assembler: Maker, arranger: Arranger | None = None
+    ) -> None:
+        self.share = Share(view, walk, arranger)
         self._view, self._walk, self._assembler = view, walk, assembler
         self._chunks: dict[int, Rows] = {}
 
     def batch(self, step: int, collate: Callable[[list[Any]], Any] | None = None) -> Batch | None:
         """None if all its samples were skipped, and no other rank waits for this step."""
         rows = self.rows(*self.share.span(step))
+        if (extras := self.share.extras(step)) is not None:
+            rows = Rows.join([rows, self._view.locate(extras)])
         with seeding.seeded(
             batch_seed(self._walk, step), collate is not None or self._assembler.runs_user_code
         ):
@@ -36,8 +60,7 @@ class Cursor:
 
     def samples(self, worker: int, workers: int, skip: int) -> Iterator[Any]:
         """One worker's samples after the first `skip`, with `SKIPPED` for each bad one."""
-        shards = self._view.shards
-        stretch = workers * max(1, min(64, (4 << 20) * len(shards) // shards.size))
+        stretch = workers * max(1, min(64, int((4 << 20) / self._view.sample_size)))
         for start in range(worker + skip * workers, self.share.size, stretch):
             rows = self.rows(start, min(start + stretch, self.share.size))
             yield from self._assembler.samples(rows[::workers])
@@ -60,8 +83,8 @@ class Cursor:
     def _locate(self, number: int) -> Rows:
         window, size = self._view.window, self.share.size
         ids = self.share.samples(min(number * window, size), min((number + 1) * window, size))
-        rows = self._view.shards.locate(ids)
-        self._view.read_ahead(rows, self._assembler.fields)
+        rows = self._view.locate(ids)
+        self._view.read_ahead(ids, rows, self._assembler.fields)
         return rows
 
     def _stand_in(self, step: int, collate: Callable[[list[Any]], Any] | None) -> Batch:
@@ -69,7 +92,7 @@ class Cursor:
         size, start = self.share.size, self.share.span(step)[1]
         for offset in range(0, size, max(1, size // 256)):
             at = (start + offset) % size
-            rows = self._view.shards.locate(self.share.samples(at, at + 1))
+            rows = self._view.locate(self.share.samples(at, at + 1))
             if batch := self._assembler.batch(rows, collate):
                 name = self._assembler.name(rows)
                 log.warning(
@@ -77,17 +100,17 @@ class Cursor:
                 )
                 return batch
         raise PackerError(
-            f"Rank {self._walk.rank} finds no readable sample in {self._view.store.name}. "
+            f"Rank {self._walk.rank} finds no readable sample in {self._view.name}. "
             "Run `packer verify` on it."
         )
 
 
-def check_deal(view: View, walk: Pass, share: Share) -> None:
+def check_deal(view: Supply, walk: Pass, share: Share) -> None:
     """Speak up where ranks cannot both take equal steps and see every sample."""
     ranks, total = walk.stages[-1].ranks, share.deal.total
     if view.total < ranks:
         raise UsageError(
-            f"{view.store.name} gives {view.total} samples, too few for {ranks} ranks. "
+            f"{view.name} gives {view.total} samples, too few for {ranks} ranks. "
             "Use fewer ranks, or world_size=1 to read all of it on each."
         )
     if share.deal.uneven:

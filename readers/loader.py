@@ -13,26 +13,38 @@ from torch.utils.data import DataLoader, default_collate
 from packer.errors import UsageError
 from readers import device as devices
 from readers import ranks, state
-from readers.assemble import Assembler, Batch
-from readers.cursor import batch_seed, check_deal
-from readers.dataset import PackDataset
+from readers.assemble import Batch
+from readers.cursor import Maker, batch_seed, check_deal
 from readers.decoders import Transform
+from readers.grouping import Grouping, Minimum, checked_minimum
 from readers.order import Deal, Pass, Share, Stage, derive
 from readers.progress import Position, Progress
-from readers.view import View
+from readers.streaming import Streaming
+from readers.timing import Stopwatch
+from readers.view import Supply
 from readers.work import Tasks, Work, unchanged
 
 _INSTEAD = {
-    "sampler": "Use shuffle=True, or readers.MapDataset in torch's DataLoader",
-    "batch_sampler": "Use batch_size=, or readers.MapDataset in torch's DataLoader",
+    "sampler": (
+        "Ranks are split without one. Use shuffle=True, the dataset's balance=, sample_weights= "
+        "or subset(), or readers.MapDataset in torch's DataLoader"
+    ),
+    "batch_sampler": (
+        "Use batch_size=, bucket_by_length= or min_per_class=, or readers.MapDataset in torch's "
+        "DataLoader"
+    ),
     "generator": "Use seed=",
 }
+_DATASET_OPTIONS = (
+    *("balance", "class_weights", "sample_weights", "epoch_size"),
+    *("rank", "world_size", "transform", "target_transform", "on_error"),
+)
 
 
 class Loader(DataLoader[Any]):
     """Takes DataLoader's arguments. `shuffle` and `seed` default to the dataset's."""
 
-    dataset: PackDataset
+    dataset: Streaming
     batch_size: int
 
     # Accelerate's prepare() returns such a loader as it is. It would otherwise rebuild it
@@ -41,20 +53,24 @@ class Loader(DataLoader[Any]):
 
     def __init__(
         self,
-        dataset: PackDataset,
+        dataset: Streaming,
         batch_size: int = 1,
         shuffle: bool | None = None,
         *,
         seed: int | None = None,
         device: torch.device | str | int | None = None,
         device_transform: Transform | None = None,
+        bucket_by_length: bool | str = False,
+        min_per_class: Minimum | None = None,
         **options: Any,
     ) -> None:
-        if not isinstance(dataset, PackDataset):
+        if not isinstance(dataset, Streaming):
             raise UsageError(
-                f"Loader takes a dataset from open_dataset, not a {type(dataset).__name__}. "
+                f"Loader takes a dataset from open_dataset or mix, not a {type(dataset).__name__}. "
                 "Use torch's DataLoader for others."
             )
+        if misplaced := [name for name in _DATASET_OPTIONS if name in options]:
+            raise UsageError(f"{misplaced[0]}= is an argument of open_dataset, not of Loader.")
         for name, instead in _INSTEAD.items():
             if options.get(name) is not None:
                 raise UsageError(f"Loader sets its own order, so {name}= cannot apply. {instead}.")
@@ -75,6 +91,14 @@ class Loader(DataLoader[Any]):
         self.seed = dataset.seed if seed is None else operator.index(seed)
         self.device_transform = device_transform
         self._anchor = dataset._anchor
+        self._grouping = _grouping(dataset, bucket_by_length, min_per_class)
+        self._sampling = ", ".join(
+            filter(None, [self._anchor.origin.sampling, self._grouping.words])
+        )
+        if self._grouping.minimum:  # an impossible request should fail here
+            rank, stage = self._layout()
+            self._grouping.arranger(self._anchor.view, (), Pass(True, 0, 0, 0, (stage,), rank))
+        self._stopwatch = Stopwatch()
         self._progress = Progress(self._anchor.passes.epoch or 0)
         self._epoch_changes = self._anchor.epoch_changes
         self._question = ranks.topic("seed", self._anchor.subject, self.shuffle)
@@ -89,23 +113,22 @@ class Loader(DataLoader[Any]):
         return Deal(self._view(self._sync().upcoming()).total, stage, self.shuffle).steps(rank)
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
+        return self._stopwatch.timed(self._batches())
+
+    def _batches(self) -> Iterator[Any]:
         # A generator, so the position is read at the first batch: Lightning sets it after iter().
         progress, me = self._sync(), object()
         start = progress.begin(me)
         if not start.done:
             view, (rank, layout) = self._view(start), self._layout()
-            earlier, first = start.stages, 0
-            if earlier and earlier[-1][:3] == layout[:3]:
-                earlier, first = earlier[:-1], earlier[-1].steps
-            walk = Pass(self.shuffle, self.seed, start.epoch, start.turn, (*earlier, layout), rank)
+            stages, first = start.continued(layout)
+            walk = Pass(self.shuffle, self.seed, start.epoch, start.turn, stages, rank)
             share = Share(view, walk)
             self._check(view, walk, share)
-            assembler, steps = Assembler(view, self.dataset), range(first, share.steps)
+            assembler, steps = self.dataset._assembler(view), range(first, share.steps)
             for step, batch in zip(steps, self._fetch(view, walk, steps), strict=True):
                 data = batch and self._finish(batch, assembler, walk, step)
-                stages = (*earlier, layout._replace(steps=step + 1))
-                done = step + 1 == share.steps
-                progress.advance(me, start, Position(start.epoch, start.turn, stages, view, done))
+                progress.advance(me, start, start.after(stages, step, share.steps, view))
                 if batch:
                     yield data
         progress.end(me, start)
@@ -113,6 +136,13 @@ class Loader(DataLoader[Any]):
     def set_epoch(self, epoch: int) -> None:
         """Choose the next pass's order. A restored position in this epoch is kept."""
         self._sync().set_epoch(epoch)
+
+    def stats(self, reset: bool = False) -> dict[str, float]:
+        """How the loop over this loader has spent its time. `waiting` is a share, from 0 to 1."""
+        stats = self._stopwatch.stats()
+        if reset:
+            self._stopwatch.reset()
+        return stats
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch delivered: plain data, the same on every rank."""
@@ -123,16 +153,22 @@ class Loader(DataLoader[Any]):
                 "differ and a resume repeats samples. Call set_epoch() before each epoch.",
                 stacklevel=2,
             )
-        view = self._view(at)
-        order = self.shuffle, self.seed, at.epoch, at.turn
         return state.dump(
-            state.LoaderState(view.snapshot.id, view.split.name, *order, at.stages, at.done)
+            state.LoaderState(
+                **state.identity(self._view(at), self._sampling),
+                shuffle=self.shuffle,
+                seed=self.seed,
+                epoch=at.epoch,
+                turn=at.turn,
+                stages=at.stages,
+                done=at.done,
+            )
         )
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Make the next pass deliver exactly the samples that the saved one had not."""
         saved = state.load(
-            state_dict, state.LoaderState, self._anchor.view.split.name, self.shuffle
+            state_dict, state.LoaderState, self._anchor.view, self.shuffle, self._sampling
         )
         stages = tuple(Stage(*stage) for stage in saved.stages)
         view = state.view_for(saved, self._anchor) if stages and not saved.done else None
@@ -146,14 +182,14 @@ class Loader(DataLoader[Any]):
             self._progress.set_epoch(self._anchor.passes.epoch or 0)
         return self._progress
 
-    def _view(self, position: Position) -> View:
+    def _view(self, position: Position) -> Supply:
         return position.view or self._anchor.view
 
     def _layout(self) -> tuple[int, Stage]:
         rank, world_size = self._anchor.place()
         return rank, Stage(world_size, self.batch_size, bool(self.drop_last))
 
-    def _check(self, view: View, walk: Pass, share: Share) -> None:
+    def _check(self, view: Supply, walk: Pass, share: Share) -> None:
         check_deal(view, walk, share)
         self._anchor.mention_successor(view)
         several = self.shuffle and walk.stages[-1].ranks > 1
@@ -163,13 +199,22 @@ class Loader(DataLoader[Any]):
                 "their shares overlap. Give all ranks one seed; augmentations still differ.",
                 stacklevel=3,
             )
+        chosen = view.digest and walk.stages[-1].ranks > 1
+        if chosen and ranks.agree(f"{self._question}/{view.id}", view.digest) != view.digest:
+            warnings.warn(
+                f"{self._sampling} gives this rank other samples or weights than another, so "
+                "their shares overlap and their steps may differ. Give all ranks the same "
+                "arguments, and keep randomness out of functions.",
+                stacklevel=3,
+            )
 
-    def _fetch(self, view: View, walk: Pass, steps: range) -> Iterator[Batch | None]:
-        self._tasks.todo = (view.snapshot.number, walk, steps)
+    def _fetch(self, view: Supply, walk: Pass, steps: range) -> Iterator[Batch | None]:
+        self._tasks.todo = (view.key, walk, steps)
         if self._engine is None or not self.persistent_workers:
             custom = None if self.collate_fn is default_collate else self.collate_fn
             # Finishing makes a new tensor, which would no longer be pinned.
-            work = Work(self.dataset, custom, finish=self.pin_memory and self.device is None)
+            finish = self.pin_memory and self.device is None
+            work = Work(self.dataset, custom, self._grouping, finish)
             self._engine = DataLoader(
                 work,
                 batch_size=None,
@@ -191,12 +236,31 @@ class Loader(DataLoader[Any]):
                     "Use a second Loader to look at batches during a pass."
                 )
 
-    def _finish(self, batch: Batch, assembler: Assembler, walk: Pass, step: int) -> Any:
+    def _finish(self, batch: Batch, assembler: Maker, walk: Pass, step: int) -> Any:
         data = assembler.finish(batch)
         if self.device_transform is None:
             return data
         with devices.seeded(derive(batch_seed(walk, step), "device"), self.device):
             return assembler.on_first(data, self.device_transform)
+
+
+def _grouping(dataset: Streaming, by_length: bool | str, minimum: Minimum | None) -> Grouping:
+    view = dataset._anchor.view
+    if by_length and minimum:
+        raise UsageError(
+            "bucket_by_length= and min_per_class= both choose a batch's samples, so give only one. "
+            "The dataset's balance=True goes with either."
+        )
+    if minimum is not None:
+        view.require_classes("min_per_class=")
+    if not by_length:
+        return Grouping(minimum=checked_minimum(minimum or 0, view.classes))
+    names = dataset._assembler(view).names
+    if by_length is not True and by_length not in names:
+        raise UsageError(
+            f"bucket_by_length={by_length!r} must be True or one of the fields {', '.join(names)}."
+        )
+    return Grouping(by_length=names.index(by_length) if isinstance(by_length, str) else 0)
 
 
 _PASSED_ON = (

@@ -17,6 +17,7 @@ from packer.shards import groups
 
 # Stepping round a circle by one of these fractions leaves even gaps after any number of steps.
 _EVEN_STEPS = (0.618034, 0.381966, 0.414214, 0.585786, 0.276393, 0.723607, 0.366025, 0.633975)
+_POOL = 64  # an arranger works on at least this many batches at a time
 
 
 class Stage(NamedTuple):
@@ -57,6 +58,17 @@ class Population(Protocol):
     def order(self, shuffle: bool, seed: int, epoch: int, turn: int) -> Order: ...
 
 
+class Arranger(Protocol):
+    """Decides which of a pool of samples share a batch."""
+
+    smallest: int  # a batch with fewer samples gets more from `lacking`
+
+    def arrange(self, samples: np.ndarray, sizes: np.ndarray, key: int, rank: int) -> np.ndarray:
+        """Batches of these sizes, end to end. Ranks have the same key for the same steps."""
+
+    def lacking(self, samples: np.ndarray, key: int) -> np.ndarray: ...
+
+
 def derive(*parts: object) -> int:
     """A 64-bit key from plain Python values."""
     return xxh3_64_intdigest(repr(parts).encode())
@@ -64,7 +76,12 @@ def derive(*parts: object) -> int:
 
 def noise(key: int, count: int) -> np.ndarray:
     """Distinct random 64-bit numbers: the SplitMix64 sequence that starts at `key`."""
-    x = np.arange(1, count + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(key)
+    return scramble(key, np.arange(1, count + 1))
+
+
+def scramble(key: int, numbers: np.ndarray) -> np.ndarray:
+    """The elements of `noise` at these places, counted from 1."""
+    x = numbers.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(key)
     x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return x ^ (x >> np.uint64(31))
@@ -148,6 +165,9 @@ class Deal:
     def size(self, rank: int) -> int:
         return self.start(rank + 1) - self.start(rank)
 
+    def owners(self, positions: np.ndarray) -> np.ndarray:
+        return ((positions + 1) * self._stage.ranks - 1) // max(1, self.total)
+
     def steps(self, rank: int) -> int:
         if self.uneven:
             return self.total // self._stage.ranks if self._shuffle else self.size(rank)
@@ -162,15 +182,19 @@ class Deal:
 class Share:
     """One rank's samples for the last stage of a pass."""
 
-    def __init__(self, population: Population, walk: Pass) -> None:
-        self._walk, self._window = walk, population.window
+    def __init__(
+        self, population: Population, walk: Pass, arranger: Arranger | None = None
+    ) -> None:
+        self._walk, self._window, self._arranger = walk, population.window, arranger
         first, *later = walk.stages
         # A new turn may move samples anywhere only if there is no other rank to collide with.
         alone = first.ranks == 1
         self._order = population.order(walk.shuffle, walk.seed, walk.epoch, walk.turn * alone)
         self._reshuffle = walk.shuffle and walk.turn > 0 and not alone
         self._turns: dict[int, Shuffle] = {}
-        self._first = self.deal = Deal(population.total, first, walk.shuffle)
+        self._pools: dict[tuple[int, int, int], np.ndarray] = {}
+        self.deal = Deal(population.total, first, walk.shuffle)
+        self._deals = [self.deal]
         # Each later stage deals out what the ranks of the stage before had left, end to end.
         self._leftovers = []
         for done, stage in zip(walk.stages, later):
@@ -180,6 +204,7 @@ class Share:
             totals = (ends - begins).cumsum()
             self._leftovers.append((totals, ends - totals))
             self.deal = Deal(int(totals[-1]), stage, walk.shuffle)
+            self._deals.append(self.deal)
         self.size, self.steps = self.deal.size(walk.rank), self.deal.steps(walk.rank)
 
     def span(self, step: int) -> tuple[int, int]:
@@ -188,17 +213,61 @@ class Share:
 
     def samples(self, start: int, stop: int) -> np.ndarray:
         positions = np.arange(start, stop) + self.deal.start(self._walk.rank)
-        for totals, shifts in reversed(self._leftovers):
-            positions += shifts[totals.searchsorted(positions, side="right")]
+        lookup = self._arranged if self._arranger else self._dealt
+        return lookup(len(self._deals) - 1, positions)
+
+    def extras(self, step: int) -> np.ndarray | None:
+        """What a step's batch holds beyond its span, where that is too short for the arranger."""
+        start, stop = self.span(step)
+        if self._arranger is None or stop - start >= self._arranger.smallest:
+            return None
+        key = derive(*self._walk[:4], self._walk.rank, step)
+        return self._arranger.lacking(self.samples(start, stop), key)
+
+    def _dealt(self, stage: int, positions: np.ndarray) -> np.ndarray:
+        """The samples at these positions of all that a stage deals out."""
+        for earlier in reversed(range(stage)):
+            totals, shifts = self._leftovers[earlier]
+            positions = positions + shifts[totals.searchsorted(positions, side="right")]
+            if self._arranger:
+                return self._arranged(earlier, positions)
         if self._reshuffle:
-            owners = ((positions + 1) * self._walk.stages[0].ranks - 1) // self._first.total
-            for owner, members in groups(owners):
-                begin = self._first.start(owner)
+            for owner, members in groups(self._deals[0].owners(positions)):
+                begin = self._deals[0].start(owner)
                 positions[members] = begin + self._turn(owner).take(positions[members] - begin)
         return self._order.take(positions)
+
+    def _arranged(self, stage: int, positions: np.ndarray) -> np.ndarray:
+        """Like `_dealt`, after the arranger has been over each pool of each rank's batches."""
+        deal, size = self._deals[stage], self._walk.stages[stage].batch_size
+        steps = max(_POOL, self._window // size)
+        samples = np.empty(len(positions), np.int64)
+        for rank, members in groups(deal.owners(positions)):
+            places = positions[members] - deal.start(rank)
+            last = max(1, deal.steps(rank) // steps) - 1  # it also takes the steps left over
+            for number, some in groups(np.minimum(places // (steps * size), last)):
+                stop = deal.steps(rank) if number == last else (number + 1) * steps
+                pool = self._pool(stage, rank, range(number * steps, stop))
+                samples[members[some]] = pool[places[some] - number * steps * size]
+        return samples
+
+    def _pool(self, stage: int, rank: int, steps: range) -> np.ndarray:
+        name, deal = (stage, rank, steps.start), self._deals[stage]
+        if name not in self._pools:
+            cuts = np.array([deal.taken(rank, step) for step in range(steps.start, steps.stop + 1)])
+            end = deal.size(rank) if steps.stop == deal.steps(rank) else cuts[-1]
+            pool = self._dealt(stage, deal.start(rank) + np.arange(cuts[0], end))
+            if self._arranger and (used := cuts[-1] - cuts[0]):  # what is dropped stays random
+                key = derive(*self._walk[:4], stage, steps.start)
+                pool[:used] = self._arranger.arrange(pool[:used], np.diff(cuts), key, rank)
+            if len(self._pools) >= 4 * len(self._deals):
+                del self._pools[next(iter(self._pools))]
+            self._pools[name] = pool
+        return self._pools[name]
 
     def _turn(self, rank: int) -> Shuffle:
         if rank not in self._turns:
             key = derive(self._walk.seed, self._walk.epoch, self._walk.turn, rank)
-            self._turns = {rank: Shuffle(self._first.size(rank), self._window, self._window, key)}
+            size = self._deals[0].size(rank)
+            self._turns = {rank: Shuffle(size, self._window, self._window, key)}
         return self._turns[rank]

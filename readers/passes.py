@@ -20,7 +20,7 @@ from typing import Any
 
 from torch.utils.data import get_worker_info
 
-Start = tuple[int, int, int]  # snapshot, epoch, turn
+Start = tuple[str, int, int]  # snapshot, epoch, turn
 
 _threads = threading.Lock()  # the threads of one process share its replay
 os.register_at_fork(
@@ -32,7 +32,7 @@ os.register_at_fork(
 class _Replay:
     """The state after some events. Each method is an event."""
 
-    snapshot: int
+    snapshot: str
     epoch: int | None = None
     turn: int = 0
     explicit: bool = False
@@ -42,7 +42,7 @@ class _Replay:
     def set_epoch(self, epoch: int) -> None:
         self.epoch, self.turn, self.explicit = epoch, 0, True
 
-    def set_snapshot(self, snapshot: int) -> None:
+    def set_snapshot(self, snapshot: str) -> None:
         self.snapshot = snapshot
 
     def begin(self, token: Any, worker: int) -> Start:
@@ -66,7 +66,7 @@ class _Replay:
 
 
 class Passes:
-    def __init__(self, snapshot: int, epoch: int | None = None, shared: Any = None) -> None:
+    def __init__(self, snapshot: str, epoch: int | None = None, shared: Any = None) -> None:
         self.snapshot, self.epoch = snapshot, epoch  # as set in this process
         self._begun = 0  # passes of this worker
         self._replays: dict[int, _Replay] = {}
@@ -83,7 +83,7 @@ class Passes:
         self.epoch = epoch
         self._happen("set_epoch", epoch)
 
-    def set_snapshot(self, snapshot: int) -> None:
+    def set_snapshot(self, snapshot: str) -> None:
         self.snapshot = snapshot
         self._happen("set_snapshot", snapshot)
 
@@ -100,26 +100,42 @@ class Passes:
         """Let later passes continue from a restored one, unless another epoch was asked for."""
         self._happen("follow", epoch, turn)
 
+    def current_snapshot(self) -> str:
+        """The last one set by the training process. Asking adds no event."""
+        if not get_worker_info():
+            return self.snapshot
+        with _threads:
+            self._replay()
+        replay = self._replays.get(_trainer())
+        return replay.snapshot if replay else self.snapshot
+
     def first_time(self, topic: str) -> bool:
         return bool(self._happen("say", topic))
 
     def _happen(self, *event: Any) -> Any:
         """Append an event, and replay the file up to it for its result."""
-        # Ranks that were started from one process share the file too, but not their state.
-        parent = multiprocessing.parent_process() if get_worker_info() else None
-        trainer = parent.pid if parent else os.getpid()
         author = os.urandom(8).hex()
-        mine = json.dumps([author, trainer, self.snapshot, self.epoch, *event]).encode() + b"\n"
+        mine = json.dumps([author, _trainer(), self.snapshot, self.epoch, *event]).encode() + b"\n"
         with _threads:
             os.write(self._file, mine)
-            size = os.fstat(self._file).st_size
-            unseen = os.pread(self._file, size - self._replayed, self._replayed)
-            for line in unseen[: unseen.index(mine) + len(mine)].splitlines(keepends=True):
-                _, trainer, snapshot, epoch, name, *arguments = json.loads(line)
-                first = _Replay(snapshot, epoch, explicit=epoch is not None)
-                result = getattr(self._replays.setdefault(trainer, first), name)(*arguments)
-                self._replayed += len(line)
+            return self._replay(mine)
+
+    def _replay(self, last: bytes = b"\n") -> Any:
+        """Apply the new events up to this one, or else all that are whole."""
+        size, result = os.fstat(self._file).st_size, None
+        unseen = os.pread(self._file, size - self._replayed, self._replayed)
+        for line in unseen[: unseen.rfind(last) + len(last)].splitlines(keepends=True):
+            _, trainer, snapshot, epoch, name, *arguments = json.loads(line)
+            first = _Replay(snapshot, epoch, explicit=epoch is not None)
+            result = getattr(self._replays.setdefault(trainer, first), name)(*arguments)
+            self._replayed += len(line)
         return result
+
+
+def _trainer() -> int:
+    """Ranks that were started from one process share the file too, but not their state."""
+    parent = multiprocessing.parent_process() if get_worker_info() else None
+    return parent.pid if parent and parent.pid else os.getpid()
 
 
 def _nameless_file() -> int:

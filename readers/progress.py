@@ -7,7 +7,7 @@ import warnings
 from dataclasses import dataclass
 
 from readers.order import Stage
-from readers.view import View
+from readers.view import Supply
 
 
 @dataclass(frozen=True)
@@ -15,8 +15,21 @@ class Position:
     epoch: int
     turn: int = 0
     stages: tuple[Stage, ...] = ()  # empty before the first batch
-    view: View | None = None  # what those stages read
+    view: Supply | None = None  # what those stages read
     done: bool = False  # the last batch is out
+
+    def continued(self, layout: Stage) -> tuple[tuple[Stage, ...], int]:
+        """The stages of a pass that goes on from here with this layout, and its first step."""
+        if self.stages and self.stages[-1][:3] == layout[:3]:
+            return (*self.stages[:-1], layout), self.stages[-1].steps
+        return (*self.stages, layout), 0
+
+    def after(
+        self, stages: tuple[Stage, ...], step: int, steps: int, view: Supply | None = None
+    ) -> Position:
+        """Where such a pass is once one of its steps is out."""
+        taken = (*stages[:-1], stages[-1]._replace(steps=step + 1))
+        return Position(self.epoch, self.turn, taken, view, step + 1 == steps)
 
 
 class Progress:

@@ -9,31 +9,37 @@ import msgspec
 from msgspec import Meta, Struct
 
 from packer.errors import PackerError, UsageError
-from readers.anchor import Anchor
-from readers.view import View
+from readers.anchor import Anchor, require_same_ids
+from readers.view import Supply
 
 VERSION = 1
+_START_ANEW = (
+    'Use the same arguments, or call set_epoch(state["epoch"] + 1) instead of load_state_dict().'
+)
 
 Count = Annotated[int, Meta(ge=0, lt=2**62)]
 Ranks = Annotated[int, Meta(gt=0, le=2**20)]
 Size = Annotated[int, Meta(gt=0, lt=2**40)]
 
 
-class _Position(Struct, frozen=True):
+class _Position(Struct, frozen=True, kw_only=True, omit_defaults=True):
     snapshot: str  # by content, so that a moved pack resumes
     split: str
     shuffle: bool
     seed: int
     epoch: int
     turn: Count
+    sampling: str = ""  # the arguments that choose, weigh and group samples, in words
+    digest: str = ""  # what they came to on that snapshot; see `Supply.digest`
+    classes: str = ""  # see `Supply.class_mark`
 
 
-class LoaderState(_Position, frozen=True, tag="loader"):
+class LoaderState(_Position, frozen=True, kw_only=True, tag="loader"):
     stages: tuple[tuple[Ranks, Size, bool, Count], ...]  # see `order.Stage`
     done: bool  # the last batch is out, but the loop over the pass has not ended
 
 
-class WorkerState(_Position, frozen=True, tag="worker"):
+class WorkerState(_Position, frozen=True, kw_only=True, tag="worker"):
     layout: tuple[Ranks, Size, Count, Count, bool]  # ranks, workers, worker, batch, drop_last
     taken: Count
 
@@ -47,7 +53,18 @@ def dump(state: LoaderState | WorkerState) -> dict[str, Any]:
     return {name: _listed(value) for name, value in plain.items()}
 
 
-def load(plain: Mapping[str, Any], kind: type[S], split: str, shuffle: bool) -> S:
+def identity(view: Supply, sampling: str) -> dict[str, Any]:
+    """The fields that say what a position is a position in."""
+    return {
+        "snapshot": view.id,
+        "split": view.split_name,
+        "sampling": sampling,
+        "digest": view.digest,
+        "classes": view.class_mark(),
+    }
+
+
+def parse(plain: Mapping[str, Any], kind: type[S], split: str, shuffle: bool, sampling: str) -> S:
     try:
         if plain["version"] > VERSION:
             raise PackerError(
@@ -65,18 +82,41 @@ def load(plain: Mapping[str, Any], kind: type[S], split: str, shuffle: bool) -> 
             f"but the loader has split={split or None!r} and shuffle={shuffle}. "
             "Give it to the loader that it came from."
         )
+    if state.sampling != sampling:
+        raise UsageError(
+            f"This state was saved with {state.sampling or 'each sample once'}, but the loader "
+            f"has {sampling or 'each sample once'}. {_START_ANEW}"
+        )
     return state
 
 
-def view_for(state: LoaderState | WorkerState, anchor: Anchor) -> View:
+def load(plain: Mapping[str, Any], kind: type[S], view: Supply, shuffle: bool, sampling: str) -> S:
+    """`view` is the loader's latest, which need not be the state's."""
+    state = parse(plain, kind, view.split_name, shuffle, sampling)
+    require_same_ids(state.classes, view)
+    if state.snapshot == view.id:
+        require_digest(state, view.digest)
+    return state
+
+
+def require_digest(state: LoaderState | WorkerState, digest: str) -> None:
+    if state.digest != digest:
+        raise UsageError(
+            f"This state was saved with {state.sampling} too, but that gave other samples or "
+            f"weights than it gives now. {_START_ANEW}"
+        )
+
+
+def view_for(state: LoaderState | WorkerState, anchor: Anchor) -> Supply:
     view = anchor.find(state.snapshot)
     if view is None:
         raise PackerError(
             f"This state was saved during an epoch on snapshot {state.snapshot}, which is gone "
-            f"from {anchor.store.name}: `packer gc` removed it, or this is another pack. To start "
+            f"from {anchor.view.name}: `packer gc` removed it, or this is another pack. To start "
             f"a fresh epoch on the latest snapshot, call set_epoch({state.epoch + 1}) instead of "
             "load_state_dict(). A tag or a longer --keep makes a snapshot stay."
         )
+    require_digest(state, view.digest)
     return view
 
 

@@ -10,12 +10,12 @@ from torch.utils.data import get_worker_info
 
 from packer.errors import UsageError
 from readers import state
-from readers.assemble import SKIPPED, Assembler
+from readers.assemble import SKIPPED
 from readers.cursor import Cursor, check_deal
 from readers.order import Pass, Stage
 
 if TYPE_CHECKING:
-    from readers.dataset import PackDataset
+    from readers.streaming import Streaming
 
 
 class Stream(Iterator[Any]):
@@ -24,15 +24,15 @@ class Stream(Iterator[Any]):
     torchdata's `StatefulDataLoader` saves and restores it through the two state methods.
     """
 
-    def __init__(self, dataset: PackDataset, batch_size: int = 0, drop_last: bool = False) -> None:
+    def __init__(self, dataset: Streaming, batch_size: int = 0, drop_last: bool = False) -> None:
         self._dataset, self._anchor = dataset, dataset._anchor
         self._anchor.settle()
         info = get_worker_info()
         worker, workers = (info.id, info.num_workers) if info else (0, 1)
         self._rank, ranks = self._anchor.place()
         self._layout = (ranks, workers, worker, batch_size, drop_last)
-        number, self._epoch, self._turn = self._anchor.passes.begin()
-        self._view, self._seed = self._anchor.view_of(number), dataset.seed
+        key, self._epoch, self._turn = self._anchor.passes.begin()
+        self._view, self._seed = self._anchor.view_of(key), dataset.seed
         self._taken = 0
         self._items = self._generate()
         self._anchor.mention_successor(self._view)
@@ -44,6 +44,13 @@ class Stream(Iterator[Any]):
                 "share is lost: use readers.Loader, or open the dataset with world_size=1.",
                 stacklevel=3,
             )
+        stuck = ranks > 1 and self._turn and self._view.draw
+        if stuck and self._anchor.passes.first_time("stuck"):
+            warnings.warn(
+                "With several ranks, every pass draws the same samples until you call "
+                "dataset.set_epoch(). Call it before each epoch, or use readers.Loader.",
+                stacklevel=3,
+            )
 
     def __next__(self) -> Any:
         for item in self._items:
@@ -53,13 +60,21 @@ class Stream(Iterator[Any]):
         raise StopIteration
 
     def state_dict(self) -> dict[str, Any]:
-        where = self._view.snapshot.id, self._view.split.name
-        order = self._dataset.shuffle, self._seed, self._epoch, self._turn
-        return state.dump(state.WorkerState(*(*where, *order), self._layout, self._taken))
+        return state.dump(
+            state.WorkerState(
+                **state.identity(self._view, self._anchor.origin.sampling),
+                shuffle=self._dataset.shuffle,
+                seed=self._seed,
+                epoch=self._epoch,
+                turn=self._turn,
+                layout=self._layout,
+                taken=self._taken,
+            )
+        )
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        split, shuffle = self._view.split.name, self._dataset.shuffle
-        saved = state.load(state_dict, state.WorkerState, split, shuffle)
+        shuffle, sampling = self._dataset.shuffle, self._anchor.origin.sampling
+        saved = state.load(state_dict, state.WorkerState, self._view, shuffle, sampling)
         if saved.layout != self._layout:
             raise UsageError(
                 "This state was saved with other numbers of ranks or workers, or another batch "
@@ -74,7 +89,7 @@ class Stream(Iterator[Any]):
         ranks, workers, worker, batch_size, drop_last = self._layout
         stages = (Stage(ranks, batch_size or 1, drop_last),)
         walk = Pass(self._dataset.shuffle, self._seed, self._epoch, self._turn, stages, self._rank)
-        assembler = Assembler(self._view, self._dataset)
+        assembler = self._dataset._assembler(self._view)
         cursor = Cursor(self._view, walk, assembler)
         if not batch_size:
             yield from cursor.samples(worker, workers, self._taken)

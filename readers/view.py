@@ -2,19 +2,96 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import cached_property
+from typing import Any
 
 import numpy as np
+from xxhash import xxh3_64
 
+from packer import index
 from packer.errors import DamagedPack, PackerError, UsageError
 from packer.history import History, record_name
 from packer.shards import Rows, Shards
 from packer.snapshot import Snapshot
+from packer.sources import text
 from packer.store import Store
+from readers.draw import Draw, Strata
 from readers.order import Order, Shuffle, Stored, derive
 
 
-class View:
+class Supply(ABC):
+    """The samples that a dataset can give, numbered from 0 to `count`, and its epochs.
+
+    A `fields` argument is the `fields` of the assembler that reads this supply.
+    """
+
+    name: str  # for messages
+    key: str  # the snapshot numbers, which tell a worker what to open
+    id: str  # the snapshots by content
+    split_name: str
+    classes: Sequence[str]
+    label_type: str | None  # "class", "multi", "float", or None without labels
+    count: int
+    block: int
+    window: int
+    sample_size: float  # mean bytes
+    draw: Draw | None = None  # without one, an epoch has each sample once
+    digest = ""  # of which samples there are and how often they come, unless that is all, once
+
+    @property
+    def total(self) -> int:
+        """The positions in an epoch."""
+        return self.draw.total if self.draw else self.count
+
+    @property
+    def strata(self) -> Strata:
+        return self.draw.strata if self.draw else Strata(np.array([self.count]), np.ones(1))
+
+    def order(self, shuffle: bool, seed: int, epoch: int, turn: int) -> Order:
+        if self.draw:
+            return self.draw.order(shuffle, seed, epoch, turn)
+        if not shuffle:
+            return Stored()
+        return Shuffle(self.count, self.block, self.window, derive(seed, epoch, turn))
+
+    def require_classes(self, purpose: str) -> None:
+        if self.label_type != "class":
+            kinds = {None: "no labels", "multi": "several to a sample", "float": "numeric targets"}
+            raise UsageError(
+                f"{purpose} needs one class for each sample, but {self.name} has "
+                f"{kinds[self.label_type]}. Weigh samples with sample_weights=, or choose them "
+                "with subset(where=...)."
+            )
+
+    def class_mark(self, count: int | None = None) -> str:
+        """Names the first classes, if a rebuild could give them other ids."""
+        return ""
+
+    @abstractmethod
+    def locate(self, ids: np.ndarray) -> Rows: ...
+
+    @abstractmethod
+    def paths(self, rows: Rows) -> list[str]: ...
+
+    @abstractmethod
+    def class_ids(self, purpose: str) -> np.ndarray:
+        """The class of every sample. `purpose` is named in the error if there is no such thing."""
+
+    @abstractmethod
+    def lengths(self, ids: np.ndarray, fields: Any, position: int) -> np.ndarray:
+        """How long the field at a position of `fields` is, in no particular unit."""
+
+    @abstractmethod
+    def read_ahead(self, ids: np.ndarray, rows: Rows, fields: Any) -> None: ...
+
+    @abstractmethod
+    def views(self) -> Sequence[View]: ...
+
+
+class View(Supply):
     def __init__(self, store: Store, snapshot: Snapshot, split: str | None) -> None:
         splits = {s.name: s for s in snapshot.content.splits}
         if split is None and len(splits) == 1:
@@ -27,21 +104,71 @@ class View:
         self.store, self.snapshot, self.split = store, snapshot, splits[split]
         self.fields, self.classes = snapshot.content.fields, snapshot.content.classes
         self.shards = Shards(store, self.split.shards, len(self.fields))
-        self.total, self.window = len(self.shards), self.split.window
+        self.name, self.split_name = store.name, self.split.name
+        kind = snapshot.content.label_type if self.split.labelled else None
+        self.label_type = "class" if kind == "index" else kind
+        self.key, self.id = str(snapshot.number), snapshot.id
+        self.count, self.block, self.window = len(self.shards), self.split.block, self.split.window
+        self.sample_size = self.shards.size / self.count
+        self._members: np.ndarray | None = None  # each sample's number in the shards
 
-    def order(self, shuffle: bool, seed: int, epoch: int, turn: int) -> Order:
-        if not shuffle:
-            return Stored()
-        return Shuffle(self.total, self.split.block, self.window, derive(seed, epoch, turn))
+    def narrow(self, ids: np.ndarray) -> None:
+        """Keep only these samples, and number them in this order."""
+        members = ids if self._members is None else self._members[ids]
+        self._members = members.astype(np.min_scalar_type(len(self.shards)))
+        self.count, self.digest = len(ids), digest_of(self._members)
+        vars(self).pop("_class_ids", None)
 
-    def read_ahead(self, rows: Rows, fields: list[int]) -> None:
-        """Start on these samples' whole blocks, since their neighbours are due soon."""
+    def weigh(self, strata: Strata, total: int, weighted: bool) -> None:
+        self.draw = Draw(strata, total, self.block, self.window, weighted)
+        self.digest = digest_of(self.digest, *strata)
+
+    def locate(self, ids: np.ndarray) -> Rows:
+        stored = ids if self._members is None else self._members[ids].astype(np.int64)
+        return self.shards.locate(stored)
+
+    def scan(self) -> Iterator[Rows]:
+        """All rows in order, a bounded number at a time."""
+        for start in range(0, self.count, 16384):
+            yield self.locate(np.arange(start, min(start + 16384, self.count)))
+
+    def paths(self, rows: Rows) -> list[str]:
+        return list(map(text, self.shards.paths(rows)))
+
+    def class_ids(self, purpose: str) -> np.ndarray:
+        self.require_classes(purpose)
+        return self._class_ids
+
+    @cached_property
+    def _class_ids(self) -> np.ndarray:
+        return np.concatenate([rows.table[:, index.LABEL].astype(np.int32) for rows in self.scan()])
+
+    def lengths(self, ids: np.ndarray, fields: list[int], position: int) -> np.ndarray:
+        table, field = self.locate(ids).table, fields[position]
+        extents = table[:, index.column(field, index.EXTENT)].astype(np.int64)
+        rates, lengths = np.divmod(extents, 1 << index.LENGTH_BITS)
+        lengths = np.where(rates > 0, lengths * 48000 // np.maximum(rates, 1), lengths)
+        sizes = table[:, index.column(field, index.LENGTH)].astype(np.int64)
+        return np.where(extents > 0, lengths, sizes)
+
+    def read_ahead(self, ids: np.ndarray, rows: Rows, fields: list[int]) -> None:
+        """Start on these samples' whole blocks, if their neighbours are due soon."""
+        if self.draw:
+            return self.prefetch(rows, fields)
         with suppress(DamagedPack):  # reading the sample reports it
             if not self.shards.cached(rows, fields[0]):
-                block = self.split.block
-                blocks = np.unique((self.shards.starts[rows.shard] + rows.number) // block)
-                ids = (blocks[:, None] * block + np.arange(block)).ravel()
-                self.shards.read_ahead(self.shards.locate(ids[ids < self.total]), fields)
+                blocks = np.unique(ids // self.block)
+                ids = (blocks[:, None] * self.block + np.arange(self.block)).ravel()
+                self.shards.read_ahead(self.locate(ids[ids < self.count]), fields)
+
+    def prefetch(self, rows: Rows, fields: list[int]) -> None:
+        """Start on just these samples."""
+        with suppress(DamagedPack):
+            if not self.shards.cached(rows, fields[0]):
+                self.shards.read_ahead(rows, fields)
+
+    def views(self) -> Sequence[View]:
+        return [self]
 
     def successor(self) -> int | None:
         """The latest snapshot's number, if its samples are not these."""
@@ -50,3 +177,10 @@ class View:
                 head = History(self.store).head
                 return head.number if head.id != self.snapshot.id else None
         return None
+
+
+def digest_of(*parts: str | np.ndarray) -> str:
+    state = xxh3_64()
+    for part in parts:
+        state.update(ascii(part).encode() if isinstance(part, str) else part.tobytes())
+    return state.hexdigest()

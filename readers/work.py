@@ -7,21 +7,22 @@ from typing import TYPE_CHECKING, Any
 
 from torch.utils.data import Dataset, Sampler, get_worker_info
 
-from readers.assemble import Assembler, Batch
-from readers.cursor import Cursor
+from readers.assemble import Batch
+from readers.cursor import Cursor, Maker
+from readers.grouping import Grouping
 from readers.handoff import Handoff
 from readers.order import Pass
 
 if TYPE_CHECKING:
-    from readers.dataset import PackDataset
+    from readers.streaming import Streaming
 
-Task = tuple[int, Pass, int]  # snapshot, pass, step
+Task = tuple[str, Pass, int]  # snapshot, pass, step
 
 
 class Tasks(Sampler[Task]):
     """A task says everything about its batch, so workers keep no position of their own."""
 
-    todo: tuple[int, Pass, range]
+    todo: tuple[str, Pass, range]
 
     def __iter__(self) -> Iterator[Task]:
         snapshot, walk, steps = self.todo
@@ -31,18 +32,22 @@ class Tasks(Sampler[Task]):
 class Work(Dataset[Any]):
     """In a worker, `get_worker_info().dataset` is this, so it passes attributes through."""
 
-    _dataset: PackDataset
+    _dataset: Streaming
     _collate: Callable[[list[Any]], Any] | None
+    _grouping: Grouping
     _finish: bool
     _handoff: Handoff
-    _open: dict[tuple[int, Pass], tuple[Cursor, Assembler]]
+    _open: dict[tuple[str, Pass], tuple[Cursor, Maker]]
 
     def __init__(
-        self, dataset: PackDataset, collate: Callable[[list[Any]], Any] | None, finish: bool
+        self,
+        dataset: Streaming,
+        collate: Callable[[list[Any]], Any] | None,
+        grouping: Grouping,
+        finish: bool,
     ) -> None:
-        vars(self).update(
-            _dataset=dataset, _collate=collate, _finish=finish, _open={}, _handoff=Handoff()
-        )
+        vars(self).update(_dataset=dataset, _collate=collate, _grouping=grouping, _finish=finish)
+        vars(self).update(_open={}, _handoff=Handoff())
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
@@ -56,9 +61,10 @@ class Work(Dataset[Any]):
         snapshot, walk, step = task
         if (snapshot, walk) not in self._open:
             view = self._dataset._anchor.view_of(snapshot)
-            assembler = Assembler(view, self._dataset)
+            assembler = self._dataset._assembler(view)
+            arranger = self._grouping.arranger(view, assembler.fields, walk)
             self._open.clear()
-            self._open[snapshot, walk] = Cursor(view, walk, assembler), assembler
+            self._open[snapshot, walk] = Cursor(view, walk, assembler, arranger), assembler
         cursor, assembler = self._open[snapshot, walk]
         batch = cursor.batch(step, self._collate)
         if batch and self._finish:

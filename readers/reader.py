@@ -1,0 +1,133 @@
+"""What iterable and map-style datasets of one pack have in common."""
+
+from __future__ import annotations
+
+import copy
+import os
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from typing import Any, Self
+
+from packer.history import History
+from packer.store import Store
+from readers.anchor import Anchor
+from readers.assemble import Assembler, Recipe
+from readers.decoders import PerField, Transform
+from readers.origin import PackOrigin
+from readers.subset import Subset, Where
+from readers.view import Supply, View
+
+# From the whole split: how samples are chosen from it, and the `rank` and `world_size`.
+Plan = Callable[[View], tuple[PackOrigin, tuple[int | None, int | None]]]
+
+
+def _everything(whole: View) -> tuple[PackOrigin, tuple[int, int]]:
+    return PackOrigin(whole.store, whole.split.name), (0, 1)
+
+
+class Anchored:
+    """A dataset's facts that follow from its snapshot."""
+
+    _anchor: Anchor
+    _listed: dict[str, tuple[object, Any]]  # what was worked out, and for which snapshot
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_listed": {}}
+
+    @property
+    def classes(self) -> list[str]:
+        return list(self._anchor.view.classes)
+
+    @property
+    def class_to_idx(self) -> dict[str, int]:
+        return {name: i for i, name in enumerate(self.classes)}
+
+    def refresh(self) -> bool:
+        """Move later passes to the latest snapshot, and say whether its samples differ.
+
+        Call it on every rank, between passes.
+        """
+        return self._anchor.refresh()
+
+
+class Reader(Anchored, Recipe):
+    """docs/reading.md describes the arguments."""
+
+    def __init__(
+        self,
+        pack: str | os.PathLike[str],
+        *,
+        split: str | None = None,
+        snapshot: int | str | None = None,
+        transform: Transform | None = None,
+        target_transform: Transform | None = None,
+        map: Transform | None = None,
+        fields: Sequence[str] | None = None,
+        as_dict: bool = False,
+        decode: PerField = "auto",
+        mode: PerField = None,
+        exif: bool = True,
+        sample_rate: int | None = None,
+        on_error: str = "raise",
+        _plan: Plan = _everything,
+    ) -> None:
+        self.transform, self.target_transform, self.map = transform, target_transform, map
+        self.fields, self.as_dict, self.on_error = fields, as_dict, on_error
+        self.decode, self.mode, self.exif, self.sample_rate = decode, mode, exif, sample_rate
+        self._listed = {}
+        store = Store(pack)
+        whole = View(store, History(store).resolve(snapshot), split)
+        self._assembler(whole)  # wrong arguments should fail here, not in a worker
+        origin, place = _plan(whole)
+        view = origin.view(whole.snapshot) if origin.sampling else whole
+        self._anchor = Anchor(origin, view, place, snapshot)
+
+    def __repr__(self) -> str:
+        view, sampling = self._view, self._origin.sampling
+        split = f", split={view.split.name!r}" if view.split.name else ""
+        return (
+            f"<{type(self).__name__} {view.store.given!r}{split}, snapshot {view.snapshot.number}, "
+            f"{sampling + ', ' if sampling else ''}{view.total:,} samples>"
+        )
+
+    @property
+    def snapshot(self) -> int:
+        return self._view.snapshot.number
+
+    def subset(
+        self,
+        *,
+        classes: Iterable[str | int] | str | int | None = None,
+        where: Where | None = None,
+        paths: Iterable[str | os.PathLike[str]] | None = None,
+        fraction: float | None = None,
+        seed: int = 0,
+        invert: bool = False,
+    ) -> Self:
+        """A dataset of the samples that meet every condition, or with `invert` of the others.
+
+        Only the index is read, and class ids stay as they are. See docs/sampling.md.
+        """
+        anchor, view = self._anchor, self._view
+        whole = View(view.store, view.snapshot, view.split.name)
+        subset = Subset(whole, classes, where, paths, fraction, seed, invert)
+        origin = replace(self._origin, subsets=(*self._origin.subsets, subset))
+        part = copy.copy(self)
+        part._anchor = Anchor(
+            origin, origin.view(view.snapshot), anchor.given, agreed=anchor.settled
+        )
+        if anchor.passes.epoch is not None:
+            part._anchor.set_epoch(anchor.passes.epoch)
+        return part
+
+    @property
+    def _view(self) -> View:
+        return self._anchor.view.views()[0]
+
+    @property
+    def _origin(self) -> PackOrigin:
+        assert isinstance(self._anchor.origin, PackOrigin)
+        return self._anchor.origin
+
+    def _assembler(self, view: Supply) -> Assembler:
+        return Assembler(view.views()[0], self)
