@@ -66,6 +66,13 @@ class Ledger:
     def note_damaged(self, shard: Shard) -> None:
         self._write(f"damaged/{shard.file}", b"")
 
+    def verified(self) -> set[str]:
+        """The shard files that `packer run` has verified."""
+        return set(self._load("verified", list[str]) or ())
+
+    def note_verified(self, shards: list[Shard]) -> None:
+        self._save("verified", [shard.file for shard in shards])
+
     def forget(self, folder: str, name: str) -> None:
         self._store.delete(f"ledger/{folder}/{name}")
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from packer.cli import build, history, look
+from packer.cli import build, history, look, run
 from packer.errors import PackerError
 
 
@@ -49,5 +49,6 @@ for _command in (
     history.tag,
     history.rollback,
     history.gc,
+    run.run,
 ):
     main.add_command(_command)

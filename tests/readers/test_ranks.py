@@ -1,10 +1,17 @@
 """Several ranks: by argument, and as real gloo jobs on loopback."""
 
+import json
+import os
+import time
+import warnings
 
 import pytest
 import torch
+import torch.distributed as dist
 from torch.utils.data import DataLoader
 
+from tests.helpers import corrupt, numbers, pack_of, python, rebuild, write
+from tests.readers.jobs import run_ranks
 from tests.readers.loops import batches, dataset, flat, loader, seen
 
 
@@ -60,3 +67,93 @@ def test_a_rank_that_peeks_or_leaves_early_never_overlaps(numbered, size):
         shares.append(frozenset(seen(peeker)))
         assert sorted([*shares[-1], *seen(other)]) == list(range(203))
     assert len(set(shares)) == 3
+
+
+def uneven_work(pack, drop_last):
+    dist.init_process_group()
+    data, found = loader(pack, 8, 2, drop_last, on_error="skip"), []
+    for x, _ in data:
+        dist.all_reduce(torch.ones(1))
+        found.append(x.tolist())
+    return found
+
+
+@pytest.mark.parametrize("drop_last", [False, True])
+def test_uneven_shards_and_a_bad_sample_hang_nobody(tmp_path, fmt, drop_last):
+    first = 10**12
+    pack = pack_of(tmp_path, numbers(200, start=first), fmt, shard_size="1GB")
+    write(tmp_path / "source", numbers(7, start=first + 200))
+    assert rebuild(tmp_path, fmt, shard_size="1GB").shards == 2
+    corrupt(pack, b"%d" % first)
+    a, b = run_ranks(uneven_work, pack, drop_last)
+    assert len(a) == len(b) == 13 - drop_last
+    assert drop_last or sorted(flat(a + b)) == list(range(first + 1, first + 207))
+
+
+def staggered(folder, fmt, early, method):
+    """A rebuild lands between the ranks' opens, and another between their refreshes."""
+    rank = int(os.environ["RANK"])
+
+    def in_turn(action, night):
+        while rank and not (folder / f"{night}.done").exists():
+            time.sleep(0.01)
+        result = action()
+        if not rank:
+            write(folder / "source", numbers(10, start=100 * night))
+            rebuild(folder, fmt)
+            (folder / f"{night}.done").touch()
+        return result
+
+    if not early:
+        dist.init_process_group()
+    ds = in_turn(lambda: dataset(folder / "pack"), 1)
+    if early:
+        dist.init_process_group()
+    del os.environ["RANK"]  # workers must learn their rank from the group
+    data = DataLoader(ds, 8, num_workers=1, persistent_workers=True, multiprocessing_context=method)
+    before = seen(data)
+    in_turn(ds.refresh, 2)
+    return before, seen(data), ds.snapshot
+
+
+@pytest.mark.parametrize("early", [False, True])
+def test_ranks_agree_on_the_snapshot(tmp_path, fmt, early):
+    pack_of(tmp_path, numbers(41), fmt)
+    method = "spawn" if early and fmt == "wds" else "fork"
+    a, b = run_ranks(staggered, tmp_path, fmt, early, method)
+    second = [*range(41), *range(100, 110)]
+    assert sorted(a[0] + b[0]) in (second[:41], second)
+    assert (sorted(a[1] + b[1]), a[2], b[2]) == (second, 2, 2)
+
+
+def own_seeds(pack):
+    dist.init_process_group()
+    with warnings.catch_warnings(record=True, action="always") as said:
+        seen(loader(pack, 8, seed=dist.get_rank()))
+    return [str(warning.message) for warning in said]
+
+
+def test_different_seeds_are_noticed(tmp_path):
+    (warning,) = flat(run_ranks(own_seeds, pack_of(tmp_path, numbers(20))))
+    assert "overlap" in warning
+
+
+def test_under_torchrun(tmp_path):
+    script = tmp_path / "job.py"
+    script.write_text(
+        "import os, sys, readers\n"
+        "ds = readers.open_dataset(sys.argv[1], shuffle=True, transform=int)\n"
+        "found = [n for x, _ in readers.Loader(ds, 8) for n in x.tolist()]\n"
+        "open(f'{sys.argv[0]}.{os.environ[\"RANK\"]}', 'w').write(str(found))\n"
+    )
+    # With a file as the meeting point, torchrun listens on no port.
+    meeting = [
+        "--rdzv-backend=c10d",
+        "--rdzv-conf=store_type=file",
+        f"--rdzv-endpoint={tmp_path}/s",
+    ]
+    options = ["--nproc-per-node=2", "--local-addr=127.0.0.1", *meeting]
+    env = {"TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1"}
+    python("-m", "torch.distributed.run", *options, script, pack_of(tmp_path, numbers(41)), env=env)
+    shares = [json.loads(file.read_text()) for file in tmp_path.glob("job.py.*")]
+    assert sorted(flat(shares)) == list(range(41))

@@ -1,0 +1,40 @@
+"""`packer run`."""
+
+from __future__ import annotations
+
+import time
+
+import click
+
+from packer.cli import output
+from packer.errors import PackBusy, printable
+from packer.units import count
+
+
+@click.command()
+@click.argument("jobs", metavar="JOBS.toml", type=click.Path())
+@output.json_option
+def run(jobs: str, as_json: bool) -> None:
+    """Build, verify and gc several packs, and write a report and Prometheus metrics.
+
+    \b
+    The file has a table for each pack, with the options of `packer build`:
+      [jobs.images]
+      source = "/data/images"
+      out = "/packs/images"
+      keep = "7d"
+    """
+    from packer.jobs import config, runner
+
+    def log(line: str) -> None:
+        click.echo(f"{time.strftime('%Y-%m-%dT%H:%M:%S%z')} {line}", err=True)
+
+    report = runner.run(config.load(jobs), log)
+    failed = [job for job in report["jobs"] if not job["ok"]]
+    line = f"{len(report['jobs']) - len(failed)} of {count(len(report['jobs']), 'job')} succeeded"
+    if failed:
+        line += f"; failed: {', '.join(printable(job['name']) for job in failed)}"
+    output.show(report, as_json, [line])
+    if failed:
+        busy = all(job["exit_code"] == PackBusy.exit_code for job in failed)
+        raise SystemExit(PackBusy.exit_code if busy else 1)

@@ -1,0 +1,1 @@
+"""`packer run`: the nightly work for several packs."""
