@@ -83,8 +83,11 @@ class Shards:
         shard = self.starts.searchsorted(ids, side="right") - 1
         number = ids - self.starts[shard]
         table = np.empty((len(ids), index.width(self.fields)), np.uint64)
+        # numpy moves a row as one opaque value several times faster than as numbers.
+        row = np.dtype((np.void, table.itemsize * table.shape[1]))
+        slots = table.view(row)[:, 0]
         for which, members in groups(shard):
-            table[members] = self._indexes[which].rows.take(number[members], axis=0)
+            slots.put(members, self._indexes[which].rows.take(number[members], axis=0).view(row))
         return self._checked(Rows(shard, number, table))
 
     def table(self, which: int) -> np.ndarray:

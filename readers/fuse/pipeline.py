@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from packer import decode
-from packer.errors import PackerError, UsageError
+from packer.errors import UsageError
 from readers.fuse.convert import Batch, Convert, Kind, stack, to_pil
 from readers.fuse.render import Renderer
 
@@ -38,11 +38,7 @@ class Fused:
                 f"fuse takes a torchvision Compose, not {type(compose).__name__}. "
                 "Write fuse(Compose([...]))."
             )
-        try:
-            import torchvision  # noqa: F401
-        except ImportError as error:
-            raise PackerError("fuse needs torchvision: pip install 'packer[vision]'") from error
-        from readers.fuse import recognise
+        from readers.fuse import recognise  # importing torchvision takes seconds
 
         self.compose: Transform = compose.compose if isinstance(compose, Fused) else compose
         transforms = list(recognise.flatten(self.compose))

@@ -32,6 +32,7 @@ def run_ranks(function, *arguments, ranks=2):
         finally:
             for process in processes:
                 kill_group(process.pid)
+                process.kill()
                 process.join()
         if -signal.SIGKILL in codes:
             return None
