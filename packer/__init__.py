@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from typing import Any
 
 from packer.errors import BadSample, DamagedPack, PackBusy, PackerError
 from packer.report import Report
@@ -11,7 +14,7 @@ __all__ = ["BadSample", "DamagedPack", "PackBusy", "PackerError", "Report", "bui
 
 
 def build(
-    source: str | os.PathLike[str],
+    source: str | os.PathLike[str] | Iterable[Any] | Any,
     format: str = "wds",
     out: str | os.PathLike[str] | None = None,
     *,
@@ -23,36 +26,65 @@ def build(
     rehash: bool = False,
     allow_shrink: bool = False,
     reconfigure: bool = False,
+    labels: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] = (),
+    file_column: str | None = None,
+    label_column: str | Sequence[str] = (),
+    label_type: str | None = None,
+    classes: str | os.PathLike[str] | Sequence[str] | None = None,
+    field: str | Sequence[str] | Mapping[str, str] = (),
+    split: str | Sequence[str] | Mapping[str, float] = (),
+    split_by: str | None = None,
+    include: str | Sequence[str] = (),
+    exclude: str | Sequence[str] = (),
     max_side: int | None = None,
     quality: int | None = None,
     tiled: bool = False,
     decoded: bool = False,
+    max_pixels: int | None = None,
+    max_file_size: int | str | None = None,
+    max_table_size: int | str | None = None,
+    max_expansion: int | None = None,
 ) -> Report:
     """Pack `source` into `out`, or bring that pack up to date. See `packer build --help`.
 
-    `out` defaults to `./<source name>-<format>`. On a `PackerError` the pack's last snapshot
-    is as it was.
+    `source` is a folder, an archive, a pack, or a dataset, iterable or array of samples. `out`
+    defaults to `./<source name>-<format>`. On a `PackerError` the pack's last snapshot is as
+    it was.
     """
     # Imported here so that `packer --help` starts at once.
     from packer import builder
     from packer.options import Options
     from packer.pool import Pool
-    from packer.sources.folder import Folder
+    from packer.sources.opening import open_source
     from packer.store import Store
 
     options = Options.parse(
+        source,
         format=format,
         shard_size=shard_size,
         check=check,
+        labels=labels,
+        file_column=file_column,
+        label_column=label_column,
+        label_type=label_type,
+        classes=classes,
+        field=field,
+        split=split,
+        split_by=split_by,
+        include=include,
+        exclude=exclude,
         max_side=max_side,
         quality=quality,
         tiled=tiled,
         decoded=decoded,
+        max_pixels=max_pixels,
+        max_file_size=max_file_size,
+        max_table_size=max_table_size,
+        max_expansion=max_expansion,
     )
-    if out is None:
-        out = f"{os.path.basename(os.path.abspath(source))}-{format}"
-    request = builder.Request(
-        Folder(source), Store(out), options, strict, dry_run, rehash, allow_shrink, reconfigure
-    )
-    with Pool(workers, progress=True) as pool:
-        return builder.run(request, pool)
+    with ExitStack() as stack:
+        opened = open_source(source, options, out, stack)
+        store = Store(f"{opened.name}-{format}" if out is None else out)
+        switches = strict, dry_run, rehash, allow_shrink, reconfigure
+        pool = stack.enter_context(Pool(workers, progress=True))
+        return builder.run(builder.Request(opened, store, options, *switches), pool)

@@ -9,12 +9,13 @@ from dataclasses import dataclass
 import msgspec
 import numpy as np
 
-from packer import formats, guards, links, plan, stock
+from packer import formats, guards, index, links, plan, stock
 from packer.changes import between, compare
 from packer.estimate import stored_sizes
 from packer.history import History, retrying
 from packer.intake import Intake
-from packer.layout import Layout, arrange
+from packer.layout import Layout, globs
+from packer.layout.arrange import arrange
 from packer.ledger import Ledger, Skipped
 from packer.notices import Notices
 from packer.options import Options
@@ -61,6 +62,7 @@ def run(request: Request, pool: Pool) -> Report:
 def _scan(request: Request, pool: Pool) -> Listing:
     with pool.stage("Scanning"):
         listing = request.source.scan(pool)
+    globs.forget_problems(listing, request.options)
     if not listing.paths and not (listing.unreadable and request.store.exists()):
         raise guards.no_samples(request.source.identity, Notices(listing, []).bad)
     return listing
@@ -112,7 +114,8 @@ class _Build:
         self.notices = Notices(listing, unseen)
         if not listing.paths:
             raise guards.no_samples(request.source.identity, self.notices.bad)
-        self.layout: Layout = arrange(listing, head.class_ids if head else ())
+        self.layout: Layout = arrange(request.source, listing, options, head)
+        self.notices.bad += self.layout.oversized
         self.notices.strays, self.notices.warnings = self.layout.skipped, self.layout.warnings
         self._guard(len(self.layout.files))
 
@@ -121,7 +124,7 @@ class _Build:
             differences = guards.layout_differences(head.content, self.layout)
             if not request.reconfigure:
                 guards.no_differences(self.store, differences)
-            if not differences and not options.differences(head.options):
+            if head.content.fields == self.layout.fields and options.stores_like(head.options):
                 usable = head.content
         fields = [(f.name, f.kind) for f in self.layout.fields]
         base = head.number if head else 0
@@ -146,9 +149,11 @@ class _Build:
 
     def _plan(self) -> dict[str, list[plan.Group]]:
         survey, holdings, options = self.survey, self.stock.holdings, self.request.options
-        labelled = np.array(list(self.layout.splits.values()))[survey.split]
+        labelled = survey.facts.label != index.NO_LABEL
         intakes = [Intake(field, options) for field in self.layout.fields]
         sizes = stored_sizes(survey, self.stock, self.request.source, intakes)
+        if self.layout.metadata:
+            sizes = np.column_stack([sizes, survey.metadata_sizes()])
         self.weights = formats.load(options.format).weigh(sizes, labelled)
         holder, current = np.full(len(survey.match), -1, np.int32), survey.current()
         holder[survey.held] = self.stock.holder[survey.match[survey.held]]
@@ -257,7 +262,8 @@ class _Build:
                 labelled = self.layout.splits[name]
                 splits.append(Split(name, labelled, *plan.order_parameters(*totals), tuple(its)))
         layout = self.layout
-        return Content(self.request.options.format, layout.fields, layout.classes, tuple(splits))
+        described = layout.fields, layout.classes, tuple(splits), layout.label_type, layout.columns
+        return Content(self.request.options.format, *described)
 
     def _guard(self, samples: int, final: bool = False) -> None:
         request = self.request
@@ -315,6 +321,10 @@ class _Build:
             bytes_written=sum(shard.size for shard in self.written),
             skipped=[{"path": s.path, "reason": s.reason} for s in self.notices.skipped()],
             ignored=self.notices.ignored,
+            excluded=self.layout.excluded,
+            fields=[field.name for field in content.fields],
+            label_type=content.label_type if any(s.labelled for s in content.splits) else None,
+            tables=self.layout.tables,
             warnings=self.notices.all_warnings(content),
             seconds=time.monotonic() - self.started,
         )

@@ -11,7 +11,7 @@ from packer.history import History
 from packer.layout import Layout
 from packer.ledger import Skipped
 from packer.options import Options
-from packer.snapshot import Content, Snapshot
+from packer.snapshot import Content, Field, Snapshot
 from packer.sources import is_litter, raw
 from packer.store import Store
 from packer.units import count, show_size
@@ -54,8 +54,19 @@ def layout_differences(content: Content, layout: Layout) -> list[str]:
     """Changes that would hand a training loop samples of another shape."""
     found = []
     if content.fields != layout.fields:
-        was, now = (", ".join(f.name for f in side.fields) for side in (content, layout))
+        was, now = (", ".join(map(_show_field, side.fields)) for side in (content, layout))
         found.append(f"fields: the pack has {was}, the source {now}")
+    if content.label_type != layout.label_type:
+        found.append(
+            f"label type: the pack has {content.label_type}, the source {layout.label_type}"
+        )
+    else:
+        for i, (was, now) in enumerate(zip(content.classes, layout.classes)):
+            if was != now:
+                found.append(
+                    f"class {i}: the pack has {printable(was)}, this build {printable(now)}"
+                )
+                break
     before = {split.name: split.labelled for split in content.splits}
     if ("" in before) != ("" in layout.splits):
         found.append(f"splits: only the {'source' if '' in before else 'pack'} has them")
@@ -64,6 +75,10 @@ def layout_differences(content: Content, layout: Layout) -> list[str]:
             where = f" in {printable(name)}" if name else ""
             found.append(f"labels{where}: only the {'source' if labelled else 'pack'} has them")
     return found
+
+
+def _show_field(field: Field) -> str:
+    return field.name if field.name == field.kind else f"{field.name} ({field.kind})"
 
 
 def no_differences(store: Store, differences: Sequence[str]) -> None:

@@ -2,24 +2,39 @@
 
 from __future__ import annotations
 
-from packer import decode, kinds, recode
+from packer import decode, index, kinds, recode, values
+from packer.errors import BadSample
 from packer.options import Options
 from packer.snapshot import Field
 
 
 class Intake:
-    """For one field."""
+    """For one field. `alone` says that a sample has no other."""
 
-    def __init__(self, field: Field, options: Options) -> None:
-        image = field.kind == "image"
-        self._check = image and options.check == "decode"
-        self._recode = options.recode() if image else None
+    def __init__(self, field: Field, options: Options, alone: bool = True) -> None:
+        self._field, self._options, self._alone = field, options, alone
+        self._check = options.check == "decode"
+        self._mask = field.kind == "mask"
+        self._image = self._mask or field.kind == "image"
+        self._recode = options.recode() if self._image else None
         self.recodes = self._recode is not None
+        self._sniffs = self.recodes or field.recoded
+        decode.allow(options.max_pixels)
+        if field.kind == "audio":
+            values.audio_library()
 
     def accept(self, data: bytes) -> tuple[bytes, int, str | None]:
         """Return the bytes to store, their extent and any remark; or raise `BadSample`."""
-        remark = decode.check(data) if self._check else None
-        return data if self._recode is None else self._recode.apply(data), 0, remark
+        if self._mask and data.startswith(values.NPY_MAGIC):
+            if self._options.max_side:
+                raise BadSample("--max-side cannot shrink a mask that is an array; save it as PNG")
+            return data, *self._measure("array", data)
+        if self._image:
+            remark = decode.check(data, self._options.max_pixels) if self._check else None
+            return self._recode.apply(data, mask=self._mask) if self._recode else data, 0, remark
+        if self._field.kind == "file":
+            return data, 0, None
+        return data, *self._measure(self._field.kind, data)
 
     def stored_size(self, data: bytes) -> int:
         if self._recode and self._recode.decoded:
@@ -27,5 +42,34 @@ class Intake:
         return len(self.accept(data)[0])
 
     def extension(self, path: bytes, stored: bytes) -> str:
-        """What follows the sample's key in the member's name."""
-        return (self.recodes and recode.extension(stored)) or kinds.extension(path)
+        """What follows the sample's key in the member's name, such as `jpg` or `mask.png`."""
+        extension = (self._sniffs and recode.extension(stored)) or kinds.extension(path)
+        if self._alone or self._field.name in (extension, kinds.kind(extension)):
+            return extension
+        return f"{self._field.name}.{extension}"
+
+    def _measure(self, kind: str, data: bytes) -> tuple[int, str | None]:
+        """Without checks, a file that cannot be measured is stored with no extent."""
+        limit = self._options.max_file_size
+        try:
+            if kind == "text":
+                text, encoding = values.text(data)
+                return len(
+                    text
+                ), "not UTF-8; read as " + encoding if encoding == values.WESTERN else None
+            if kind == "audio":
+                if self._check:
+                    sound, rate = values.audio(data, limit)
+                frames, rate = (
+                    (len(sound), rate) if self._check else values.audio_header(data, limit)
+                )
+                if rate >> (64 - index.LENGTH_BITS):
+                    raise BadSample(f"has the impossible sample rate {rate}")
+                return frames | rate << index.LENGTH_BITS, None
+            if self._check:
+                values.parsed(data) if kind == "json" else values.arrays(data, limit)
+            return values.array_rows(data, limit) if kind == "array" else 0, None
+        except BadSample:
+            if self._check:
+                raise
+            return 0, None

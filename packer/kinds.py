@@ -6,6 +6,7 @@ import re
 from functools import lru_cache
 
 MEDIA = ("image", "audio", "array")
+RESERVED = ("path", "key", "keys", "meta", "cls")
 _EXTENSIONS = {
     "image": "jpg png webp tif bmp gif ppm pgm pbm",
     "audio": "wav flac ogg mp3",
@@ -22,6 +23,11 @@ def extension(path: bytes) -> str:
     """The extension that a file gets in a shard: short, lower case and ASCII."""
     _, dot, suffix = path.rpartition(b".")
     return _normalise(suffix) if dot else "bin"
+
+
+def is_field_name(name: str) -> bool:
+    """It is part of member names in tar and LMDB, a group in HDF5, and a key of dict samples."""
+    return bool(re.fullmatch("[a-z][a-z0-9_]{0,39}", name)) and name not in RESERVED
 
 
 def kind(extension: str) -> str:

@@ -41,7 +41,7 @@ class Notices:
         self.remarks += written.remarks
 
     def skipped(self) -> list[Skipped]:
-        return sorted(self.bad + self.strays)
+        return sorted({*self.bad, *self.strays})  # samples can share a sidecar
 
     def all_warnings(self, content: Content) -> list[str]:
         found = [*self.warnings, *content_warnings(content)]
@@ -56,13 +56,26 @@ class Notices:
 
 def content_warnings(content: Content) -> list[str]:
     """What holds for as long as the snapshot does."""
-    by_field = defaultdict(set)
+    by_field, names = defaultdict(set), [field.name for field in content.fields]
     for extension in {e for shard in content.shards for e in shard.extensions}:
-        name = extension.rpartition(".")[0] or kinds.kind(extension)
+        name = extension.rpartition(".")[0] or (
+            extension if extension in names else kinds.kind(extension)
+        )
         by_field[name if len(content.fields) > 1 else content.fields[0].name].add(extension)
     return [
         f"The field {name} has several extensions ({', '.join(sorted(found))}). Our readers and "
         "webdataset take that, but Hugging Face datasets needs one extension for each field."
         for name, found in sorted(by_field.items())
         if len(found) > 1 and content.format == "wds"
+    ] + _mixed_rates(content)
+
+
+def _mixed_rates(content: Content) -> list[str]:
+    by_field = defaultdict(list)
+    for field, rate in sorted({pair for shard in content.shards for pair in shard.rates}):
+        by_field[content.fields[field].name].append(str(rate))
+    return [
+        f"The field {name} has audio at {', '.join(rates)} Hz. Readers need sample_rate= for that."
+        for name, rates in by_field.items()
+        if len(rates) > 1
     ]

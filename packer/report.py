@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -30,5 +31,9 @@ class Report:
     bytes_written: int
     skipped: list[dict[str, str]] = field(repr=False)  # each has a `path` and a `reason`
     ignored: list[str] = field(repr=False)  # hidden files and litter
+    excluded: list[str] = field(repr=False)  # by `include` and `exclude`
+    fields: list[str]
+    label_type: str | None  # None if no split has labels
+    tables: list[dict[str, Any]] = field(repr=False)  # each table's rows, and the columns used
     warnings: list[str]
     seconds: float

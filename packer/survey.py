@@ -58,6 +58,9 @@ class Survey:
         known = self._metadata
         return [known[i] for i in samples.tolist()] if known else [b""] * len(samples)
 
+    def metadata_sizes(self) -> np.ndarray:
+        return np.fromiter(map(len, self._metadata or ()), np.int64)
+
     def descriptions(self, samples: np.ndarray) -> list[bytes]:
         return list(map(index.describe, zip(*self.paths(samples)), self.metadata(samples)))
 

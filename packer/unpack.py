@@ -6,6 +6,8 @@ import os
 from functools import partial
 from typing import Any
 
+from xxhash import xxh3_64_intdigest
+
 from packer.errors import DamagedPack, PackerError, printable
 from packer.history import History
 from packer.pool import Pool, advance
@@ -24,12 +26,20 @@ def unpack(store: Store, target: str, snapshot: int | str | None, pool: Pool) ->
         tasks = (Shards(store, [shard], len(content.fields)) for shard in content.shards)
         with pool.stage("Unpacking", content.samples, "samples"):
             results = pool.map(partial(_unpack, os.fsencode(os.path.abspath(target))), tasks)
-    files, size = map(sum, zip(*results))
+        for path, checksum in (sidecar for result in results for sidecar in result[2]):
+            with open(os.fsencode(target) + b"/" + path, "rb") as file:
+                if xxh3_64_intdigest(file.read()) != checksum:
+                    raise PackerError(
+                        f"Two different files both unpack to {printable(path)}. Choose a target "
+                        "whose file system tells upper from lower case."
+                    )
+    files, size = (sum(result[i] for result in results) for i in (0, 1))
     return {"target": target, "snapshot": found.number, "files": files, "size": size}
 
 
-def _unpack(target: bytes, shards: Shards) -> tuple[int, int]:
-    files, size, folders = 0, 0, {b""}
+def _unpack(target: bytes, shards: Shards) -> tuple[int, int, list[tuple[bytes, int]]]:
+    """Also return the sidecars that another sample had written already, with their checksums."""
+    files, size, folders, shared = 0, 0, {b""}, []
     for rows in shards.pieces():
         for field in range(shards.fields):
             for path, data in zip(shards.paths(rows, field), shards.read(rows, field)):
@@ -43,8 +53,13 @@ def _unpack(target: bytes, shards: Shards) -> tuple[int, int]:
                 if (folder := path.rpartition(b"/")[0]) not in folders:
                     os.makedirs(target + b"/" + folder, exist_ok=True)
                     folders.add(folder)
-                with open(target + b"/" + path, "xb") as file:
-                    size += file.write(data)
-                files += 1
+                try:
+                    with open(target + b"/" + path, "xb") as file:
+                        size += file.write(data)
+                    files += 1
+                except FileExistsError:
+                    if not field:
+                        raise
+                    shared.append((path, xxh3_64_intdigest(data)))
         advance(len(rows))
-    return files, size
+    return files, size, shared

@@ -92,6 +92,9 @@ def _samples(shards: Shards) -> tuple[Counter[tuple[str, int]], list[str]]:
         for key, label in zip(keys, rows.table[:, index.LABEL].tolist()):
             if label != index.NO_LABEL:
                 members[key, xxh3_64_intdigest(b"%d" % label)] += 1
+        for key, description in zip(keys, shards.descriptions(rows)):
+            if metadata := index.parse_description(description, shards.fields)[1]:
+                members[key, xxh3_64_intdigest(metadata)] += 1
         for field in range(shards.fields):
             sums = rows.table[:, index.column(field, index.CHECKSUM)].tolist()
             members.update(member for member in zip(keys, sums) if member[1])

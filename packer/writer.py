@@ -16,6 +16,7 @@ from packer.errors import BadSample, DamagedPack
 from packer.index import CHECKSUM, EXTENT, LENGTH, OFFSET, ORIGIN
 from packer.intake import Intake
 from packer.ledger import Finished, Ledger, Skipped
+from packer.limits import OverLimit
 from packer.options import Options
 from packer.pool import advance
 from packer.shards import Shards
@@ -74,13 +75,19 @@ def write_shard(task: Task) -> Written:
     job, gathering = task.job, _Gathering(task)
     store, result = job.store, gathering.result
     with store.temporary() as path:
-        names = [f.name for f in job.fields]
+        names = [f.name for f in job.fields] + [formats.METADATA] * gathering.described
         offsets = formats.load(job.options.format).write(path, names, gathering.samples())
         packed = gathering.packed
         if not packed.any():
             return result
         table = gathering.table[packed]
-        index.columns(table, OFFSET)[index.columns(table, ORIGIN) != 0] = offsets
+        present = index.columns(table, ORIGIN) != 0
+        if gathering.described:  # the index has its own copy of the metadata
+            written = np.column_stack(
+                [present, np.fromiter(map(bool, task.metadata), bool)[packed]]
+            )
+            offsets = np.asarray(offsets)[np.nonzero(written)[1] < len(job.fields)].tolist()
+        index.columns(table, OFFSET)[present] = offsets
         digest, size = _seal(path, table)
         file = _name(job, digest, formats.SUFFIXES[job.options.format])
         store.put(path, f"shards/{file}")
@@ -88,7 +95,8 @@ def write_shard(task: Task) -> Written:
     descriptions = map(index.describe, zip(*task.paths), task.metadata)
     data = index.encode(table, list(compress(descriptions, packed.tolist())), digest)
     extensions = tuple(sorted(gathering.extensions))
-    shard = Shard(file, _name(job, xxh3_128_hexdigest(data), ""), len(table), size, extensions)
+    its_index = _name(job, xxh3_128_hexdigest(data), "")
+    shard = Shard(file, its_index, len(table), size, extensions, index.rates(table))
     store.write(shard.names[1], data)
     ledger = Ledger(store)
     ledger.note_stamps(shard, gathering.stamps[packed])
@@ -133,7 +141,8 @@ class _Gathering:
 
     def __init__(self, task: Task) -> None:
         self._task = task
-        self._intakes = [Intake(f, task.job.options) for f in task.job.fields]
+        self._intakes = [Intake(f, task.job.options, len(task.paths) == 1) for f in task.job.fields]
+        self.described = any(task.metadata)
         self.table = np.zeros((len(task.keys), index.width(len(task.paths))), np.uint64)
         self.table[:, :2], self.table[:, index.LABEL] = task.keys, task.labels
         self.stamps = task.stamps.copy()
@@ -164,6 +173,9 @@ class _Gathering:
     def _chunk(self, chunk: np.ndarray) -> list[formats.Sample]:
         part = slice(int(chunk[0]), int(chunk[-1]) + 1)
         columns = [self._column(chunk, part, field) for field in range(len(self._intakes))]
+        if self.described:
+            entries = self._task.metadata[part]
+            columns.append([(formats.METADATA_EXTENSION, e) if e else None for e in entries])
         labels = [None if n == index.NO_LABEL else n for n in self._task.labels[part].tolist()]
         samples = zip(index.key_names(self._task.keys[part]), labels, zip(*columns))
         return list(compress(samples, self.packed[part].tolist()))
@@ -217,7 +229,8 @@ class _Gathering:
                 else:
                     self._skip(i, Skipped(text(paths[i]), str(error)))
             except BadSample as error:
-                self._skip(i, Skipped(text(paths[i]), str(error), seen))
+                final = not isinstance(error, OverLimit)
+                self._skip(i, Skipped(text(paths[i]), str(error), seen * final))
             else:
                 if remark:
                     self.result.remarks.append(Skipped(text(paths[i]), remark))

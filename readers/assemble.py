@@ -174,7 +174,8 @@ class Assembler:
     def _join(self, samples: list[Any]) -> Any:
         as_dict = self._recipe.as_dict
         columns = map(list, zip(*(s.values() for s in samples) if as_dict else samples))
-        joins = dict(zip(self.names, (its.join for its in self._decoders))) | {"label": collate}
+        joins = dict(zip(self.names, (its.join for its in self._decoders)))
+        joins.setdefault("label", collate)
         names = list(samples[0]) if as_dict else joins
         batch = {name: joins.get(name, _plain)(column) for name, column in zip(names, columns)}
         return batch if as_dict else list(batch.values())

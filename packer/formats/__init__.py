@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     import numpy as np
 
 SUFFIXES = {"wds": ".tar", "lmdb": ".lmdb", "hdf5": ".h5"}
+# A sample's metadata is written like one more field, after the others.
+METADATA, METADATA_EXTENSION = "meta", "meta.json"
 
 
 # The key, the label, and for each field its extension and its bytes if the sample has it.

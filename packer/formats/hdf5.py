@@ -10,7 +10,7 @@ from tempfile import SpooledTemporaryFile
 
 import numpy as np
 
-from packer.formats import Sample
+from packer.formats import METADATA, Sample
 
 _PIECE = 16 << 20
 
@@ -62,10 +62,10 @@ def members(path: str, fields: Sequence[str]) -> Iterator[tuple[str, bytes]]:
 
     with open(path, "rb") as stream, h5py.File(stream, "r") as file:
         keys = [key.decode() for key in file["keys"][:]]
-        for name in fields:
+        for name in [*fields, METADATA] if METADATA in file else fields:
             data, spans = file[name]["data"], pairwise(file[name]["offsets"][:].tolist())
             for key, extension, (start, end) in zip(keys, file[name]["extensions"][:], spans):
                 if extension:
                     yield key, data[start:end].tobytes()
-        if "labels" in file:
+        if "labels" in file and "labels" not in fields:
             yield from zip(keys, (b"%d" % label for label in file["labels"][:].tolist()))

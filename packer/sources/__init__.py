@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from array import array
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from packer.pool import Pool
 
-MAX_FILE_SIZE = 2_000_000_000
+if TYPE_CHECKING:
+    from packer.layout import Layout
 
 _LITTER = {b"thumbs.db", b"ehthumbs.db", b"desktop.ini", b"icon\r", b"__macosx", b"__pycache__"}
 _LITTER |= {b"$recycle.bin", b"system volume information", b"lost+found", b"@eadir"}
@@ -32,14 +33,14 @@ class Listing:
     refused: dict[bytes, str] = field(default_factory=dict)  # never packed, with the reason
     unreadable: dict[bytes, str] = field(default_factory=dict)  # files or whole folders
     folders: list[bytes] = field(default_factory=list)  # of the top two levels, even if empty
+    wrapper: bytes = b""  # the folder around everything in an archive, which paths leave out
+    layout: Layout | None = None  # from a source that knows its samples
+    warnings: list[str] = field(default_factory=list)
 
     def add(self, path: bytes, size: int, stamp: int) -> None:
-        if size > MAX_FILE_SIZE:
-            self.refused[path] = f"larger than the limit of {MAX_FILE_SIZE // 10**9} GB"
-        else:
-            self.paths.append(path)
-            self.sizes.append(size)
-            self.stamps.append(stamp)
+        self.paths.append(path)
+        self.sizes.append(size)
+        self.stamps.append(stamp)
 
     def extend(self, other: Listing) -> None:
         self.paths += other.paths
@@ -55,6 +56,7 @@ class Source(Protocol):
     """It is pickled for every task, so it holds little."""
 
     identity: str  # a rebuild from a source with another identity needs --reconfigure
+    name: str  # short, for the pack's default name
 
     def scan(self, pool: Pool) -> Listing: ...
 

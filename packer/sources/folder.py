@@ -9,8 +9,9 @@ import time
 from typing import NamedTuple
 
 from packer.errors import PackerError, printable
+from packer.limits import MAX_FILE_SIZE
 from packer.pool import Pool, advance
-from packer.sources import MAX_FILE_SIZE, Listing, Unreadable, is_litter, text
+from packer.sources import Listing, Unreadable, is_litter, text
 from packer.store import HIDDEN
 
 _SECOND = 10**9
@@ -39,6 +40,7 @@ class Folder:
         self._name = printable(path)
         self._root = os.fsencode(os.path.abspath(path)) + b"/"
         self.identity = text(self._root[:-1])
+        self.name = os.path.basename(os.path.abspath(path))
         if not os.path.isdir(path):
             problem = "is not a folder" if os.path.exists(path) else "does not exist"
             raise PackerError(f"The source {self._name} {problem}. Give the folder of files.")

@@ -1,0 +1,87 @@
+"""Lay out a source from its listing, its tables and the options. No sample is read."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from packer import index
+from packer.errors import printable
+from packer.layout import NO_SPLIT, Layout, classes, folders, globs, pairing, splits, to_json
+from packer.layout.inputs import Inputs
+from packer.ledger import Skipped
+from packer.limits import OverLimit
+from packer.options import Options
+from packer.snapshot import Snapshot
+from packer.sources import Listing, Source, text
+from packer.units import count
+
+
+def arrange(source: Source, listing: Listing, options: Options, head: Snapshot | None) -> Layout:
+    """The classes of `head` keep their ids."""
+    paths, inputs = listing.paths, Inputs(source, listing, options.max_table_size)
+    pinned = classes.read(options.classes, inputs) if options.classes else None
+    documents = [inputs.read(name) for name in options.labels]
+    wanted, idle = globs.select(paths, options)
+    excluded = np.flatnonzero(~wanted).tolist()
+    wanted[inputs.used] = False
+
+    if (layout := listing.layout) is None:
+        pairs = pairing.pair(paths, np.flatnonzero(wanted), options)
+        layout = folders.place(pairs)
+    else:
+        excluded = [i for i in layout.files[~wanted[layout.files[:, 0]]].ravel().tolist() if i >= 0]
+        layout.keep(wanted[layout.files[:, 0]])
+    layout.excluded = sorted(text(paths[i]) for i in {*excluded}.difference(inputs.used))
+    layout.warnings += [*listing.warnings, *idle]
+
+    if documents and len(layout.files):
+        from packer.tables.apply import apply
+
+        apply(layout, paths, documents, options, source.name)
+    layout.skip(layout.split == NO_SPLIT, paths, "outside the split folders")
+    if layout.targets is None:
+        classless = layout.labelled() & (layout.label == index.NO_LABEL)
+        layout.skip(classless, paths, "outside the class folders")
+    _refuse_large_files(layout, listing, options.max_file_size)
+    if not len(layout.files):
+        return layout
+
+    known = head.class_ids if head and head.content.label_type == layout.label_type else ()
+    classes.assign(layout, known, pinned, options, keep_unused=listing.layout is not None)
+    if not (known or pinned or documents or options.field):
+        layout.warnings += folders.shifted_ids(listing, layout)
+    splits.divide(layout, paths, options)
+    _report_gaps(layout, paths)
+    _store_targets(layout)
+    return layout
+
+
+def _refuse_large_files(layout: Layout, listing: Listing, limit: int) -> None:
+    sizes = np.frombuffer(listing.sizes, np.int64)
+    if sizes.max(initial=0) > limit:
+        unwanted = (np.append(sizes, 0)[layout.files] > limit).any(axis=1)
+        for i in {*layout.files[unwanted].ravel().tolist()} - {-1}:
+            reason = str(OverLimit.size("has", sizes[i], limit))
+            reason = reason if sizes[i] > limit else "another file of its sample was skipped"
+            layout.oversized.append(Skipped(text(listing.paths[i]), reason))
+        layout.keep(~unwanted)
+
+
+def _report_gaps(layout: Layout, paths: list[bytes]) -> None:
+    for field, files in zip(layout.fields[1:], layout.files.T[1:]):
+        if lacking := sorted(paths[i] for i in layout.files[files < 0, 0].tolist()):
+            layout.warnings.append(
+                f"The field {field.name} is missing from {count(len(lacking), 'sample')} of "
+                f"{len(files):,}, such as {', '.join(map(printable, lacking[:3]))}. "
+                "Readers get None there."
+            )
+
+
+def _store_targets(layout: Layout) -> None:
+    if layout.targets is not None:
+        entries = layout.metadata or [b""] * len(layout.targets)
+        for i, target in enumerate(layout.targets):
+            if target is not None:
+                rest = b"," + entries[i][1:] if len(entries[i]) > 2 else b"}"
+                entries[i] = b'{"label":' + to_json(target).encode() + rest
+        layout.metadata, layout.targets = entries, None

@@ -1,0 +1,69 @@
+"""Splits and classes from the names of folders."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+import numpy as np
+
+from packer import index
+from packer.errors import printable
+from packer.layout import NO_SPLIT, Layout
+from packer.layout.pairing import Pairs
+from packer.layout.splits import is_split, ordered
+from packer.sources import Listing, text
+
+
+def place(pairs: Pairs) -> Layout:
+    """Samples outside the split or class folders stay, since a table may yet place them."""
+    votes = np.bincount(pairs.folder, minlength=len(pairs.folders))
+    used = np.flatnonzero(votes)
+    parts = [text(pairs.folders[i]).split("/")[:-1] for i in used.tolist()]
+    depth, splits = _splits(parts, votes[used].tolist())
+    if any(field.name in ("label", "labels") for field in pairs.fields):
+        splits = dict.fromkeys(splits, False)
+
+    split_ids = {name: i for i, name in enumerate(splits)}
+    tops = ["".join(its[:depth]) for its in parts]
+    names = [
+        its[depth] if splits.get(top) and its[depth:] else None for top, its in zip(tops, parts)
+    ]
+    classes = sorted({name for name in names if name is not None})
+    class_ids = {None: index.NO_LABEL} | {name: i for i, name in enumerate(classes)}
+    split, label = np.zeros(len(votes), np.int32), np.zeros(len(votes), np.uint64)
+    split[used] = [split_ids.get(top, NO_SPLIT) for top in tops]
+    label[used] = np.array([class_ids[name] for name in names], np.uint64)
+    columns = pairs.files, split[pairs.folder], label[pairs.folder]
+    return Layout(pairs.fields, tuple(classes), splits, *columns, skipped=pairs.skipped)
+
+
+def _splits(folders: list[list[str]], votes: list[int]) -> tuple[int, dict[str, bool]]:
+    """How deep the class folders lie, and for each split whether most files are in one."""
+    tops = {parts[0] for parts in folders if parts}
+    named = set(filter(is_split, tops))
+    nested = any(len(parts) > 1 and parts[0] in named for parts in folders)
+    loose = sum(count for parts, count in zip(folders, votes) if not parts)
+    # `train` beside `car` and `plane` is a class, unless it has class folders of its own.
+    depth = int(
+        bool(named)
+        and 2 * loose <= sum(votes)
+        and (named == tops or (nested and 2 * len(named) >= len(tops)))
+    )
+    inside = Counter[str]()
+    for parts, count in zip(folders, votes):
+        if len(parts) >= depth:
+            inside["".join(parts[:depth])] += count if len(parts) > depth else -count
+    return depth, {name: inside[name] >= 0 for name in ordered(inside)}
+
+
+def shifted_ids(listing: Listing, layout: Layout) -> list[str]:
+    """Warn of folders that `ImageFolder` would count as classes before some of ours."""
+    ours, last = set(layout.classes), max(layout.classes, default="")
+    for path in sorted(listing.folders + [p[:-1] for p in listing.ignored if p.endswith(b"/")]):
+        split, _, name = text(path).rpartition("/")
+        if layout.splits.get(split) and name not in ours and name < last:
+            return [
+                f"{printable(path)} is hidden or has no samples, so it is not a class. "
+                "ImageFolder would count it, and give later classes other ids."
+            ]
+    return []

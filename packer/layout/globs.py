@@ -1,0 +1,56 @@
+"""`--include` and `--exclude`, whose patterns work like those of `.gitignore`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from packer.errors import UsageError, printable
+from packer.options import Options
+from packer.sources import Listing, text
+
+_TOKEN = re.compile(r"\*\*/|\*\*|\[!?\]?[^\]]*\]|.", re.DOTALL)
+_WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
+
+
+def select(paths: Sequence[bytes], options: Options) -> tuple[np.ndarray, list[str]]:
+    """Which paths stay, and a warning for each pattern that matches none."""
+    wanted, warnings = np.full(len(paths), not options.include), []
+    names = list(map(text, paths)) if options.include or options.exclude else []
+    for flag, patterns in (("include", options.include), ("exclude", options.exclude)):
+        for pattern in patterns:
+            hits = np.fromiter(map(bool, map(_compile(pattern).search, names)), bool, len(names))
+            wanted[hits] = flag == "include"
+            if not hits.any():
+                warnings.append(f"--{flag} '{printable(pattern)}' matches no file.")
+    return wanted, warnings
+
+
+def forget_problems(listing: Listing, options: Options) -> None:
+    """A file that is excluded need not be readable."""
+    for pattern in map(_compile, options.exclude):
+        for problems in (listing.refused, listing.unreadable):
+            for path in [path for path in problems if pattern.search(text(path) + "/")]:
+                del problems[path]
+
+
+def _compile(pattern: str) -> re.Pattern[str]:
+    """A pattern with a `/` inside starts at the source's top. A folder stands for its files."""
+    start = r"\A" if "/" in pattern.rstrip("/") else "(?:\\A|/)"
+    body = re.sub(r"\*{3,}", "**", pattern.removeprefix("./").strip("/"))
+    parts = []
+    for token in _TOKEN.findall(body):
+        if token.startswith("[") and len(token) > 2:
+            inner = token[1:-1].replace("\\", "\\\\").replace("[", "\\[")
+            parts.append(f"[^/{inner[1:]}]" if inner.startswith("!") else f"[{inner}]")
+        else:
+            parts.append(_WILDCARDS.get(token) or re.escape(token))
+    end = "/" if pattern.endswith("/") else "(?:/|\\Z)"
+    try:
+        return re.compile(start + "".join(parts) + end, re.DOTALL)
+    except re.error as error:
+        raise UsageError(
+            f"{pattern!r} is not a glob ({error.msg}). Write it like '*.jpg'."
+        ) from None

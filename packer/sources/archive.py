@@ -1,0 +1,249 @@
+"""A zip or tar archive as a source. No member's name ever becomes a name on disk."""
+
+from __future__ import annotations
+
+import io
+import lzma
+import os
+import posixpath
+import re
+import stat
+import struct
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack
+from typing import IO, NamedTuple
+
+from xxhash import xxh3_64_intdigest
+
+from packer import limits
+from packer.errors import PackerError, printable
+from packer.layout.splits import is_split
+from packer.options import Options
+from packer.pool import Pool, advance
+from packer.sources import Listing, Unreadable, is_litter, raw, text
+from packer.sources.scratch import Scratch, read_at
+from packer.units import count, show_size
+
+_SUFFIX = re.compile(r"(\.tar)?(\.(zip|tgz|tbz2?|txz|gz|bz2|xz))?\Z", re.IGNORECASE)
+_IN_PLACE, _SPOOLED, _ZIPPED = range(3)  # a zip member's compression method is added to the last
+_DAMAGE = (tarfile.TarError, zipfile.BadZipFile, EOFError, zlib.error, lzma.LZMAError, ValueError)
+_LINK_HOPS, _LARGEST_HEADER = 16, 1 << 20
+
+
+class _Member(NamedTuple):
+    size: int
+    stamp: int
+    storage: int
+    offset: int
+    packed: int = 0  # the size and the checksum in a zip file
+    crc: int = 0
+
+
+class _Link(NamedTuple):
+    target: bytes
+
+
+class _Header(tarfile.TarInfo):
+    """`tarfile` would end quietly at a damaged header, and read one of any size into memory."""
+
+    @classmethod
+    def frombuf(cls, buf: bytes | bytearray, encoding: str, errors: str) -> _Header:
+        if buf == bytes(tarfile.BLOCKSIZE):
+            return super().frombuf(buf, encoding, errors)  # raises the proper end
+        try:
+            header = super().frombuf(buf, encoding, errors)
+        except tarfile.HeaderError as error:
+            raise tarfile.ReadError("it ends early" if len(buf) < 512 else error) from None
+        if header.size < 0 or (header.type in b"xgXLK" and header.size > _LARGEST_HEADER):
+            raise tarfile.ReadError("a header has an impossible size")
+        return header
+
+
+class Archive:
+    """Zip files and plain tars are read in place. A compressed tar passes through the spool."""
+
+    def __init__(self, path: str, options: Options, scratch: Scratch, stack: ExitStack) -> None:
+        self._shown, self._options, self._scratch = printable(path), options, scratch
+        self.identity = text(os.fsencode(os.path.abspath(path)))
+        self.name = _SUFFIX.sub("", os.path.basename(path), count=1) or "archive"
+        try:
+            self._file = os.open(path, os.O_RDONLY)
+        except OSError as error:
+            raise PackerError(f"Cannot read {self._shown}: {error.strerror}.") from None
+        stack.callback(os.close, self._file)
+        self._version = self._state()
+
+    def scan(self, pool: Pool) -> Listing:
+        listing, members = Listing(), pool.here(self._members, None)
+        found: dict[bytes, _Member | _Link | str] = {}
+        repeated, ignored = [], set()
+        for name, member in members:
+            parts = [part for part in name.split(b"/") if part not in (b"", b".")]
+            path = b"/".join(parts)
+            if name.startswith(b"/") or b".." in parts or b"\0" in name or not parts:
+                listing.refused[name] = "its path leads outside the archive"
+            elif litter := [i for i, part in enumerate(parts) if is_litter(part)]:
+                ignored.add(b"/".join(parts[: litter[0] + 1]) + b"/" * (litter[0] + 1 < len(parts)))
+            else:
+                repeated += [path] * (path in found)
+                found[path] = member
+        if repeated:
+            listing.warnings.append(
+                f"{self._shown} repeats {count(len(repeated), 'path')}, such as "
+                f"{printable(repeated[0])}. The last copy counts, as in extraction."
+            )
+        listing.wrapper = wrapper = _wrapper(list(found))
+        listing.ignored = [path.removeprefix(wrapper) for path in ignored]
+        places = []
+        for path, member in found.items():
+            for _ in range(_LINK_HOPS):
+                if not isinstance(member, _Link):
+                    listing_path = path[len(wrapper) :]
+                    break
+                member = found.get(member.target, "a link to no file of the archive")
+            else:
+                listing_path, member = path[len(wrapper) :], "a loop of links"
+            if isinstance(member, str):
+                listing.refused[listing_path] = member
+            else:
+                listing.add(listing_path, member.size, member.stamp or 1)
+                places.append(member[2:])
+        if places:
+            self._scratch.remember(listing.paths, *zip(*places))
+        return listing
+
+    def read(self, path: bytes, size: int, stamp: int) -> tuple[bytes, int]:
+        storage, offset, packed, crc = self._scratch.recall(path)
+        if storage == _SPOOLED:
+            return self._scratch.fetch(offset, size), stamp
+        try:
+            if storage == _IN_PLACE:
+                data = read_at(self._file, offset, size)
+            else:
+                data = self._unzip(path, storage - _ZIPPED, offset, packed, size, crc)
+        except (*_DAMAGE, OSError, NotImplementedError, struct.error) as error:
+            self._require_unchanged()
+            raise Unreadable(f"cannot be unpacked from the archive ({error})") from None
+        self._require_unchanged()
+        if len(data) != size:
+            raise Unreadable("cut short in the archive")
+        return data, stamp
+
+    def _state(self) -> tuple[int, ...]:
+        status = os.fstat(self._file)
+        return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+    def _require_unchanged(self) -> None:
+        # The change time also moves when a new archive replaces this one, which harms nothing.
+        if self._state()[:2] != self._version[:2]:
+            raise PackerError(f"{self._shown} changed during the build. Run it again.")
+
+    def _members(self, _: None) -> list[tuple[bytes, _Member | _Link | str]]:
+        self._total = 0
+        with open(self._file, "rb", closefd=False) as file:
+            start = read_at(self._file, 0, 512)
+            file.seek(0)
+            is_zip = start.startswith((b"PK\x03\x04", b"PK\x05\x06"))
+            stream = None if is_zip else _decompressed(file, start)
+            if not (is_zip or stream or start[257:262] == b"ustar" or self._shown.endswith(".tar")):
+                raise PackerError(
+                    f"The source {self._shown} is not a folder, nor a zip or tar archive (plain, "
+                    "gzip, bzip2 or xz). Give the folder of files."
+                )
+            try:
+                return list(self._zip(file) if is_zip else self._tar(stream or file, bool(stream)))
+            except (*_DAMAGE, OSError, NotImplementedError, RecursionError) as error:
+                if isinstance(error, OSError) and error.errno:
+                    raise
+                raise PackerError(
+                    f"{self._shown} is damaged, or not an archive ({error}). Get it again."
+                ) from None
+
+    def _zip(self, file: IO[bytes]) -> Iterator[tuple[bytes, _Member | _Link | str]]:
+        with zipfile.ZipFile(file) as archive:
+            for info in archive.infolist():
+                name = info.filename.encode("utf-8" if info.flag_bits & 0x800 else "cp437")
+                if info.create_system != 3 or b"/" not in name:  # written on Windows
+                    name = name.replace(b"\\", b"/")
+                self._count(info.file_size)
+                if info.flag_bits & 1:
+                    raise PackerError(f"{self._shown} has a password. Extract it, and pack that.")
+                if info.header_offset < 0 or info.compress_size > self._version[0]:
+                    raise ValueError("a member lies outside it")
+                if stat.S_ISLNK(info.external_attr >> 16) and info.file_size < 4096:
+                    yield name, _symlink(name, archive.read(info))
+                elif not name.endswith(b"/"):
+                    stamp = hash((info.CRC, info.file_size, info.date_time))
+                    where = info.header_offset, info.compress_size, info.CRC
+                    yield name, _Member(info.file_size, stamp, _ZIPPED + info.compress_type, *where)
+
+    def _unzip(self, path: bytes, method: int, at: int, packed: int, size: int, crc: int) -> bytes:
+        """Without `ZipFile`, which would read the whole directory again in every worker."""
+        name_size, extra_size = struct.unpack("<26xHH", read_at(self._file, at, 30))
+        stored = io.BytesIO(read_at(self._file, at + 30 + name_size + extra_size, packed))
+        info = zipfile.ZipInfo(printable(path))
+        info.compress_type, info.compress_size, info.file_size, info.CRC = method, packed, size, crc
+        return zipfile.ZipExtFile(stored, "r", info).read(size)
+
+    def _tar(self, file: IO[bytes], spool: bool) -> Iterator[tuple[bytes, _Member | _Link | str]]:
+        with tarfile.TarFile(fileobj=file, tarinfo=_Header, encoding="utf-8") as archive:
+            while info := archive.next():
+                archive.members.clear()  # type: ignore[attr-defined]
+                name = raw(info.name)
+                self._count(info.size)
+                if info.issym():
+                    yield name, _symlink(name, raw(info.linkname))
+                elif info.islnk():
+                    yield name, _Link(posixpath.normpath(raw(info.linkname)))
+                elif not info.isfile():
+                    yield from () if info.isdir() else [(name, "not a regular file")]
+                elif (spool or info.issparse()) and info.size <= self._options.max_file_size:
+                    data = archive.extractfile(info).read()  # type: ignore[union-attr]
+                    stamp = xxh3_64_intdigest(data) >> 1
+                    yield name, _Member(info.size, stamp, _SPOOLED, self._scratch.append(data))
+                else:
+                    # Equal times prove nothing here, so a changed archive is compared anew.
+                    stamp = hash((self._version, info.offset_data))
+                    yield name, _Member(info.size, stamp, _IN_PLACE, info.offset_data)
+        while piece := file.read(1 << 20):  # a compressed stream's checksum is at its end
+            self._count(len(piece))
+            if piece.strip(b"\0"):
+                raise ValueError("more data follows its end")
+
+    def _count(self, size: int) -> None:
+        advance(1)
+        self._total += size + tarfile.BLOCKSIZE
+        ratio, own = self._options.max_expansion, self._version[0]
+        if self._total > max(limits.FREE_EXPANSION, ratio * own):
+            raise PackerError(
+                f"{self._shown} has {show_size(own)} but holds {show_size(self._total)} or more, "
+                f"over {ratio} times as much. If that is right, raise --max-expansion."
+            )
+
+
+def _decompressed(file: IO[bytes], start: bytes) -> IO[bytes] | None:
+    import bz2
+    import gzip
+
+    for magic, module in ((b"\x1f\x8b", gzip), (b"BZh", bz2), (b"\xfd7zXZ\0", lzma)):
+        if start.startswith(magic) and start[257:262] != b"ustar":
+            stream: IO[bytes] = module.open(file)
+            return stream
+    return None
+
+
+def _symlink(name: bytes, target: bytes) -> _Link:
+    return _Link(posixpath.normpath(posixpath.join(posixpath.dirname(name), target)))
+
+
+def _wrapper(paths: list[bytes]) -> bytes:
+    """The folders that hold everything, down to but without one that names a split."""
+    wrapper = b""
+    for part in (os.path.commonprefix(paths) if paths else b"").split(b"/")[:-1]:
+        if is_split(text(part)):
+            break
+        wrapper += part + b"/"
+    return wrapper

@@ -1,0 +1,248 @@
+"""Decide what kind of labels some cells hold, and read them."""
+
+from __future__ import annotations
+
+import ast
+import math
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, cast
+
+from packer.errors import PackerError, printable
+from packer.snapshot import LabelType
+from packer.tables.read import clean
+from packer.units import count
+
+MAX_INDEX = 1_000_000  # each id below the largest takes a name in the snapshot
+_INDEX = re.compile(r"0|[1-9][0-9]{0,17}")
+_WHOLE = re.compile(r"\+?([0-9]{1,18})(?:[.,]0*)?")
+_NUMBER = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
+_DECIMAL_COMMA = re.compile(r"[-+]?[0-9]+,[0-9]+(?:[eE][-+]?[0-9]+)?")
+_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2},[0-9]{3}")
+_GROUPED = re.compile(r"[-+]?[1-9][0-9]{0,2}(?:[ ,.'\xa0\u202f][0-9]{3})+(?:[.,][0-9]+)?")
+_NO_NUMBER = ("na", "n/a", "#n/a", "nan", "null", "none", "-", "?")
+
+Cell = str | tuple[str, ...]
+
+
+@dataclass
+class Labels:
+    type: LabelType
+    classes: tuple[str, ...]
+    values: list[Any]  # for each cell: a place in `classes`, a number, a list of either, or None
+    warnings: list[str] = field(default_factory=list)
+
+
+def read(
+    given: Sequence[Any],
+    wanted: str | None,
+    where: Callable[[int], str],
+    column: str = "label",
+    delimiter: str = "",
+) -> Labels:
+    """`where` names the place of a cell in a message."""
+    cells = list(map(_cell, given))
+    reader = _Reader(cells, where, delimiter)
+    kind = cast(
+        LabelType, wanted or reader.guess(plural=column.endswith("s") and column != "class")
+    )
+    classes, meaning = reader.meanings(kind)
+    if kind == "class" and not wanted and len(classes) > max(50, 0.9 * len(cells)):
+        reader.warnings.append(
+            f"Nearly every sample has a class of its own ({len(classes):,} classes). If these are "
+            "not labels, choose others with --label-column, or set --label-type."
+        )
+    return Labels(kind, classes, [meaning.get(cell) for cell in cells], reader.warnings)
+
+
+def read_columns(
+    rows: Sequence[Sequence[Any]],
+    names: Sequence[str],
+    wanted: str | None,
+    where: Callable[[int], str],
+    delimiter: str,
+) -> Labels:
+    """Several columns are one class each if they hold 0 and 1, and otherwise numbers."""
+    if wanted in ("class", "index"):
+        raise PackerError(f"--label-type {wanted} takes one --label-column, not {len(names)}.")
+    truth = {"true": "1", "false": "0"}
+    cells = [tuple(truth.get(c.lower(), c) for c in map(str, map(_cell, row))) for row in rows]
+    labels = read(cells, "float", where, delimiter=delimiter)
+    wrong = next((i for i, its in enumerate(labels.values) if its and not {*its} <= {0, 1}), None)
+    if wanted == "float" or (wanted is None and wrong is not None):
+        return labels
+    if wrong is not None:
+        raise PackerError(f"{where(wrong)}: with --label-type multi, each column holds 0 or 1.")
+    hot = [its and [i for i, on in enumerate(its) if on] for its in labels.values]
+    return Labels("multi", tuple(names), hot)
+
+
+def _cell(value: Any) -> Cell:
+    if isinstance(value, str):
+        return value
+    if isinstance(value, list | tuple):
+        return tuple(clean(str(_cell(item))) for item in value)
+    return "" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+
+
+class _Reader:
+    """Works on the distinct cells, of which there are usually few."""
+
+    def __init__(self, cells: list[Cell], where: Callable[[int], str], delimiter: str) -> None:
+        self._cells, self._where, self._delimiter = cells, where, delimiter
+        self._distinct = [cell for cell in dict.fromkeys(cells) if cell != ""]
+        self._lists = {c: parts for c in self._distinct if (parts := _as_list(c)) is not None}
+        self._texts = [c for c in self._distinct if isinstance(c, str) and c not in self._lists]
+        self.warnings: list[str] = []
+
+    def guess(self, plural: bool) -> str:
+        texts = self._texts
+        if self._lists:
+            parts = [part for its in self._lists.values() for part in its]
+            numbers = all(map(_NUMBER.fullmatch, parts)) and not all(map(str.isdigit, parts))
+            if not numbers and len({*map(len, self._lists.values())}) == 1:
+                repeats = (c for c, its in self._lists.items() if len({*its}) < len(its))
+                if odd := next(repeats, None):
+                    raise self._unclear(odd, "a list of classes, or numbers", "multi or float")
+            return "float" if numbers else "multi"
+        if all(map(_INDEX.fullmatch, texts)):
+            return "index"
+        numbers_ = [t for t in texts if _NUMBER.fullmatch(t) or _DECIMAL_COMMA.fullmatch(t)]
+        numbers_ += [t for t in texts if _GROUPED.fullmatch(t) and t not in numbers_[:1]]
+        others = set(texts).difference(numbers_)
+        fractions = [t for t in numbers_ if "." in t or ("e" in t.lower() and "-" in t[1:])]
+        commas = [t for t in numbers_ if "," in t]
+        if not others and commas and not fractions and self._delimiter not in (";", "\t"):
+            raise self._unclear(commas[0], "a number, or two classes", "float or multi")
+        if not others and (fractions or commas):
+            return "float"
+        odd = next((t for t in texts if t in others), None)
+        if odd and (fractions or commas) and len(numbers_) > len(others) and self._few(others):
+            raise self._unclear(odd, "a class among numbers, or no number", "class or float")
+        if guessed := self._guess_multi(plural):
+            return guessed
+        if len(numbers_) > len(others) and self._few(others):
+            odd = odd or next(t for t in texts if not _INDEX.fullmatch(t))
+            self.warnings.append(
+                f"{self._place(odd)} is not a plain whole number from 0 up, so all labels are "
+                "names, and their ids differ from their values. --label-type changes that."
+            )
+        return "class"
+
+    def _few(self, others: set[str]) -> bool:
+        return not any(re.search(r"[0-9][ ,;|]+[0-9]", text) for text in others)
+
+    def _guess_multi(self, plural: bool) -> str | None:
+        """Spaces and commas also occur in names, so they need more evidence than `|` and `;`."""
+        if (separator := self._separator()) in ("|", ";"):
+            return "multi"
+        whole, splits = set(self._texts), {t: _split(t, separator) for t in self._texts}
+        joined = {text: parts for text, parts in splits.items() if len(parts) > 1}
+        uses = Counter(part for parts in splits.values() for part in {*parts})
+        if joined and all(map(_INDEX.fullmatch, uses)):
+            return "multi"
+        if plural and any(whole.intersection(parts) for parts in joined.values()):
+            return "multi"
+        for text, parts in joined.items():
+            recur = all(uses[part] > 1 for part in parts) and (plural or separator == ",")
+            if whole.issuperset(parts) or (recur and 2 * len(uses) < sum(uses.values())):
+                raise self._unclear(text, "one class, or several", "class or multi")
+        return None
+
+    def _separator(self) -> str:
+        return next((s for s in "|;," if any(s in text for text in self._texts)), " ")
+
+    def meanings(self, kind: str) -> tuple[tuple[str, ...], dict[Cell, Any]]:
+        if kind == "float":
+            return (), self._numbers()
+        if kind == "multi":
+            separator = self._separator()
+            lists = {"": (), **{t: _split(t, separator) for t in self._texts}, **self._lists}
+            names = {part for parts in lists.values() for part in parts} - {""}
+            numeric = bool(names) and all(_INDEX.fullmatch(n) and int(n) < MAX_INDEX for n in names)
+            classes = _counted(max(map(int, names))) if numeric else self._sorted(names)
+            ids = {name: i for i, name in enumerate(classes)}
+            return classes, {c: sorted({ids[p] for p in parts if p}) for c, parts in lists.items()}
+        if several := [cell for cell in self._distinct if isinstance(cell, tuple)]:
+            raise PackerError(f"{self._place(several[0])} is a list. Use --label-type multi.")
+        texts = cast(list[str], self._distinct)
+        if kind == "class":
+            classes = self._sorted(set(texts))
+            return classes, {name: i for i, name in enumerate(classes)}
+        found: dict[Cell, Any] = {t: self._index(t) for t in texts if t.lower() not in _NO_NUMBER}
+        return _counted(max(found.values(), default=-1)), found
+
+    def _sorted(self, names: set[str]) -> tuple[str, ...]:
+        spellings = Counter(name.casefold() for name in names)
+        if alike := sorted((n.casefold(), n) for n in names if spellings[n.casefold()] > 1):
+            self.warnings.append(
+                f"{count(len(alike), 'class')} differ only in case, such as "
+                f"{printable(alike[0][1])} and {printable(alike[1][1])}. They stay apart."
+            )
+        return tuple(sorted(names))
+
+    def _index(self, text: str) -> int:
+        match = _WHOLE.fullmatch(text)
+        if not match or int(match[1]) >= MAX_INDEX:
+            raise PackerError(
+                f"{self._place(text)} is not a class id from 0 to {MAX_INDEX - 1:,}. Mend it, or "
+                "give --label-type class for names, or --label-type float for numbers."
+            )
+        return int(match[1])
+
+    def _numbers(self) -> dict[Cell, Any]:
+        parts = [*self._texts, *(part for its in self._lists.values() for part in its)]
+        commas = [part for part in parts if _DECIMAL_COMMA.fullmatch(part)]
+        decimal = not all(map(_THOUSANDS.fullmatch, commas)) and not any("." in p for p in parts)
+
+        def number(part: str, cell: Cell) -> float | None:
+            if not part or part.lower() in _NO_NUMBER:
+                return None
+            plain = (part.replace(",", ".") if decimal else part).replace("\u2212", "-")
+            if not _NUMBER.fullmatch(plain) or not math.isfinite(float(plain)):
+                raise PackerError(
+                    f"{self._place(cell)} is not clearly a number. Write numbers like 1234.5, "
+                    "with no separator for thousands, or leave the cell empty."
+                )
+            return float(plain)
+
+        found: dict[Cell, Any] = {text: number(text, text) for text in self._texts}
+        shape = None if found else next(map(len, self._lists.values()), None)
+        for cell, its in self._lists.items():
+            if len(its) != shape:
+                raise PackerError(f"{self._place(cell)} has another length than the other labels.")
+            numbers = [number(part, cell) for part in its]
+            found[cell] = None if None in numbers else numbers
+        return found
+
+    def _place(self, cell: Cell) -> str:
+        shown = cell if isinstance(cell, str) else list(cell)
+        return f"{self._where(self._cells.index(cell))}: the label {shown!r:.80}"
+
+    def _unclear(self, cell: Cell, readings: str, types: str) -> PackerError:
+        return PackerError(f"{self._place(cell)} may be {readings}. Give --label-type {types}.")
+
+
+def _as_list(cell: Cell) -> tuple[str, ...] | None:
+    """A list as JSON, Python or NumPy prints it."""
+    if isinstance(cell, tuple):
+        return cell
+    if cell[0] != "[" or cell[-1] != "]" or "[" in cell[1:]:
+        return None
+    inner = cell[1:-1]
+    if quoted := re.findall(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'""", inner):
+        try:
+            return tuple(clean(ast.literal_eval(part)) for part in quoted)
+        except (SyntaxError, ValueError):
+            return None
+    return _split(inner, "," if "," in inner else " ")
+
+
+def _split(text: str, separator: str) -> tuple[str, ...]:
+    return tuple(part for part in map(clean, text.split(separator)) if part)
+
+
+def _counted(largest: int) -> tuple[str, ...]:
+    return tuple(map(str, range(largest + 1)))

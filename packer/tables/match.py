@@ -1,0 +1,78 @@
+"""Find the samples that a table's cell may mean."""
+
+from __future__ import annotations
+
+import unicodedata
+from collections.abc import Sequence
+from typing import Any
+
+from packer.values import WESTERN
+
+
+class Matcher:
+    """A cell is a path, or the end of one, with or without its extension."""
+
+    def __init__(self, paths: Sequence[bytes]) -> None:
+        self.paths = list(map(_spelled, paths))
+        self._depth = max(path.count(b"/") for path in paths) + 1
+        self._tails: dict[tuple[int, bool], dict[str, int | list[int]]] = {}
+        self._exact: dict[str, int | list[int]] = {}
+        for i, path in enumerate(self.paths):
+            _add(self._exact, path, i)
+
+    def find(self, cell: Any, folder: str = "") -> tuple[list[int], str]:
+        """The samples, and the start of the cell that lies above the source, if any.
+
+        `folder` is where the table lies.
+        """
+        if type(cell) not in (str, int) or cell == "":
+            return [], ""
+        cell = str(cell)
+        if (found := self._exact.get(folder + cell, self._exact.get(cell))) is not None:
+            return _listed(found), ""
+        parts = [part for part in cell.replace("\\", "/").split("/") if part not in ("", ".")]
+        for fold in (False, True):
+            for size in range(min(len(parts), self._depth), 0, -1):
+                tail = "/".join(parts[-size:])
+                samples = _listed(self._ends(size, fold).get(tail.casefold() if fold else tail, []))
+                # A path that starts at the table's folder, or at the source, beats a longer one.
+                for above in dict.fromkeys((folder, "")):
+                    depth = above.count("/") + size - 1
+                    whole = [i for i in samples if self.paths[i].count("/") == depth]
+                    if whole := [i for i in whole if self.paths[i].startswith(above)]:
+                        return whole, "/".join(parts[:-size])
+                if samples and size == len(parts):
+                    return samples, ""
+        return [], ""
+
+    def _ends(self, size: int, fold: bool) -> dict[str, int | list[int]]:
+        if (size, fold) not in self._tails:
+            tails = self._tails[size, fold] = {}
+            for i, path in enumerate(self.paths):
+                if len(parts := path.rsplit("/", size)) >= size:
+                    tail = "/".join(parts[-size:])
+                    tail = tail.casefold() if fold else tail
+                    _add(tails, tail, i)
+                    if "." in parts[-1]:
+                        _add(tails, tail.rpartition(".")[0], i)
+        return self._tails[size, fold]
+
+
+def _spelled(path: bytes) -> str:
+    """As a table would spell it."""
+    try:
+        return unicodedata.normalize("NFC", path.decode())
+    except UnicodeDecodeError:
+        return path.decode(WESTERN, "surrogateescape")
+
+
+def _add(found: dict[str, int | list[int]], key: str, sample: int) -> None:
+    earlier = found.setdefault(key, sample)
+    if isinstance(earlier, list):
+        earlier.append(sample)
+    elif earlier != sample:
+        found[key] = [earlier, sample]
+
+
+def _listed(found: int | list[int]) -> list[int]:
+    return found if isinstance(found, list) else [found]
