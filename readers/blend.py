@@ -71,7 +71,7 @@ class Blend(Supply):
         self.count, self.sample_size = int(self._starts[-1]), max(v.sample_size for v in views)
         self.block, self.window = min(v.block for v in views), min(v.window for v in views)
 
-        shares = origin.weights or [view.total for view in views]
+        self._shares = shares = origin.weights or [view.total for view in views]
         parts = [view.strata for view in views]
         strata = Strata(
             np.concatenate([part.sizes for part in parts]),
@@ -118,9 +118,12 @@ class Blend(Supply):
 
     @cached_property
     def _class_ids(self) -> np.ndarray:
-        tables = (np.array(ids, np.int32) for ids in self.new_ids)
+        parts = zip(self._views, self.new_ids, self._shares)
         return np.concatenate(
-            [new[view.class_ids("mix")] for new, view in zip(tables, self._views)]
+            [
+                np.array(new, np.int32)[view.class_ids("mix")] if share else np.full(view.count, -1)
+                for view, new, share in parts
+            ]
         )
 
     def lengths(self, ids: np.ndarray, fields: list[list[int]], position: int) -> np.ndarray:

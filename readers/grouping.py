@@ -89,7 +89,7 @@ class ByClass:
     def __init__(
         self, ids: np.ndarray, classes: Sequence[Any], minimum: int | dict[int, int], walk: Pass
     ) -> None:
-        self._ids, self._members = ids, dict(groups(ids))
+        self._ids, self._members = ids, {i: members for i, members in groups(ids) if i >= 0}
         wanted = minimum if isinstance(minimum, dict) else dict.fromkeys(self._members, minimum)
         for class_id, count in wanted.items():
             if (has := len(self._members.get(class_id, ()))) < count:

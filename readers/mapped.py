@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 from torch.utils.data import Dataset
 
-from packer.errors import BadSample
+from packer.errors import BadSample, UsageError
 from packer.shards import Rows
 from readers import labels
 from readers.assemble import SKIPPED, Assembler, Recipe
@@ -23,6 +23,10 @@ from readers.view import Supply, View
 T = TypeVar("T")
 
 _RECIPE = {field.name for field in fields(Recipe)}
+_STREAMING = (
+    *("shuffle", "seed", "rank", "world_size"),
+    *("balance", "class_weights", "sample_weights", "epoch_size"),
+)
 
 
 class MapDataset(Reader, Dataset[Any]):
@@ -38,10 +42,16 @@ class MapDataset(Reader, Dataset[Any]):
         target_transform: Transform | None = None,
         **options: Any,
     ) -> None:
+        if misplaced := [name for name in options if name in _STREAMING]:
+            raise UsageError(
+                f"MapDataset leaves the order to a sampler, so {misplaced[0]}= cannot apply. Use "
+                "torch's samplers or readers.StratifiedBatchSampler, or stream with open_dataset."
+            )
         Reader.__init__(
             self, pack, transform=transform, target_transform=target_transform, **options
         )
         self.root = pack
+        self._order(self._view)  # here, so that forked workers share it
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)
@@ -49,7 +59,7 @@ class MapDataset(Reader, Dataset[Any]):
             vars(self).get("_listed", {}).pop("assembler", None)
 
     def __getstate__(self) -> dict[str, Any]:
-        self._kept("order", self._view, _folder_order)  # once, instead of in every worker
+        self._order(self._view)  # once, instead of in every worker
         return {**vars(self), "_listed": {"order": self._listed["order"]}}
 
     def __copy__(self) -> MapDataset:
@@ -58,7 +68,7 @@ class MapDataset(Reader, Dataset[Any]):
         return twin
 
     def __len__(self) -> int:
-        return len(self._kept("order", self._current(), _folder_order))
+        return len(self._order(self._current()))
 
     def __getitem__(self, index: int) -> Any:
         return self.__getitems__([operator.index(index)])[0]
@@ -66,7 +76,7 @@ class MapDataset(Reader, Dataset[Any]):
     def __getitems__(self, indices: Sequence[int]) -> list[Any]:
         """With `on_error="skip"`, bad samples are left out, as long as one remains."""
         view, places = self._current(), np.asarray(indices)
-        order = self._kept("order", view, _folder_order)
+        order = self._order(view)
         if not len(places):
             return []
         try:
@@ -109,6 +119,9 @@ class MapDataset(Reader, Dataset[Any]):
         self._anchor.settle()
         return self._anchor.view_of(self._anchor.passes.current_snapshot()).views()[0]
 
+    def _order(self, view: View) -> np.ndarray:
+        return self._kept("order", view, _folder_order)
+
     def _kept(self, name: str, view: View, make: Callable[[View], T]) -> T:
         if name not in self._listed or self._listed[name][0] != view.key:
             self._listed[name] = view.key, make(view)
@@ -117,7 +130,7 @@ class MapDataset(Reader, Dataset[Any]):
 
     def _column(self, view: View, read: Callable[[Rows], list[Any]]) -> list[Any]:
         values = [value for rows in view.scan() for value in read(rows)]
-        return [values[i] for i in self._kept("order", view, _folder_order).tolist()]
+        return [values[i] for i in self._order(view).tolist()]
 
     def _assembler(self, view: Supply) -> Assembler:
         (single,), recipe = view.views(), copy.copy(self)

@@ -20,7 +20,6 @@ def pad_collate(
     padding_value: float | Mapping[Any, float] = 0,
     *,
     sequences: Sequence[str | int] | None = None,
-    batch_first: bool = True,
 ) -> Any:
     """Turn `(sequence, label)` samples into `(padded, lengths, labels)`, in the same order.
 
@@ -29,8 +28,7 @@ def pad_collate(
     collate function that has the other arguments set. docs/batches.md has the details.
     """
     if samples is None:
-        options: dict[str, Any] = {"sequences": sequences, "batch_first": batch_first}
-        return partial(pad_collate, padding_value=padding_value, **options)
+        return partial(pad_collate, padding_value=padding_value, sequences=sequences)
     columns = _columns(samples)
     names = _chosen(columns, sequences)
     fills = padding_value if isinstance(padding_value, Mapping) else {}
@@ -43,8 +41,7 @@ def pad_collate(
     lead = [len(tensor) for tensor in _tensors(columns[names[0]], names[0])]
     for name, values in columns.items():
         if name not in names and not all(map(_is_sequence, values)):
-            plain = any(value is None or isinstance(value, list) for value in values)
-            batch.append((name, values if plain else collate(values)))
+            batch.append((name, values if _is_ragged(values) else collate(values)))
             continue
         tensors = _tensors(values, name)
         lengths = [len(tensor) for tensor in tensors]
@@ -53,9 +50,7 @@ def pad_collate(
                 f"The entry {name!r} has lengths of its own. To pad it and get them, use "
                 f"pad_collate(sequences={[*names, name]})."
             )
-        batch.append(
-            (name, pad_sequence(tensors, batch_first or name not in names, fills.get(name, 0)))
-        )
+        batch.append((name, pad_sequence(tensors, True, fills.get(name, 0))))
         if name in names:
             key = "lengths" if name == names[0] else f"{name}_lengths"
             if key in columns:
@@ -84,6 +79,12 @@ def _is_sequence(value: Any) -> bool:
     if isinstance(value, torch.Tensor | np.ndarray):
         return value.ndim > 0
     return isinstance(value, list | tuple) and (not value or isinstance(value[0], Number))
+
+
+def _is_ragged(values: list[Any]) -> bool:
+    """Whether torch's collate would fail on such values, or transpose them, as with metadata."""
+    kinds = set(map(type, values))
+    return list in kinds or (str in kinds and len(kinds) > 1)
 
 
 def _tensors(values: list[Any], name: Any) -> list[torch.Tensor]:

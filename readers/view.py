@@ -78,7 +78,7 @@ class Supply(ABC):
 
     @abstractmethod
     def class_ids(self, purpose: str) -> np.ndarray:
-        """The class of every sample. `purpose` is named in the error if there is no such thing."""
+        """Every sample's class, or -1 if it is never drawn. `purpose` is for the error."""
 
     @abstractmethod
     def lengths(self, ids: np.ndarray, fields: Any, position: int) -> np.ndarray:
