@@ -153,12 +153,14 @@ class Shards:
 
     def read_ahead(self, rows: Rows, fields: Sequence[int]) -> None:
         """Have the kernel start on these samples, in as few runs as they allow."""
+        # What lies between the runs of a small pack stays cached until its own turn comes.
+        gap = _GAP if self.size > 2 * _RESIDENT else 32 * _GAP
         for which, members in groups(rows.shard):
             table = rows.table[members]
             starts = index.columns(table, OFFSET)[:, fields].ravel().astype(np.int64)
             ends = starts + index.columns(table, LENGTH)[:, fields].ravel().astype(np.int64)
             data = self._maps[which]
-            for start, end in runs(starts, np.minimum(ends, len(data)), _GAP):
+            for start, end in runs(starts, np.minimum(ends, len(data)), gap):
                 for at in range(start - start % mmap.PAGESIZE, end, _ADVICE):
                     data.madvise(mmap.MADV_WILLNEED, at, min(_ADVICE, end - at))
 

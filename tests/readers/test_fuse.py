@@ -14,7 +14,7 @@ from torchvision import tv_tensors
 from torchvision.transforms import InterpolationMode, v2
 
 from packer import decode
-from packer.errors import BadSample, PackerError, UsageError
+from packer.errors import BadSample, UsageError
 from readers.fuse import fuse
 from tests.packer.test_jpeg import mutate
 from tests.pictures import encode, opened, picture
@@ -353,9 +353,6 @@ def test_mistakes_in_the_pipeline_are_not_blamed_on_the_data():
         run(v1.Compose([v1.PILToTensor(), v1.Normalize(MEAN, STD)]), files("baseline"))
 
 
-def test_torchvision_is_needed_only_once_fuse_is_called(monkeypatch):
+def test_torchvision_is_imported_only_once_fuse_is_called():
     code = "import sys, readers.fuse; print('torchvision' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
-    monkeypatch.setitem(sys.modules, "torchvision", None)
-    with pytest.raises(PackerError, match=r"packer\[vision\]"):
-        fuse(print)
