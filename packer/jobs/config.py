@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import difflib
 import inspect
+import os
 import tomllib
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -58,7 +59,7 @@ def load(path: str) -> Config:
         outputs = []
         for key, suffix in (("report", ".report.json"), ("metrics", ".prom")):
             _require_type(key, value := top.get(key, file.stem + suffix), "str", "the top level")
-            outputs.append(file.parent / value)
+            outputs.append(file.parent / _native(value))
     except UsageError as error:
         raise UsageError(f"{printable(path)}: {printable(str(error))}") from None
     return Config(file.parent, outputs[0], outputs[1], jobs)
@@ -77,8 +78,8 @@ def _parse(file: Path) -> dict[str, Any]:
         raise UsageError("it is not UTF-8 text. Save it as UTF-8") from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise UsageError(
-            f"it is not valid TOML: {error}. Text needs straight quotes, and a path with "
-            "backslashes needs single ones"
+            f"it is not valid TOML: {error}. Use plain spaces, straight quotes round text, "
+            "and single quotes round a path with backslashes"
         ) from None
 
 
@@ -106,7 +107,14 @@ def _settings(table: object, where: str) -> dict[str, Any]:
     settings = _table(table, where, types)
     for key, value in settings.items():
         _require_type(key, value, types[key], where)
+        if isinstance(value, str) and "PathLike" in types[key]:
+            settings[key] = _native(value)
     return settings
+
+
+def _native(path: str) -> str:
+    """The path with these UTF-8 bytes, also under a locale such as cron's that has no UTF-8."""
+    return os.fsdecode(os.path.expanduser(path.encode()))
 
 
 def _require_type(key: str, value: object, annotation: str, where: str) -> None:

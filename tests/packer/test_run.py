@@ -11,7 +11,7 @@ import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
 from packer.store import Store
-from tests.helpers import cli, cli_json, flip, labelled, links, numbers, stored, write
+from tests.helpers import cli, cli_json, flip, labelled, links, numbers, python, stored, write
 from tests.pages import blocks
 
 JOBS = """
@@ -107,10 +107,12 @@ def test_mistakes_stop_the_run_before_it_starts(tmp_path, text, message):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_a_file_saved_on_windows(tmp_path, encoding):
+def test_a_file_saved_on_windows_and_run_without_a_locale(tmp_path, encoding):
     write(tmp_path / "é", numbers(3))
     write(tmp_path, {"j.toml": '[jobs.a]\r\nsource = "é"\r\n'.encode(encoding)})
-    assert cli_json("run", tmp_path / "j.toml")["ok"]
+    plain_c = {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
+    python("-m", "packer", "run", tmp_path / "j.toml", env=plain_c)
+    assert stored(tmp_path / "é-wds") == labelled(numbers(3))
 
 
 def test_the_documented_jobs_file_and_cron_line(tmp_path):
