@@ -8,23 +8,35 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from packer import index, links
+from packer import findings, index, links
+from packer.census import Census
 from packer.changes import Facts, compare, differing
 from packer.errors import PackerError
 from packer.history import History
 from packer.ledger import Ledger
 from packer.notices import content_warnings
 from packer.shards import Shards
-from packer.snapshot import VERSION, Collection, Content, Snapshot, Split
+from packer.snapshot import VERSION, Collection, Snapshot
 from packer.sources import text
 from packer.store import Store
 
 
-def info(store: Store, snapshot: int | str | None) -> dict[str, Any]:
+def info(store: Store, snapshot: int | str | None, every_duplicate: bool = False) -> dict[str, Any]:
     history = History(store)
     found = history.resolve(snapshot)
-    content = found.content
-    skipped = Ledger(store).skipped() if found == history.head and found.action == "build" else []
+    return summary(history, found, Census(store, found.content), every_duplicate)
+
+
+def knows_skipped(history: History, found: Snapshot) -> bool:
+    """The ledger remembers only what the last build left out."""
+    return found == history.head and found.action == "build"
+
+
+def summary(
+    history: History, found: Snapshot, census: Census, every_duplicate: bool = False
+) -> dict[str, Any]:
+    store, content = history.store, found.content
+    skipped = Ledger(store).skipped() if knows_skipped(history, found) else []
     return {
         "pack": store.given,
         "format": content.format,
@@ -38,11 +50,11 @@ def info(store: Store, snapshot: int | str | None) -> dict[str, Any]:
         "classes": list(content.classes),
         "fields": [field.name for field in content.fields],
         "splits": {split.name: split.samples for split in content.splits if split.name},
-        "class_counts": {s.name: _class_counts(store, content, s) for s in content.splits},
+        **findings.findings(census, every_duplicate),
         "shards": len(content.shards),
         "size": sum(shard.size for shard in content.shards),
         "skipped": [{"path": s.path, "reason": s.reason} for s in skipped],
-        "warnings": content_warnings(content),
+        "warnings": [*findings.warnings(census), *content_warnings(content)],
     }
 
 
@@ -117,17 +129,6 @@ def diff(store: Store, a: int | str, b: int | str) -> dict[str, Any]:
     }
     by_path = {kind: sorted(its, key=lambda entry: entry["path"]) for kind, its in found.items()}
     return {"from": before.number, "to": after.number, **by_path}
-
-
-def _class_counts(store: Store, content: Content, split: Split) -> dict[str, int]:
-    if not split.labelled:
-        return {}
-    held = Shards(store, split.shards, len(content.fields))
-    counts = np.zeros(len(content.classes), np.int64)
-    for which in range(len(split.shards)):
-        labels = held.table(which)[:, index.LABEL]
-        counts += np.bincount(labels[labels < len(counts)].astype(np.int64), minlength=len(counts))
-    return dict(zip(content.classes, counts.tolist()))
 
 
 def _when(seconds: float) -> str:

@@ -41,6 +41,7 @@ def main() -> None:
 for _command in (
     build.build,
     look.info,
+    look.preview,
     look.verify,
     look.shards,
     look.unpack,

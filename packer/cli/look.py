@@ -13,27 +13,121 @@ from packer.cli.output import json_option, pack_argument, row, snapshot_option, 
 from packer.errors import printable
 from packer.units import count, show_size
 
+_CLASSES_SHOWN, _BAR = 20, 24
+
 
 @click.command()
 @pack_argument
 @snapshot_option
+@click.option("--duplicates", is_flag=True, help="List every group of exact duplicates.")
 @json_option
-def info(pack: str, snapshot: str | None, as_json: bool) -> None:
-    """Show a pack's samples, classes, splits and shards."""
+def info(pack: str, snapshot: str | None, duplicates: bool, as_json: bool) -> None:
+    """Show a pack's samples, splits and class balance, and warn of faults in the data."""
     from packer.info import info
     from packer.store import Store
 
-    result = info(Store(pack), snapshot)
+    result = info(Store(pack), snapshot, duplicates)
+    output.show(result, as_json, _info(result, duplicates))
     output.warn(result["warnings"])
-    output.show(result, as_json, _info(result))
 
 
-def _info(result: dict[str, Any]) -> Iterable[str]:
+def _info(result: dict[str, Any], duplicates: bool) -> Iterable[str]:
     yield f"{printable(result['pack'])}, snapshot {result['snapshot']} of {result['time']}"
     yield row("source", printable(result["source"]))
     yield row("fields", ", ".join(map(printable, result["fields"])))
+    if result["metadata"]:
+        yield row("metadata", ", ".join(map(printable, result["metadata"])))
     yield from output.overview(result)
+    for split, columns in result["targets"].items():
+        ranges = [f"{c['min']:.4g} to {c['max']:.4g}, mean {c['mean']:.4g}" for c in columns]
+        shown = "; ".join(ranges[:4]) + "; ..." * (len(ranges) > 4)
+        yield row("targets", f"{printable(split)}: {shown}" if split else shown)
+    yield from _copies(result["duplicates"], duplicates)
     yield from output.skipped(result)
+    yield from _balance(result)
+
+
+def _copies(found: dict[str, Any], listed: bool) -> Iterable[str]:
+    if not found["groups"]:
+        yield from [row("copies", "no exact duplicates")] * listed
+        return
+    hint = "" if listed else "; --duplicates lists them"
+    what = f"{count(found['extra_copies'], 'exact duplicate')} in {count(found['groups'], 'group')}"
+    yield row("copies", what + hint)
+    for number, group in enumerate(found["examples"] if listed else (), 1):
+        for sample in group["samples"]:
+            facts = (str(sample[n]) for n in ("split", "label") if sample[n] is not None)
+            suffix = printable(", ".join(facts))
+            yield f"    {number}  {printable(sample['path'])}" + f"  ({suffix})" * bool(suffix)
+
+
+def _balance(result: dict[str, Any]) -> Iterable[str]:
+    """A table of classes by split. Of many classes, it has the largest and the smallest."""
+    splits = {name: counts for name, counts in result["class_counts"].items() if counts}
+    totals = {name: sum(its[name] for its in splits.values()) for name in result["classes"]}
+    if not any(totals.values()):
+        return
+    names, half = list(totals), _CLASSES_SHOWN // 2
+    if len(names) > _CLASSES_SHOWN:
+        names = sorted(filter(totals.__getitem__, names), key=lambda name: -totals[name])
+    hidden = max(0, len(names) - _CLASSES_SHOWN)
+    del names[half : half + hidden]
+    whole, most = sum(totals.values()), max(totals.values())
+    if result["label_type"] == "multi":  # the share of samples that carry the class
+        whole = sum(result["splits"].get(split, result["samples"]) for split in splits)
+    table = [["class", *(printable(split) or "samples" for split in splits), "share"]]
+    for name in names:
+        counts = (f"{its[name]:,}" for its in splits.values())
+        table.append([printable(name), *counts, f"{totals[name] / whole:.1%}"])
+    yield ""
+    bars = ["", *("#" * -(-_BAR * totals[name] // most) for name in names)]
+    for at, (line, bar) in enumerate(zip(aligned(table), bars)):
+        yield f"{line}  {bar}".rstrip()
+        if hidden and at == half:
+            yield f"  ... {hidden:,} more; --json has them all"
+
+
+def aligned(cells: list[list[str]]) -> Iterable[str]:
+    """Names to the left, then numbers to the right."""
+    widths = [min(40, max(map(len, column))) for column in zip(*cells)]
+    for name, *numbers in cells:
+        yield "  ".join(["", name.ljust(widths[0]), *map(str.rjust, numbers, widths[1:])])
+
+
+@click.command()
+@pack_argument
+@click.option(
+    "-o", "--out", type=click.Path(), metavar="FILE", help="[default: ./<pack name>-preview.html]"
+)
+@click.option(
+    "--per-class",
+    type=click.IntRange(min=1),
+    default=12,
+    show_default=True,
+    metavar="N",
+    help="Samples of each class, as far as the page has room.",
+)
+@click.option("--class", "classes", multiple=True, metavar="NAME", help="Show only these classes.")
+@snapshot_option
+@json_option
+def preview(
+    pack: str,
+    out: str | None,
+    per_class: int,
+    classes: tuple[str, ...],
+    snapshot: str | None,
+    as_json: bool,
+) -> None:
+    """Write one HTML page of samples, class counts, sizes, duplicates and skipped files."""
+    from packer.preview import preview
+    from packer.store import Store
+
+    result = preview(Store(pack), snapshot, out, per_class, classes)
+    what = f"{result['shown']:,} of {count(result['samples'], 'sample')}"
+    line = f"Wrote {printable(result['file'])} ({show_size(result['file_size'])}), showing {what}"
+    output.warn(result["warnings"])
+    output.show(result, as_json, [line])
+    raise SystemExit(1 if result["damaged"] else 0)
 
 
 @click.command()
