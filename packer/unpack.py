@@ -33,7 +33,7 @@ def unpack(store: Store, target: str, snapshot: int | str | None, pool: Pool) ->
                         f"Two different files both unpack to {printable(path)}. Choose a target "
                         "whose file system tells upper from lower case."
                     )
-    files, size = (sum(result[i] for result in results) for i in (0, 1))
+    files, size = sum(result[0] for result in results), sum(result[1] for result in results)
     return {"target": target, "snapshot": found.number, "files": files, "size": size}
 
 

@@ -148,7 +148,7 @@ class Assembler:
 
     def _by_column(self, rows: Rows) -> Batch:
         """The same as joining the samples, without ever making them."""
-        values, unfinished = [], False
+        values, unfinished = list[Any](), False
         for its, field in zip(self._decoders, self.fields):
             column = self._shards.read(rows, field)
             if field and None in column:
@@ -174,7 +174,7 @@ class Assembler:
     def _join(self, samples: list[Any]) -> Any:
         as_dict = self._recipe.as_dict
         columns = map(list, zip(*(s.values() for s in samples) if as_dict else samples))
-        joins = dict(zip(self.names, (its.join for its in self._decoders)))
+        joins: dict[str, Transform] = dict(zip(self.names, (its.join for its in self._decoders)))
         joins.setdefault("label", collate)
         names = list(samples[0]) if as_dict else joins
         batch = {name: joins.get(name, _plain)(column) for name, column in zip(names, columns)}

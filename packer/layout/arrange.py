@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from packer import index
-from packer.errors import printable
+from packer.errors import PackerError, printable
 from packer.layout import NO_SPLIT, Layout, classes, folders, globs, pairing, splits, to_json
 from packer.layout.inputs import Inputs
 from packer.ledger import Skipped
@@ -23,6 +23,11 @@ def arrange(source: Source, listing: Listing, options: Options, head: Snapshot |
     documents = [inputs.read(name) for name in options.labels]
     wanted, idle = globs.select(paths, options)
     excluded = np.flatnonzero(~wanted).tolist()
+    if not wanted.any():
+        raise PackerError(
+            f"--include and --exclude leave none of the source's {count(len(paths), 'file')}, "
+            f"such as {printable(min(paths))}. Check the patterns."
+        )
     wanted[inputs.used] = False
 
     if (layout := listing.layout) is None:

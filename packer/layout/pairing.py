@@ -17,7 +17,7 @@ from packer.layout import codes
 from packer.ledger import Skipped
 from packer.options import Options, parse_field
 from packer.snapshot import Field
-from packer.sources import raw, text
+from packer.sources import raw, shared_start, text
 
 # What a file is for. The earlier of two roles leads a sample that has both.
 _ROLES = ("image", "audio", "array", "media", "text", "json", "file", "table", "prose", "readme")
@@ -223,7 +223,7 @@ def _stems(names: list[tuple[int, bytes]], without_suffix: bool) -> list[tuple[i
     """Names without their extensions, and if asked without a shared ending such as `_mask`."""
     stems = [(folder, name.rpartition(b".")[0] or name) for folder, name in names]
     if without_suffix and stems:
-        shared = os.path.commonprefix([stem[::-1] for _, stem in stems])[::-1]
+        shared = shared_start([stem[::-1] for _, stem in stems])[::-1]
         if suffix := re.search(rb"[-_. ][A-Za-z].*", shared, re.DOTALL):
             return [(folder, stem[: -len(suffix[0])]) for folder, stem in stems]
     return stems

@@ -68,6 +68,11 @@ def is_litter(name: bytes) -> bool:
     return name[:1] == b"." or name.lower() in _LITTER
 
 
+def shared_start(names: list[bytes]) -> bytes:
+    first, last = min(names, default=b""), max(names, default=b"")
+    return first[: next((i for i, (a, b) in enumerate(zip(first, last)) if a != b), len(first))]
+
+
 def text(path: bytes) -> str:
     """A path as text, the same under any locale. Bytes that are not UTF-8 survive `raw`."""
     return path.decode("utf-8", "surrogateescape")

@@ -23,7 +23,7 @@ from packer.errors import PackerError, printable
 from packer.layout.splits import is_split
 from packer.options import Options
 from packer.pool import Pool, advance
-from packer.sources import Listing, Unreadable, is_litter, raw, text
+from packer.sources import Listing, Unreadable, is_litter, raw, shared_start, text
 from packer.sources.scratch import Scratch, read_at
 from packer.units import count, show_size
 
@@ -100,17 +100,14 @@ class Archive:
         places = []
         for path, member in found.items():
             for _ in range(_LINK_HOPS):
-                if not isinstance(member, _Link):
-                    listing_path = path[len(wrapper) :]
-                    break
-                member = found.get(member.target, "a link to no file of the archive")
-            else:
-                listing_path, member = path[len(wrapper) :], "a loop of links"
-            if isinstance(member, str):
-                listing.refused[listing_path] = member
-            else:
-                listing.add(listing_path, member.size, member.stamp or 1)
+                if isinstance(member, _Link):
+                    member = found.get(member.target, "a link to no file of the archive")
+            if isinstance(member, _Member):
+                listing.add(path[len(wrapper) :], member.size, member.stamp or 1)
                 places.append(member[2:])
+            else:
+                reason = member if isinstance(member, str) else "a loop of links"
+                listing.refused[path[len(wrapper) :]] = reason
         if places:
             self._scratch.remember(listing.paths, *zip(*places))
         return listing
@@ -242,7 +239,7 @@ def _symlink(name: bytes, target: bytes) -> _Link:
 def _wrapper(paths: list[bytes]) -> bytes:
     """The folders that hold everything, down to but without one that names a split."""
     wrapper = b""
-    for part in (os.path.commonprefix(paths) if paths else b"").split(b"/")[:-1]:
+    for part in shared_start(paths).split(b"/")[:-1]:
         if is_split(text(part)):
             break
         wrapper += part + b"/"

@@ -22,7 +22,7 @@ class Encoded(NamedTuple):
 
 def encode(value: Any, is_mask: bool = False) -> Encoded:
     """Libraries are recognised by their types' names, so that none is imported for it."""
-    types = _type_names(type(value))
+    types = _type_names(value.__class__)
     if "PIL.Image" in types:
         return _image(value, "mask" if is_mask else "image")
     if isinstance(value, str):
@@ -50,11 +50,11 @@ def encode(value: Any, is_mask: bool = False) -> Encoded:
 
 
 def is_array(value: Any) -> bool:
-    return isinstance(value, np.ndarray) or "torch.Tensor" in _type_names(type(value))
+    return isinstance(value, np.ndarray) or "torch.Tensor" in _type_names(value.__class__)
 
 
 def is_image(value: Any) -> bool:
-    return not _type_names(type(value)).isdisjoint(("PIL.Image", "torchvision.Mask"))
+    return not _type_names(value.__class__).isdisjoint(("PIL.Image", "torchvision.Mask"))
 
 
 def to_numpy(value: Any) -> np.ndarray:

@@ -201,7 +201,7 @@ def _samples(dataset: Any) -> Iterable[Any]:
     if hasattr(kind, "iterrows"):
         raise UsageError("Cannot pack a DataFrame. Give its values, or to_dict('records').")
     if hasattr(kind, "__iter__") or not hasattr(kind, "__len__"):
-        return dataset  # type: ignore[no-any-return]
+        return dataset
     return map(dataset.__getitem__, range(len(dataset)))
 
 

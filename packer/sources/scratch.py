@@ -9,6 +9,7 @@ import tempfile
 from bisect import bisect_left
 from collections.abc import Sequence
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -32,11 +33,8 @@ class Scratch:
         while not os.path.isdir(folder):
             folder = os.path.dirname(folder)
         usable = os.access(folder, os.W_OK) and "://" not in str(near)
-        files = [
-            stack.enter_context(tempfile.TemporaryFile(dir=folder if usable else None, buffering=0))
-            for _ in range(2)
-        ]
-        self._spool, self._table = (file.fileno() for file in files)
+        create = partial(tempfile.TemporaryFile, dir=folder if usable else None)
+        self._spool, self._table = (stack.enter_context(create()).fileno() for _ in range(2))
         self._pending, self._size = bytearray(), 0
         self._rows = self._width = 0
         self._keys: Any = None

@@ -159,7 +159,7 @@ class _Reader:
             return (), self._numbers()
         if kind == "multi":
             separator = self._separator()
-            lists = {"": (), **{t: _split(t, separator) for t in self._texts}, **self._lists}
+            lists = self._lists | {t: _split(t, separator) for t in ("", *self._texts)}
             names = {part for parts in lists.values() for part in parts} - {""}
             numeric = bool(names) and all(_INDEX.fullmatch(n) and int(n) < MAX_INDEX for n in names)
             classes = _counted(max(map(int, names))) if numeric else self._sorted(names)
