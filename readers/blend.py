@@ -1,20 +1,17 @@
-"""Several views as one supply, and their assemblers as one."""
+"""Several views as one supply."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, fields
-from functools import cached_property, partial
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-import torch
 
 from packer import index
 from packer.errors import UsageError
 from packer.shards import Rows, groups
-from readers.assemble import SKIPPED, Assembler, Batch, Recipe
-from readers.decoders import Transform, collate
 from readers.draw import Draw, Strata
 from readers.origin import PackOrigin
 from readers.view import Supply, View, digest_of
@@ -142,95 +139,3 @@ class Blend(Supply):
     def _by_part(self, ids: np.ndarray) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
         for part, members in groups(self._starts.searchsorted(ids, side="right") - 1):
             yield part, members, ids[members] - self._starts[part]
-
-
-class BlendAssembler:
-    """Each sample is made by its own dataset's recipe, with the blend's class ids."""
-
-    def __init__(self, blend: Blend, recipes: Sequence[Recipe], relabel: Transform | None) -> None:
-        self._blend, self._relabel = blend, relabel
-        self._maps, self._as_dict = [recipe.map for recipe in recipes], recipes[0].as_dict
-        self._parts = [self._part(i, recipe) for i, recipe in enumerate(recipes)]
-        first = self._parts[0]
-        self.names, self.fields = first.names, [part.fields for part in self._parts]
-        functions = (f for r in recipes for f in (r.transform, r.target_transform, r.map, relabel))
-        self.runs_user_code = any(function is not None for function in functions)
-        for part, recipe, view in zip(self._parts, recipes, blend.views()):
-            alike = (
-                part.names == first.names if self._as_dict else len(part.names) == len(first.names)
-            )
-            if recipe.as_dict != self._as_dict or not alike:
-                raise UsageError(
-                    f"Mixed samples must look alike, but {blend.views()[0].name} has the fields "
-                    f"{first.names} and as_dict={self._as_dict}, and {view.name} has {part.names} "
-                    f"and as_dict={recipe.as_dict}. Match them with fields= and as_dict=."
-                )
-        columns = [name for view in blend.views() for name in view.snapshot.content.metadata]
-        label = ["label"] if blend.label_type else []
-        self._blank = dict.fromkeys([*self.names, "path", "key", *columns, *label])
-
-    def samples(self, rows: Rows) -> Iterator[Any]:
-        return self._blend.gather(rows, self._samples)
-
-    def batch(self, rows: Rows, custom: Callable[[list[Any]], Any] | None) -> Batch | None:
-        samples = [sample for sample in self.samples(rows) if sample is not SKIPPED]
-        own = (
-            collate
-            if any(function is not None for function in self._maps)
-            else self._parts[0]._join
-        )
-        return Batch((custom or own)(samples)) if samples else None
-
-    def labels(self, rows: Rows) -> list[Any]:
-        return list(self._blend.gather(rows, self._labels))
-
-    def finish(self, batch: Batch) -> Any:
-        return batch.data
-
-    def on_first(self, data: Any, function: Transform) -> Any:
-        return self._parts[0].on_first(data, function)
-
-    def name(self, row: Rows) -> str:
-        part, _, own = next(self._blend.split(row))
-        return self._parts[part].name(own)
-
-    def _part(self, part: int, given: Recipe) -> Assembler:
-        recipe = Recipe(**{field.name: getattr(given, field.name) for field in fields(Recipe)})
-        view, ids = self._blend.views()[part], self._blend.new_ids[part]
-        renumber: Transform | None = None
-        if view.label_type == "multi" and tuple(view.classes) != self._blend.classes:
-            renumber = partial(_widened, torch.tensor(ids), len(self._blend.classes))
-        elif view.label_type == "class" and ids != list(range(len(ids))):
-            renumber = ids.__getitem__
-        if renumber and given.target_transform is not None:
-            raise UsageError(
-                f"The mix gives the classes of {view.name} other ids than its target_transform "
-                "expects. Give target_transform= to mix() instead."
-            )
-        steps = [f for f in (renumber, given.target_transform, self._relabel) if f is not None]
-        recipe.map, recipe.target_transform = None, partial(_chained, steps) if steps else None
-        return Assembler(view, recipe)
-
-    def _samples(self, part: int, rows: Rows) -> Iterator[Any]:
-        function = self._maps[part]
-        for sample in self._parts[part].samples(rows):
-            if sample is not SKIPPED:
-                sample = self._blank | sample if self._as_dict else sample
-                sample = sample if function is None else function(sample)
-            yield sample
-
-    def _labels(self, part: int, rows: Rows) -> list[Any]:
-        labels, ids = self._parts[part].labels(rows), self._blend.new_ids[part]
-        if self._blend.label_type == "multi":
-            return [sorted(ids[i] for i in label) for label in labels]
-        return [ids[label] for label in labels] if self._blend.label_type == "class" else labels
-
-
-def _widened(ids: torch.Tensor, classes: int, hot: torch.Tensor) -> torch.Tensor:
-    return hot.new_zeros(classes).index_copy_(0, ids, hot)
-
-
-def _chained(steps: list[Transform], value: Any) -> Any:
-    for step in steps:
-        value = step(value)
-    return value

@@ -8,7 +8,8 @@ from typing import Any, NoReturn
 
 from packer.errors import UsageError
 from readers.anchor import Anchor
-from readers.blend import Blend, BlendAssembler, BlendOrigin
+from readers.blend import Blend, BlendOrigin
+from readers.blend_assemble import BlendAssembler
 from readers.dataset import PackDataset
 from readers.decoders import Transform
 from readers.origin import checked_epoch_size

@@ -7,12 +7,13 @@ import numpy as np
 import pytest
 import soundfile
 import torch
-from torchvision.transforms import PILToTensor
+from torch.utils.data import default_collate
+from torchvision.transforms import PILToTensor, v2
 
 import packer
 import readers
 from tests.conftest import unpacked
-from tests.helpers import images, pack_of, write
+from tests.helpers import corrupt, images, pack_of, picture, write
 from tests.pages import blocks
 from tests.readers.loops import dataset, flat, loader, seen
 from tests.readers.test_batches import padding
@@ -63,6 +64,34 @@ def test_a_mix_has_the_metadata_of_all(people, tmp_path, fmt):
     assert batch["town"] == [f"t{n}" if n >= 50 else None for n in numbers]
     assert batch["speaker"] == [None if n >= 50 else SPEAKERS[n % 3] for n in numbers]
     assert batch["label"].tolist() == [1 if n >= 50 else n % 2 for n in numbers]
+
+
+@pytest.mark.parametrize("as_dict", [False, True])
+def test_a_mix_batches_by_column_what_it_would_by_sample(tmp_path, fmt, as_dict):
+    def fused(*steps):
+        return readers.fuse(v2.Compose([v2.ToImage(), v2.ToDtype(torch.float32, True), *steps]))
+
+    a = pack_of(tmp_path / "a", images(9), fmt)
+    b = pack_of(tmp_path / "b", images(6, ("ant", "dog"), start=20), fmt)
+    corrupt(b, picture(22))
+    shared, crops = fused(), fused(v2.FiveCrop(4))
+    other = fused(v2.Normalize([1], [2]))
+    for pair in [(None, None), (shared, shared), (shared, other), (crops, crops)]:
+        parts = [
+            readers.open_dataset(pack, transform=tf, as_dict=as_dict)
+            for pack, tf in zip((a, b), pair)
+        ]
+        parts[1] = parts[1].subset(paths=["ant/22.jpg"], invert=True)
+        both = readers.mix(parts, shuffle=True)
+        (ours,) = readers.Loader(both, 15)
+        (theirs,) = readers.Loader(both, 15, collate_fn=default_collate)
+        if as_dict:
+            assert (ours.pop("path"), ours.pop("key")) == (theirs.pop("path"), theirs.pop("key"))
+        torch.testing.assert_close(ours, theirs)
+
+    both = readers.mix([readers.open_dataset(pack, on_error="skip") for pack in (a, b)], [9, 6])
+    ((pixels, labels),) = readers.Loader(both, 15)
+    assert (len(pixels), labels.bincount().tolist()) == (14, [5, 7, 2])
 
 
 def test_several_labels_to_a_sample(tmp_path, fmt):
