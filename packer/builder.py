@@ -140,6 +140,8 @@ class _Build:
 
     def _compare(self) -> None:
         survey, everything = self.survey, self.request.rehash or not self.same_source
+        if self.head and len(self.layout.fields) > 1:  # two files can have one stamp
+            everything |= self.request.options.regroups(self.head.options)
         for sample, bad in survey.exclude([] if everything else self.known_bad):
             paths = [of_field[0] for of_field in survey.paths(np.array([sample]))]
             self.notices.bad += [bad, *companions(paths, bad)]

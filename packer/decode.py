@@ -69,6 +69,8 @@ def to_array(data: bytes, mode: str = "RGB", exif: bool = True) -> np.ndarray:
     pixels = _turbo(data, mode, exif)
     if pixels is None:
         pixels = np.array(_convert(data, mode, exif))
+        if pixels.dtype == bool:  # Pillow's true is the byte 255, which torch miscounts
+            pixels = pixels.view(np.uint8) > 0
     return pixels if pixels.ndim == 3 else pixels[:, :, None]
 
 

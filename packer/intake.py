@@ -44,9 +44,9 @@ class Intake:
     def extension(self, path: bytes, stored: bytes) -> str:
         """What follows the sample's key in the member's name, such as `jpg` or `mask.png`."""
         extension = (self._sniffs and recode.extension(stored)) or kinds.extension(path)
-        if self._alone or self._field.name in (extension, kinds.kind(extension)):
-            return extension
-        return f"{self._field.name}.{extension}"
+        name, kind = self._field.name, kinds.kind(extension)
+        named_for_it = name == extension and kind == "file" and not self._options.field
+        return extension if self._alone or name == kind or named_for_it else f"{name}.{extension}"
 
     def _measure(self, kind: str, data: bytes) -> tuple[int, str | None]:
         """Without checks, a file that cannot be measured is stored with no extent."""

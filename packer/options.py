@@ -138,6 +138,13 @@ class Options(msgspec.Struct, frozen=True, omit_defaults=True):
         lowered = self._lowers(recorded, "max_pixels") or self._lowers(recorded, "max_file_size")
         return not lowered and all(given.get(name) == recorded.get(name) for name in _STORAGE)
 
+    def regroups(self, recorded: dict[str, Any]) -> bool:
+        """Whether a sample's later fields may now be other files than under those options."""
+        given = self.recorded()
+        return any(
+            given.get(name) != recorded.get(name) for name in ("field", "include", "exclude")
+        )
+
     def _lowers(self, recorded: dict[str, Any], limit: str) -> bool:
         return bool(getattr(self, limit) < recorded.get(limit, getattr(Options(), limit)))
 

@@ -109,8 +109,7 @@ class _Mask(Decoder):
         else:
             ids = decode.to_array(data, self._mode, self._exif)
             ids = ids[:, :, 0] if ids.shape[2] == 1 else ids.transpose(2, 0, 1)
-            if ids.dtype == bool:  # Pillow's true is the byte 255
-                ids = (ids.view(np.uint8) > 0).view(np.uint8)
+            ids = ids.view(np.uint8) if ids.dtype == bool else ids
         if ids.dtype.kind == "u" and ids.itemsize == 2:  # torch can do little with uint16
             ids = ids.astype(np.int32)
         return self._wrap(_tensor(ids))

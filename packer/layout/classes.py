@@ -24,7 +24,7 @@ from packer.units import count
 Pinned = Sequence[str] | Document
 
 _HEADER = re.compile(r"(?i)(class|label|categor|name|id\b|index|synset)[\w ,;\t]*")
-_ID_FIRST = re.compile(r"(?P<id>[0-9]+)\s*[\s,;:|]\s*(?P<name>.+)")
+_ID_FIRST = re.compile(r"(?P<id>[0-9]+)(?:\.0)?\s*[\s,;:|]\s*(?P<name>.+)")
 _ID_LAST = re.compile(r"(?P<name>.+?)\s*[\s,;:|]\s*(?P<id>[0-9]+)")
 
 
@@ -140,10 +140,12 @@ def _from_lines(document: Document, used: Collection[str]) -> list[str]:
             start = next((i for i, match in enumerate(matches) if match), 0)  # after any title
             if lines and all(matches[start:]) and len(lines) > 2 * start:
                 pairs = [(int(m["id"]), _cell(m["name"])) for m in matches if m]
-                return _by_id(pairs, document)
-        firsts = [re.split("[ ,;\t]", line)[0] for line in lines]  # as in `n01440764 tench`
-        if used and set(firsts).issuperset(used):
-            return firsts
+                lines = _by_id(pairs, document)
+                break
+        for marks in ("[,;\t]", "[ ,;\t]"):  # more follows the name, as in `n01440764 tench`
+            firsts = [re.split(marks, line)[0].strip() for line in lines]
+            if not set(lines).issuperset(used) and set(firsts).issuperset(used):
+                return firsts
     return lines
 
 

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from operator import methodcaller
 
 import numpy as np
 
@@ -28,12 +26,7 @@ _UNDECODED = {
     PROSE: "md rst",
 }
 _ROLE_OF = {extension: role for role, names in _UNDECODED.items() for extension in names.split()}
-_READMES = tuple(
-    spell(stem) + suffix
-    for stem in (b"readme", b"license", b"licence")
-    for spell in (bytes.upper, bytes.lower, bytes.title)
-    for suffix in (b"", b".txt", b".md")
-)
+_README = re.compile(rb"(?:\A|/)(?:readme|licen[cs]e)(?:\.txt|\.md)?\Z", re.IGNORECASE)
 _AMBIGUOUS = -2
 
 
@@ -59,12 +52,12 @@ class _Files:
         self.extensions, self.extension = codes(list(map(kinds.extension, paths)))
         roles = [_ROLE_OF.get(e) or _ROLES.index(kinds.kind(e)) for e in self.extensions]
         self.role = np.array(roles, np.int8)[self.extension]
-        plain = np.flatnonzero(self.role > MEDIA)
-        names = paths if len(plain) == len(paths) else [paths[i] for i in plain.tolist()]
-        likely = np.fromiter(map(methodcaller("endswith", _READMES), names), bool, len(plain))
-        for i in plain[likely].tolist():
-            if os.path.basename(paths[i]) in _READMES:
-                self.role[i] = README
+        for start in range(0, len(paths), 4096):  # most stretches need no closer look
+            some = paths[start : start + 4096]
+            if b"readme" in (joined := b"".join(some).lower()) or b"licen" in joined:
+                self.role[[i for i, path in enumerate(some, start) if _README.search(path)]] = (
+                    README
+                )
 
     def sidecars(self, files: np.ndarray) -> Pairs:
         role = self.role[files]

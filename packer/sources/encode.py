@@ -80,7 +80,7 @@ def plain_value(value: Any) -> Any:
     for base in (str, int, float):
         if isinstance(value, base):
             return base(value)
-    raise BadSample(f"is a {type(value).__name__}, which only a pickle could hold")
+    raise BadSample(f"has the type {type(value).__name__}, which only a pickle could hold")
 
 
 def _image(image: Any, kind: str) -> Encoded:

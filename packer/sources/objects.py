@@ -30,7 +30,8 @@ class Objects:
         kind = type(dataset)
         if not (hasattr(kind, "__iter__") or hasattr(kind, "__getitem__")):
             raise UsageError(
-                f"Cannot pack a {kind.__name__}. Give a path, a dataset, an iterable or an array."
+                f"Cannot pack an object of type {kind.__name__}. "
+                "Give a path, a dataset, an iterable or an array."
             )
         self.name = re.sub(r"\W", "", kind.__name__.lower())
         self.identity = f"/python:{kind.__name__}"  # absolute, so the current folder has no say
@@ -157,6 +158,10 @@ class _Collector:
         label = np.full(samples, index.NO_LABEL, np.uint64)
         labelled = any(value is not None for value in self._labels)
         layout = Layout(fields, (), {"": labelled}, files, np.zeros(samples, np.int32), label)
+        if labelled and any(field.name in ("label", "labels") for field in fields):
+            raise PackerError(
+                "The samples have a label and a field named labels. Rename the field."
+            )
         if labelled:
             self._label(layout, classes)
         names = {key: column_name(key, fields) for entry in self._metadata for key in entry}

@@ -19,7 +19,7 @@ from packer.options import Options
 from packer.tables import columns, labels
 from packer.tables.columns import Columns
 from packer.tables.match import Matcher
-from packer.tables.read import read
+from packer.tables.read import loosely, read
 from packer.units import count
 
 
@@ -164,6 +164,11 @@ def _labels(rows: list[_Row], options: Options) -> labels.Labels | None:
     else:
         cells = [row.cells[row.columns.labels[0]] for row in having]
         found = labels.read(cells, wanted, where, names[0], delimiter)
+    if all(value is None for value in found.values):
+        raise PackerError(
+            f"{first.table.document.name} has no label in the column {', '.join(names)}. Choose "
+            "another with --label-column, or give --label-column none."
+        )
     values = iter(found.values)
     found.values = [next(values) if row.columns.labels else None for row in rows]
     return found
@@ -231,7 +236,7 @@ def _split_name(row: _Row, cell: Any) -> str | None:
     name = "" if cell is None else str(cell)
     if "/" in name or not name.isprintable() or len(name.encode()) > 100 or name.startswith("."):
         raise PackerError(f"{row.place()}: {name!r:.80} cannot name a split. Use a plain word.")
-    return (name.lower() if is_split(name) else name) or None
+    return (loosely(name) if is_split(loosely(name)) else name) or None
 
 
 def _split_in_name(document: Document) -> str | None:

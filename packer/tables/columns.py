@@ -25,8 +25,9 @@ _LABEL_NAME = re.compile(
 )
 _PROSE_NAME = re.compile(
     r"(?:\w+_)?(?:text|caption|transcript|transcription|sentence|prompt|"
-    r"description|comment|note)s?"
+    r"description)s?"
 )
+_ASIDE_NAME = re.compile("(?:comment|note|remark)s?")
 _SPLIT_NAMES = ("set", "subset", "partition", "fold", "usage", "phase")
 _TITLE_ROWS, _TRIALS = 50, 300
 
@@ -175,7 +176,8 @@ def _label_column(table: Table, names: list[str], others: list[int]) -> list[int
     likely = [i for i in others if _LABEL_NAME.fullmatch(names[i])]
     likely = [i for i in likely if names[i] == "label"] or likely
     if not likely:
-        likely = [i for i in others if not _FILE_NAMES[1].fullmatch(names[i])]
+        unlikely = _FILE_NAMES[1], _ASIDE_NAME
+        likely = [i for i in others if not any(p.fullmatch(names[i]) for p in unlikely)]
         # Hugging Face's tables describe their files, and call a label `label`.
         described = os.path.basename(table.document.name).startswith("metadata.")
         if any(_PROSE_NAME.fullmatch(names[i]) for i in others) and (described or len(likely) == 1):

@@ -12,16 +12,22 @@ from typing import Any, cast
 
 from packer.errors import PackerError, printable
 from packer.snapshot import LabelType
-from packer.tables.read import clean
+from packer.tables.read import clean, loosely
 from packer.units import count
 
 MAX_INDEX = 1_000_000  # each id below the largest takes a name in the snapshot
 _INDEX = re.compile(r"0|[1-9][0-9]{0,17}")
 _WHOLE = re.compile(r"\+?([0-9]{1,18})(?:[.,]0*)?")
 _NUMBER = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
-_DECIMAL_COMMA = re.compile(r"[-+]?[0-9]+,[0-9]+(?:[eE][-+]?[0-9]+)?")
-_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2},[0-9]{3}")
-_GROUPED = re.compile(r"[-+]?[1-9][0-9]{0,2}(?:[ ,.'\xa0\u202f][0-9]{3})+(?:[.,][0-9]+)?")
+_NUMERIC = re.compile(  # with either decimal mark, and perhaps with groups of thousands
+    r"[-+\u2212]?(?:[0-9]+|[1-9][0-9]{0,2}(?:[,.'\xa0\u202f][0-9]{3})+|(?=[.][0-9]))"
+    r"(?:[.,][0-9]*)?(?:[eE][-+]?[0-9]+)?"
+)
+_THOUSANDS = re.compile(r"[-+\u2212]?[1-9][0-9]{0,2},[0-9]{3}")
+_GROUP = re.compile(r"[-+\u2212]?[1-9][0-9]{0,2}([.,])[0-9]{3}(?:\1[0-9]{3})*")
+_DECIMAL_MARK = re.compile(r"([.,])[0-9]*(?:[eE][-+]?[0-9]+)?\Z")
+_IDS = re.compile(r"[0-9]+(?:,[0-9]+)+")
+_WITH_UNIT = re.compile(r"-?[^\w\s]{0,2} ?-?[0-9][0-9.,]* ?[^0-9\s]{0,4}")
 _NO_NUMBER = ("na", "n/a", "#n/a", "nan", "null", "none", "-", "?")
 
 Cell = str | tuple[str, ...]
@@ -98,61 +104,71 @@ class _Reader:
         self.warnings: list[str] = []
 
     def guess(self, plural: bool) -> str:
-        texts = self._texts
         if self._lists:
-            parts = [part for its in self._lists.values() for part in its]
-            numbers = all(map(_NUMBER.fullmatch, parts)) and not all(map(str.isdigit, parts))
-            if not numbers and len({*map(len, self._lists.values())}) == 1:
-                repeats = (c for c, its in self._lists.items() if len({*its}) < len(its))
-                if odd := next(repeats, None):
-                    raise self._unclear(odd, "a list of classes, or numbers", "multi or float")
-            return "float" if numbers else "multi"
+            return self._guess_lists()
+        texts = self._texts
         if all(map(_INDEX.fullmatch, texts)):
             return "index"
-        numbers_ = [t for t in texts if _NUMBER.fullmatch(t) or _DECIMAL_COMMA.fullmatch(t)]
-        numbers_ += [t for t in texts if _GROUPED.fullmatch(t) and t not in numbers_[:1]]
-        others = set(texts).difference(numbers_)
-        fractions = [t for t in numbers_ if "." in t or ("e" in t.lower() and "-" in t[1:])]
-        commas = [t for t in numbers_ if "," in t]
-        if not others and commas and not fractions and self._delimiter not in (";", "\t"):
-            raise self._unclear(commas[0], "a number, or two classes", "float or multi")
-        if not others and (fractions or commas):
+        numbers = [text for text in texts if _NUMERIC.fullmatch(text)]
+        others = [t for t in texts if not _NUMERIC.fullmatch(t) and t.lower() not in _NO_NUMBER]
+        fractions = [text for text in numbers if re.search(r"[.,]|[eE]-", text)]
+        if fractions and not others:
+            if self._delimiter not in (";", "\t") and all(map(_IDS.fullmatch, fractions)):
+                raise self._unclear(fractions[0], "a number, or several classes", "float or multi")
+            if all(map(_WHOLE.fullmatch, numbers)) and not any(map(_THOUSANDS.fullmatch, numbers)):
+                self.warnings.append(
+                    f"{self._place(fractions[0])} makes the labels numeric targets, though all "
+                    "are whole. If they are class ids, give --label-type index."
+                )
             return "float"
-        odd = next((t for t in texts if t in others), None)
-        if odd and (fractions or commas) and len(numbers_) > len(others) and self._few(others):
-            raise self._unclear(odd, "a class among numbers, or no number", "class or float")
-        if guessed := self._guess_multi(plural):
-            return guessed
-        if len(numbers_) > len(others) and self._few(others):
-            odd = odd or next(t for t in texts if not _INDEX.fullmatch(t))
+        if self._is_multi(plural):
+            return "multi"
+        if fractions and len(numbers) > len(others):
+            raise self._unclear(others[0], "a class among numbers, or a mistake", "class or float")
+        if others and all(map(_WITH_UNIT.fullmatch, others)) and len(others) > len(numbers):
+            units = {re.sub(r"[-0-9.,\s]", "", text) for text in others}
+            if len(units) == 1 and any(re.search(r"[0-9][.,][0-9]", text) for text in others):
+                raise PackerError(
+                    f"{self._place(others[0])} looks like a number with a unit. Remove the "
+                    "units, or give --label-type class."
+                )
+        if 2 * len(numbers) > len(texts):
+            odd = next(text for text in texts if not _INDEX.fullmatch(text))
             self.warnings.append(
                 f"{self._place(odd)} is not a plain whole number from 0 up, so all labels are "
                 "names, and their ids differ from their values. --label-type changes that."
             )
         return "class"
 
-    def _few(self, others: set[str]) -> bool:
-        return not any(re.search(r"[0-9][ ,;|]+[0-9]", text) for text in others)
+    def _guess_lists(self) -> str:
+        parts = [part for its in self._lists.values() for part in its]
+        if all(map(_NUMBER.fullmatch, parts)) and not all(map(str.isdigit, parts)):
+            return "float"
+        if all(map(str.isdigit, parts)) and len({*map(len, self._lists.values())}) == 1:
+            for cell, its in self._lists.items():
+                if len({*its}) < len(its):  # as in a one-hot row
+                    raise self._unclear(cell, "class ids, or numbers", "multi or float")
+        return "multi"
 
-    def _guess_multi(self, plural: bool) -> str | None:
+    def _is_multi(self, plural: bool) -> bool:
         """Spaces and commas also occur in names, so they need more evidence than `|` and `;`."""
-        if (separator := self._separator()) in ("|", ";"):
-            return "multi"
+        separator = self._separator()
         whole, splits = set(self._texts), {t: _split(t, separator) for t in self._texts}
         joined = {text: parts for text, parts in splits.items() if len(parts) > 1}
         uses = Counter(part for parts in splits.values() for part in {*parts})
-        if joined and all(map(_INDEX.fullmatch, uses)):
-            return "multi"
+        if joined and (separator in "|;" or all(map(_INDEX.fullmatch, uses))):
+            return True
         if plural and any(whole.intersection(parts) for parts in joined.values()):
-            return "multi"
+            return True
         for text, parts in joined.items():
             recur = all(uses[part] > 1 for part in parts) and (plural or separator == ",")
             if whole.issuperset(parts) or (recur and 2 * len(uses) < sum(uses.values())):
                 raise self._unclear(text, "one class, or several", "class or multi")
-        return None
+        return False
 
     def _separator(self) -> str:
-        return next((s for s in "|;," if any(s in text for text in self._texts)), " ")
+        texts = [re.sub(r"&#?\w+;", "", text) for text in self._texts]  # `&amp;` separates nothing
+        return next((mark for mark in "|;," if any(mark in text for text in texts)), " ")
 
     def meanings(self, kind: str) -> tuple[tuple[str, ...], dict[Cell, Any]]:
         if kind == "float":
@@ -175,10 +191,11 @@ class _Reader:
         return _counted(max(found.values(), default=-1)), found
 
     def _sorted(self, names: set[str]) -> tuple[str, ...]:
-        spellings = Counter(name.casefold() for name in names)
-        if alike := sorted((n.casefold(), n) for n in names if spellings[n.casefold()] > 1):
+        loose = {name: loosely(name) for name in names}
+        spellings = Counter(loose.values())
+        if alike := sorted((key, name) for name, key in loose.items() if spellings[key] > 1):
             self.warnings.append(
-                f"{count(len(alike), 'class')} differ only in case, such as "
+                f"{count(len(alike), 'class')} are spelled almost alike, such as "
                 f"{printable(alike[0][1])} and {printable(alike[1][1])}. They stay apart."
             )
         return tuple(sorted(names))
@@ -194,13 +211,20 @@ class _Reader:
 
     def _numbers(self) -> dict[Cell, Any]:
         parts = [*self._texts, *(part for its in self._lists.values() for part in its)]
-        commas = [part for part in parts if _DECIMAL_COMMA.fullmatch(part)]
-        decimal = not all(map(_THOUSANDS.fullmatch, commas)) and not any("." in p for p in parts)
+        # The column's decimal mark is the one that cannot be a separator of thousands.
+        marks = {m[1] for p in parts if (m := _DECIMAL_MARK.search(p)) and not _GROUP.fullmatch(p)}
+        comma = marks == {","}
+        grouping = "." if comma else "," if marks == {"."} else ""
+        grouped = re.compile(rf"[-+]?[1-9][0-9]{{0,2}}(?:[{grouping}'\s][0-9]{{3}})+(?![0-9])")
 
         def number(part: str, cell: Cell) -> float | None:
             if not part or part.lower() in _NO_NUMBER:
                 return None
-            plain = (part.replace(",", ".") if decimal else part).replace("\u2212", "-")
+            plain = part.replace("\u2212", "-")
+            if start := grouped.match(plain):
+                plain = re.sub("[^-0-9]", "", start[0]) + plain[start.end() :]
+            if comma:
+                plain = "" if "." in plain else plain.replace(",", ".")
             if not _NUMBER.fullmatch(plain) or not math.isfinite(float(plain)):
                 raise PackerError(
                     f"{self._place(cell)} is not clearly a number. Write numbers like 1234.5, "

@@ -17,6 +17,7 @@ from packer.errors import PackerError
 from packer.layout.inputs import Document
 
 _SAMPLE_ROWS = 500
+_COMMENT = "(?:#|//|```).*"
 _SPACE = " \t\n\xa0\u2007\u202f\u3000\u200b\ufeff"
 # The path ends at its extension if it has one, so both it and the label may hold spaces.
 _LISTED = re.compile(r'"([^"]*)"\s+(.*)|(.*?\.[A-Za-z][A-Za-z0-9]{1,4})\s+(.*)|(\S+)\s+(.*)')
@@ -32,7 +33,7 @@ class Table:
 
 
 def read(document: Document, names_a_file: Callable[[str], bool]) -> Table:
-    if re.match(r'\s*(\{\s*["}]|\[\s*[{\]])', document.text):
+    if re.match(rf'(?:\s|{_COMMENT})*+(?:\{{\s*["}}]|\[\s*[{{\]])', document.text):
         return _json(document)
     csv.field_size_limit(max(csv.field_size_limit(), min(len(document.text), 2**31 - 1)))
     delimiter = max(",;\t| ", key=lambda d: _fit(document.text[: 1 << 18], d, names_a_file))
@@ -45,12 +46,22 @@ def read(document: Document, names_a_file: Callable[[str], bool]) -> Table:
                 'Close it, and write a quote inside a cell as "".'
             ) from None
         numbered = list(_rows(document.text, delimiter, strict=False))
+    if delimiter == " " and numbered and not re.search(r"[0-9./\\]", numbered[0][1][0]):
+        # Under a header of several words, each word of a row is a column.
+        words = [(line, [row[0], *"".join(row[1:]).split()]) for line, row in numbered]
+        if len({len(row) for _, row in words}) == 1 and not names_a_file(numbered[0][1][0]):
+            numbered = words
     return Table(document, [r for _, r in numbered], [n for n, _ in numbered], None, delimiter)
 
 
 def clean(cell: str) -> str:
     cell = cell.strip(_SPACE)
     return cell if cell.isascii() else unicodedata.normalize("NFC", cell)
+
+
+def loosely(name: str) -> str:
+    """The same for names that differ in case, letter width, spacing or a final period."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().rstrip(".").split())
 
 
 class _BadQuotes(Exception):
@@ -104,7 +115,7 @@ def _json(document: Document) -> Table:
     """JSON Lines, one array of objects, or one object that maps files to labels."""
     decoder, text = json.JSONDecoder(parse_constant=lambda _: None), document.text
     records, lines, at, line = [], [], 0, 1
-    between = re.compile(r"[\s,\[\]\ufeff]*")
+    between = re.compile(rf"(?:[\s,\[\]\ufeff]|{_COMMENT})*+")
     while (start := between.match(text, at).end()) < len(text):  # type: ignore[union-attr]
         line += text.count("\n", at, start)
         try:

@@ -231,9 +231,9 @@ def test_a_torch_dataset_with_a_split(tmp_path):
 @pytest.mark.parametrize(
     ("dataset", "message"),
     [
-        (42, "Cannot pack a int"),
+        (42, "of type int"),
         ([], "Nothing to pack"),
-        ([("a", 0), (object(), 1)], "sample 1: its item 0 is a object"),
+        ([("a", 0), (object(), 1)], "sample 1: its item 0 has the type object"),
         ([("a", 0), (b"b", 1)], "earlier samples is text"),
         ([("a", 0), ("b", None)], "Sample 1 has no label"),
         ([np.array([{}])], "pickle"),

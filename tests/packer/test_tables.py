@@ -125,6 +125,9 @@ def test_mismatches_are_counted_with_examples(tmp_path):
         ("file,label\n007,cat\nx.1,dog\ncafé,cat dog\n", "--label-type class or multi"),
         ('file,label\n007,"1,5"\n', "--label-type float or multi"),
         ("file;label\n007;1,234\n", "not clearly a number"),
+        ("file;label\n007;1,5\nx.1;2.5\n", "line 2: the label '1,5' is not clearly"),
+        ("file,label\n007,$1.50\n", "with a unit"),
+        ("file,label\n007,\n", "has no label in the column"),
         ("file,label\n007,123456789\n", "--label-type float"),
         ("file,label,split\n007,a,../x\n", "cannot name a split"),
     ],
@@ -161,6 +164,16 @@ def test_editing_the_table_reads_no_image(tmp_path, fmt):
         (["3.0", "1.0"], {"label_type": "index"}, "index", [3, 1]),
         (["0.1", "-2", "1e-3"], {}, "float", [0.1, -2.0, 0.001]),
         (["0,1", "2"], {"header": "file;y", "delimiter": ";"}, "float", [0.1, 2.0]),
+        (
+            ["1.234,5", "2.000", "\u22120,5"],
+            {"header": "id;y", "delimiter": ";"},
+            "float",
+            [1234.5, 2000, -0.5],
+        ),
+        (['"1,234.5"', "2.000"], {}, "float", [1234.5, 2]),
+        (["1.234", "2.000"], {}, "float", [1.234, 2]),
+        (["a&amp;b", "c"], {}, "class", [0, 1]),
+        (["x 3", "y 1"], {"header": "file who label", "delimiter": " "}, "index", [3, 1]),
         (["great dane", "dane"], {}, "class", [1, 0]),
         (["b|a", "", "c"], {}, "multi", [[1, 1, 0], [0, 0, 0], [0, 0, 1]]),
         (["a b", "a"], {"header": "file,tags"}, "multi", [[1, 1], [1, 0]]),
@@ -199,6 +212,18 @@ def test_float_and_multi_labels_reach_every_reader(tmp_path, fmt, cells, first):
     assert torch.equal(ours, torchs)
     report, _ = numbered(tmp_path, cells[::-1], fmt=fmt)
     assert (report.relabelled, report.edited) == (2, 0)
+
+
+@pytest.mark.parametrize(
+    ("cells", "warning"),
+    [
+        (["1.0", "2.0"], "--label-type index"),
+        (["1", "2", "NA"], "line 4: the label 'NA' is not a plain whole number"),
+        (["cat", "Cat."], "Cat. and cat"),
+    ],
+)
+def test_a_doubtful_guess_is_a_warning(tmp_path, cells, warning):
+    assert warning in numbered(tmp_path, cells)[0].warnings[0]
 
 
 def test_repeated_rows_add_labels_only_when_asked(tmp_path):
@@ -277,6 +302,8 @@ def test_flags_name_the_columns(tmp_path):
         "id,name\n2,cat\n0,dog\n1,fox\n",
         "dog 0\nfox 1\ncat 2\n",
         "dog, fox, cat",
+        "id,name,remarks\n0,dog,x\n1,fox,y\n2,cat,z",
+        "dog Canis familiaris, hound\nfox Vulpes\ncat Felis",
         '["dog", "fox", "cat"]',
         '{"cat": 2, "dog": 0, "fox": 1}',
     ],
