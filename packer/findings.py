@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from itertools import combinations
 from typing import Any
@@ -17,11 +18,13 @@ _GROUPS, _MEMBERS = 20, 5
 
 
 def findings(census: Census, every_duplicate: bool = False) -> dict[str, Any]:
-    content = census.content
+    content, uses = census.content, Counter(census.content.classes)
+    # A dataset's own list may use a name twice, as ImageNet's does with "crane".
+    names = [f"{name} ({i})" if uses[name] > 1 else name for i, name in enumerate(content.classes)]
     return {
         "label_type": content.label_type if any(s.labelled for s in content.splits) else None,
         "class_counts": {
-            split.name: dict(zip(content.classes, counts.tolist())) if split.labelled else {}
+            split.name: dict(zip(names, counts.tolist())) if split.labelled else {}
             for split, counts in zip(content.splits, census.counts)
         },
         "targets": {
@@ -128,7 +131,7 @@ def _about_classes(census: Census) -> Iterator[str]:
         some = ", ".join(printable(content.classes[i]) for i in ids[:3])
         return f"{count(len(ids), 'class')} ({some}{', ...' * (len(ids) > 3)})"
 
-    used = census.counts.any(axis=0)
+    used = census.counts.sum(axis=0) > 0
     trained = [split for split in labelled if _is_training(split[0])] or labelled
     for name, counts in labelled:
         if (absent := used & (counts == 0)).any():

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from packer.cli import build, history, look, run
+from packer.cli import bench, build, history, look, run
 from packer.errors import PackerError
 
 
@@ -42,6 +42,7 @@ for _command in (
     build.build,
     look.info,
     look.preview,
+    bench.bench,
     look.verify,
     look.shards,
     look.unpack,

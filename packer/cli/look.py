@@ -10,6 +10,7 @@ import click
 
 from packer.cli import output
 from packer.cli.output import json_option, pack_argument, row, snapshot_option, workers_option
+from packer.cli.table import aligned
 from packer.errors import printable
 from packer.units import count, show_size
 
@@ -64,7 +65,8 @@ def _copies(found: dict[str, Any], listed: bool) -> Iterable[str]:
 def _balance(result: dict[str, Any]) -> Iterable[str]:
     """A table of classes by split. Of many classes, it has the largest and the smallest."""
     splits = {name: counts for name, counts in result["class_counts"].items() if counts}
-    totals = {name: sum(its[name] for its in splits.values()) for name in result["classes"]}
+    known = next(iter(splits.values()), ())
+    totals = {name: sum(its[name] for its in splits.values()) for name in known}
     if not any(totals.values()):
         return
     names, half = list(totals), _CLASSES_SHOWN // 2
@@ -87,13 +89,6 @@ def _balance(result: dict[str, Any]) -> Iterable[str]:
             yield f"  ... {hidden:,} more; --json has them all"
 
 
-def aligned(cells: list[list[str]]) -> Iterable[str]:
-    """Names to the left, then numbers to the right."""
-    widths = [min(40, max(map(len, column))) for column in zip(*cells)]
-    for name, *numbers in cells:
-        yield "  ".join(["", name.ljust(widths[0]), *map(str.rjust, numbers, widths[1:])])
-
-
 @click.command()
 @pack_argument
 @click.option(
@@ -102,7 +97,7 @@ def aligned(cells: list[list[str]]) -> Iterable[str]:
 @click.option(
     "--per-class",
     type=click.IntRange(min=1),
-    default=12,
+    default=10,
     show_default=True,
     metavar="N",
     help="Samples of each class, as far as the page has room.",

@@ -90,7 +90,8 @@ table { border-collapse: collapse; width: 100% }
 th { position: sticky; top: 0; background: Canvas }
 td, th { padding: 3px 10px; text-align: left; border-bottom: 1px solid var(--line) }
 .n { text-align: right; white-space: nowrap; font-variant-numeric: tabular-nums }
-td.bar { width: 40% } td.bar div { height: 12px; background: var(--bar) }
+td.n:first-child { width: 3em } td.bar { width: 40% }
+td.bar div { height: 12px; background: var(--bar) }
 .row { display: flex; flex-wrap: wrap; gap: 8px } .row.wide { gap: 4px 28px }
 .group { max-width: 100% } .group h3 { contain: inline-size; min-width: 112px }
 figure { margin: 0; font-size: 11px; line-height: 1.3; max-width: 100% }

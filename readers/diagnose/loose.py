@@ -1,0 +1,102 @@
+"""The pack's source folder, read as a dataset of one's own would read it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+from torch.utils.data import Dataset
+from torchvision.transforms.functional import pil_to_tensor
+
+from packer import decode, index
+from packer.errors import PackerError, printable
+from packer.sources import raw
+from packer.store import HIDDEN
+from readers import labels
+from readers.diagnose.stages import Sample
+from readers.diagnose.subject import Subject
+
+_SAMPLES, _TRIES = 50_000, 20
+
+
+class Loose(Dataset[Any]):
+    """A random choice of the pack's samples, from their source files."""
+
+    def __init__(self, subject: Subject) -> None:
+        view = subject.view
+        ids = np.random.default_rng(0).choice(view.count, min(view.count, _SAMPLES), replace=False)
+        if subject.remote:  # scattered rows would fetch every index
+            ids = np.arange(len(ids))
+        rows = view.locate(ids)
+        self._root = raw(view.snapshot.source) + b"/"
+        described = view.shards.descriptions(rows)
+        self._paths = [index.parse_description(d, len(view.fields))[0] for d in described]
+        self._labels = labels.reader(view)._targets(rows) if view.split.labelled else None
+        self._transform = getattr(subject.transform, "compose", subject.transform)
+        self._map = subject.map
+        self.decoders: list[Callable[[bytes], Any]] = [
+            partial(_with_pillow, field.mode, place > 0 or subject.transform is None)
+            if field.kind == "image"
+            else its.decode
+            for place, (field, its) in enumerate(zip(view.fields, subject.decoders()))
+        ]
+
+    @staticmethod
+    def exists(subject: Subject) -> bool:
+        source = raw(subject.view.snapshot.source)
+        return os.path.isdir(source) and not os.path.exists(source + b"/" + HIDDEN.encode())
+
+    def __len__(self) -> int:
+        return len(self._paths)
+
+    def __getitem__(self, at: int) -> Any:
+        values = list(self.read(at))
+        for place, one in enumerate(self.decoders):
+            if values[place] is not None:
+                values[place] = one(values[place])
+        if self._transform is not None and values[0] is not None:
+            values[0] = self._transform(values[0])
+        return tuple(values) if self._map is None else self._map(tuple(values))
+
+    def read(self, at: int) -> Sample:
+        """A file that has gone since the build gives way to the next sample."""
+        for _ in range(_TRIES):
+            try:
+                files = [_read(self._root, path) if path else None for path in self._paths[at]]
+                return (*files, self._labels[at]) if self._labels else tuple(files)
+            except OSError as error:
+                problem = f"{printable(error.filename or self._root)}: {error.strerror}"
+                at = (at + 1) % len(self)
+        raise PackerError(problem)
+
+
+class Undecoded:
+    """The samples of a `Loose` as bytes, in small batches."""
+
+    def __init__(self, loose: Loose) -> None:
+        self._loose = loose
+
+    def __iter__(self) -> Iterator[list[Sample]]:
+        for start in range(0, len(self._loose), 16):
+            yield list(map(self._loose.read, range(start, min(start + 16, len(self._loose)))))
+
+
+def _read(root: bytes, path: bytes) -> bytes:
+    if b".." in path.split(b"/"):
+        raise PackerError(f"{printable(path)} lies outside it")
+    # Whatever took the file's place, this neither blocks nor reads without end.
+    file = os.open(root + path, os.O_RDONLY | os.O_NONBLOCK)
+    try:
+        return os.read(file, os.fstat(file).st_size)
+    finally:
+        os.close(file)
+
+
+def _with_pillow(mode: str, tensor: bool, data: bytes) -> Any:
+    """As `ImageFolder` decodes."""
+    with decode.pillow(data) as image:
+        picture = image.convert(image.mode if mode == "unchanged" else mode)
+    return pil_to_tensor(picture) if tensor else picture

@@ -1,0 +1,52 @@
+"""The pipeline under test: a pack, and the user's functions."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from packer import limits
+from readers.dataset import PackDataset, open_dataset
+from readers.decoders import Decoder, Transform, decoder
+from readers.view import View
+
+
+@dataclass(frozen=True)
+class Subject:
+    pack: str
+    view: View
+    batch_size: int
+    options: dict[str, Any]  # for `open_dataset`
+    transform: Transform | None
+    map: Transform | None
+    collate: Transform | None
+    spelled: dict[str, str] = field(default_factory=dict)  # those three as source code
+    setup: tuple[str, ...] = ()  # the lines that define them
+
+    @property
+    def remote(self) -> bool:
+        return "://" in self.pack
+
+    @contextmanager
+    def opened(self, **changes: Any) -> Iterator[PackDataset]:
+        """A remote pack gets an empty cache, or one measurement would speed up the next."""
+        options = {**self.options, "transform": self.transform, "map": self.map, **changes}
+        options |= {"snapshot": self.view.snapshot.number, "rank": 0, "world_size": 1}
+        with ExitStack() as stack:
+            if self.remote:
+                cache = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+                options["cache_dir"] = stack.enter_context(cache)
+            yield open_dataset(self.pack, shuffle=True, **options)
+
+    def decoders(self) -> list[Decoder]:
+        """The ones that the dataset uses, but with a fused pipeline's original in its place."""
+        rate = self.options.get("sample_rate")
+        limit = self.view.snapshot.options.get("max_file_size", limits.MAX_FILE_SIZE)
+        first = getattr(self.transform, "compose", self.transform)
+        return [
+            decoder(its, "auto", None, True, None if place else first, rate, limit)
+            for place, its in enumerate(self.view.fields)
+        ]
