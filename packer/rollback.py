@@ -11,6 +11,7 @@ from packer import links
 from packer.changes import between
 from packer.errors import DamagedPack, PackerError, UsageError
 from packer.history import TAG, History, retrying
+from packer.ledger import Ledger
 from packer.snapshot import Snapshot
 from packer.store import Store
 
@@ -20,10 +21,12 @@ def rollback(store: Store, wanted: int | str) -> dict[str, Any]:
         history = History(store)
         head, old = history.head, history.resolve(wanted)
         _require_kept(history, old)
+        damaged = Ledger(store).damaged()
         for shard in old.content.shards:
-            if store.size(shard.names[0]) != shard.size or not store.size(shard.names[1]):
+            whole = store.size(shard.names[0]) == shard.size and store.size(shard.names[1])
+            if not whole or shard.file in damaged:
                 raise DamagedPack(
-                    f"Snapshot {old.number} of {store.name} has lost {shard.file} or its index. "
+                    f"Snapshot {old.number} of {store.name} is damaged in {shard.file}. "
                     "Roll back to another snapshot."
                 )
         snapshot = msgspec.structs.replace(

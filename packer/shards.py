@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import mmap
 import resource
+import weakref
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
@@ -47,17 +49,22 @@ class Rows:
 
 
 class _Opened(dict[int, T], Generic[T]):
-    """Opens on demand and forgets the oldest, since every map holds a file descriptor."""
+    """Opens on demand. Every map holds a file descriptor, so the process's oldest make way."""
 
-    def __init__(self, opener: Callable[[int], T], share: int) -> None:
-        self._opener = opener
-        allowed = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-        self._limit = max(2, min(allowed if allowed > 0 else 8192, 8192) // share)
+    _all: ClassVar[deque[tuple[weakref.ref[Any], int]]] = deque()
+
+    def __init__(self, opener: Callable[[int], T]) -> None:
+        self._opener = weakref.WeakMethod(opener)  # no cycle, so maps close with their owner
 
     def __missing__(self, key: int) -> T:
-        if len(self) >= self._limit:
-            self.pop(next(iter(self)), None)
-        value = self[key] = self._opener(key)
+        allowed = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        while len(self._all) >= max(2, min(allowed if allowed > 0 else 8192, 8192) // 4):
+            owner, its_key = self._all.popleft()
+            (owner() or {}).pop(its_key, None)
+        opener = self._opener()
+        assert opener
+        value = self[key] = opener(key)
+        self._all.append((weakref.ref(self), key))
         return value
 
 
@@ -69,8 +76,8 @@ class Shards:
         self.starts = np.cumsum([0, *(shard.samples for shard in shards)])
         self.size = sum(shard.size for shard in shards)
         self._salts = np.array([index.salt(shard.digest) for shard in shards], np.uint64)
-        self._maps = _Opened(self._open_shard, share=8)
-        self._indexes = _Opened(self._open_index, share=16)
+        self._maps = _Opened(self._open_shard)
+        self._indexes = _Opened(self._open_index)
         self._touched = 0
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -13,7 +13,8 @@ from pathlib import Path
 from typing import Any
 
 import packer
-from packer.errors import UsageError, printable
+from packer.errors import PackerError, UsageError, printable
+from packer.options import Options
 from packer.store import explained
 from packer.units import parse_duration
 
@@ -60,6 +61,7 @@ def load(path: str) -> Config:
         for key, suffix in (("report", ".report.json"), ("metrics", ".prom")):
             _require_type(key, value := top.get(key, file.stem + suffix), "str", "the top level")
             outputs.append(file.parent / _native(value))
+        _require_distinct(file, outputs, jobs)
     except UsageError as error:
         raise UsageError(f"{printable(path)}: {printable(str(error))}") from None
     return Config(file.parent, outputs[0], outputs[1], jobs)
@@ -131,6 +133,23 @@ def _job(name: str, settings: dict[str, Any]) -> Job:
         raise UsageError(f'[jobs.{name}] needs source = "..."')
     try:
         keep = parse_duration(settings.pop("keep", "7d"))
+        Options.parse(**{k: v for k, v in settings.items() if k in Options.__struct_fields__})
     except UsageError as error:
-        raise UsageError(f"in [jobs.{name}], keep: {error}") from None
+        raise UsageError(f"in [jobs.{name}]: {error}") from None
+    except PackerError:
+        pass  # something that the machine lacks, which should fail only this job
     return Job(name, settings, keep)
+
+
+def _require_distinct(file: Path, outputs: list[Path], jobs: list[Job]) -> None:
+    owners = {os.path.realpath(file): "the jobs file"}
+    paths = dict(zip(("report", "metrics"), outputs))
+    for job in jobs:
+        name = os.path.basename(os.path.abspath(file.parent / job.arguments["source"]))
+        default = f"{name}-{job.arguments.get('format', 'wds')}"
+        paths[f"out in [jobs.{job.name}]"] = file.parent / job.arguments.get("out", default)
+    for what, path in paths.items():
+        if (other := owners.setdefault(os.path.realpath(path), what)) != what:
+            raise UsageError(f"{what} and {other} are both {path}. Give each a path of its own")
+    if folders := [path for path in outputs if path.is_dir()]:
+        raise UsageError(f"{folders[0]} is a folder. Name a file for the report and the metrics")

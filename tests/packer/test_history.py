@@ -10,6 +10,7 @@ from packer.errors import PackerError
 from tests.helpers import (
     cli,
     cli_json,
+    flip,
     labelled,
     links,
     numbers,
@@ -77,6 +78,13 @@ def test_rollback_holds_until_released(tmp_path, fmt, pack):
     write(tmp_path / "source", {"a/a.bin": b"newer class"})
     assert rebuild(tmp_path, fmt).classes == ["c0", "c1", "c2", "new", "a"]
     assert stored(pack) == labelled(tree(tmp_path / "source"))
+
+
+def test_rollback_refuses_a_snapshot_known_to_be_damaged(pack):
+    old, new = (set(cli("shards", pack, "--snapshot", n).stdout.splitlines()) for n in (1, 2))
+    flip(min(old - new), 20)
+    cli("verify", pack, "--snapshot", 1, code=1)
+    assert "is damaged" in cli("rollback", pack, 1, code=1).stderr
 
 
 def test_gc_counts_from_when_a_snapshot_was_superseded(tmp_path, fmt, pack, monkeypatch):
