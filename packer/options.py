@@ -105,6 +105,9 @@ class Options(msgspec.Struct, frozen=True, omit_defaults=True):
         found["split"] = tuple(sorted(f"{name}={share}" for name, share in shares))
         for name in found.keys() & {"include", "exclude"}:
             found[name] = tuple(sorted(set(map(_portable, found[name]))))
+        for name in found.keys() & {"file_column", "split_by"}:
+            found[name] = _portable(str(found[name]))
+        found["label_column"] = tuple(map(_portable, found.get("label_column", ())))
         defaults = cls()  # a default is left out of the record only if it is the very same object
         return cls(**{k: v for k, v in found.items() if v != getattr(defaults, k)})
 

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import numpy as np
 
 from packer import index
@@ -42,7 +46,8 @@ def arrange(source: Source, listing: Listing, options: Options, head: Snapshot |
     if documents and len(layout.files):
         from packer.tables.apply import apply
 
-        apply(layout, paths, documents, options, source.name)
+        with _without_collections():
+            apply(layout, paths, documents, options, source.name)
     layout.skip(layout.split == NO_SPLIT, paths, "outside the split folders")
     if layout.targets is None:
         classless = layout.labelled() & (layout.label == index.NO_LABEL)
@@ -59,6 +64,18 @@ def arrange(source: Source, listing: Listing, options: Options, head: Snapshot |
     _report_gaps(layout, paths)
     _store_targets(layout)
     return layout
+
+
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """A large table is millions of objects in no cycle, which the collector would keep visiting."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def _refuse_large_files(layout: Layout, listing: Listing, limit: int) -> None:

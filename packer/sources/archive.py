@@ -14,7 +14,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 from xxhash import xxh3_64_intdigest
 
@@ -47,19 +47,12 @@ class _Link(NamedTuple):
 
 
 class _Header(tarfile.TarInfo):
-    """`tarfile` would end quietly at a damaged header, and read one of any size into memory."""
+    """`tarfile` would read an extended header of any size into memory."""
 
-    @classmethod
-    def frombuf(cls, buf: bytes | bytearray, encoding: str, errors: str) -> _Header:
-        if buf == bytes(tarfile.BLOCKSIZE):
-            return super().frombuf(buf, encoding, errors)  # raises the proper end
-        try:
-            header = super().frombuf(buf, encoding, errors)
-        except tarfile.HeaderError as error:
-            raise tarfile.ReadError("it ends early" if len(buf) < 512 else error) from None
-        if header.size < 0 or (header.type in b"xgXLK" and header.size > _LARGEST_HEADER):
+    def _proc_member(self, archive: tarfile.TarFile) -> Any:
+        if self.size < 0 or (self.type in b"xgXLK" and self.size > _LARGEST_HEADER):
             raise tarfile.ReadError("a header has an impossible size")
-        return header
+        return super()._proc_member(archive)  # type: ignore[misc]
 
 
 class Archive:
@@ -205,10 +198,13 @@ class Archive:
                     # Equal times prove nothing here, so a changed archive is compared anew.
                     stamp = hash((self._version, info.offset_data))
                     yield name, _Member(info.size, stamp, _IN_PLACE, info.offset_data)
+            # `tarfile` ends quietly at a header that is cut short or damaged.
+            if file.tell() != archive.offset + tarfile.BLOCKSIZE:
+                raise ValueError("it ends early")
         while piece := file.read(1 << 20):  # a compressed stream's checksum is at its end
             self._count(len(piece))
             if piece.strip(b"\0"):
-                raise ValueError("more data follows its end")
+                raise ValueError("data follows its last sound header")
 
     def _count(self, size: int) -> None:
         advance(1)

@@ -53,6 +53,7 @@ def apply(
         table = read(document, lambda cell, at=document.folder: bool(matcher.find(cell, at)[0]))  # type: ignore[misc]
         tables.append(columns.find(table, matcher, options))
         rows += _match(tables[-1], matcher, source, layout)
+    matcher.release()
     found = _labels(rows, options)
     if found and any(field.name in ("label", "labels") for field in layout.fields):
         raise UsageError("A --field named label and the labels of a table clash. Rename the field.")
@@ -62,35 +63,41 @@ def apply(
     named = {id(t): _split_in_name(t.table.document) if by_name else None for t in tables}
     if None in named.values():
         named = {}
-    keys = {
-        id(t): [(column_name(t.names[i], layout.fields), i) for i in t.metadata] for t in tables
-    }
+    kept = [sorted((column_name(t.names[i], layout.fields), i) for i in t.metadata) for t in tables]
+    keys = {id(t): [(to_json(name) + ":", i) for name, i in its] for t, its in zip(tables, kept)}
     entries: list[_Entry | None] = [None] * len(layout.files)
     for row, label in zip(rows, found.values if found else [None] * len(rows)):
         cells, its = row.cells, row.columns
         split = named.get(id(its)) if its.split is None else _split_name(row, cells[its.split])
-        described = {name: cells[i] for name, i in keys[id(its)]}
-        entry = _Entry(row, label, split, to_json(described).encode() if described else b"")
+        entry = _Entry(row, label, split, _describe(cells, keys[id(its)]))
         if earlier := entries[row.sample]:
             _merge(earlier, entry, options.label_type == "multi", matcher.paths[row.sample])
         else:
             entries[row.sample] = entry
 
-    if names := sorted({name for its in keys.values() for name, _ in its}):
+    if names := sorted({name for its in kept for name, _ in its}):
         layout.columns = tuple(names)
         layout.metadata = [entry.metadata if entry else b"" for entry in entries]
     _place(layout, paths, entries, found)
 
 
+def _describe(cells: list[Any], keys: list[tuple[str, int]]) -> bytes:
+    """The same as `to_json` of a dict, which costs several times as much for each row."""
+    return f"{{{','.join([key + to_json(cells[i]) for key, i in keys])}}}".encode() if keys else b""
+
+
 def _match(its: Columns, matcher: Matcher, source: str, layout: Layout) -> list[_Row]:
     table = its.table
     name, folder = table.document.name, table.document.folder
-    found = [matcher.find(row[its.file], folder) for row in table.rows]
+    choices, starts = [], []
+    for row in table.rows:
+        samples, start = matcher.find(row[its.file], folder)
+        choices.append(samples)
+        starts.append(start if samples else None)
 
     # Paths that start above the source must not reach into it from a folder beside it.
-    starts = {start for samples, start in found if samples}
-    own = {start for start in starts if not start or start.rpartition("/")[2] == source}
-    choices = [samples if start in (own or starts) else [] for samples, start in found]
+    if own := {s for s in set(starts) if s == "" or (s and s.rpartition("/")[2] == source)}:
+        choices = [samples if start in own else [] for samples, start in zip(choices, starts)]
     # Nor may a bare name reach from the table's own part of the source into another.
     scope = folder if folder and any(p.startswith(folder) for p in matcher.paths) else None
     if scope is None and any(len(samples) > 1 for samples in choices):

@@ -30,6 +30,9 @@ class Matcher:
         cell = str(cell)
         if (found := self._exact.get(folder + cell, self._exact.get(cell))) is not None:
             return _listed(found), ""
+        bare = "/" not in cell and "\\" not in cell
+        if bare and isinstance(only := self._ends(1, False).get(cell), int):
+            return [only], ""
         parts = [part for part in cell.replace("\\", "/").split("/") if part not in ("", ".")]
         for fold in (False, True):
             for size in range(min(len(parts), self._depth), 0, -1):
@@ -44,6 +47,10 @@ class Matcher:
                 if samples and size == len(parts):
                     return samples, ""
         return [], ""
+
+    def release(self) -> None:
+        """Free the memory that only `find` needs."""
+        self._exact, self._tails = {}, {}
 
     def _ends(self, size: int, fold: bool) -> dict[str, int | list[int]]:
         if (size, fold) not in self._tails:

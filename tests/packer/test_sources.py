@@ -19,6 +19,7 @@ from tests.helpers import (
     cli,
     cli_json,
     corrupt,
+    flip,
     images,
     labelled,
     pack_of,
@@ -106,6 +107,12 @@ def test_an_archive_that_is_cut_short_is_an_error(tmp_path, kind):
     for size in (1536, 1536 + 100, 1536 + 700):  # at, in and after a tar header
         source.write_bytes(whole[:size])
         assert "is damaged" in cli("build", source, "-o", tmp_path / "p", code=1).stderr
+
+
+def test_a_damaged_tar_header_is_an_error(tmp_path):
+    source = archive(tmp_path / "a.tar", images(20))
+    flip(source, 1536 + 3)
+    assert "is damaged" in cli("build", source, "-o", tmp_path / "p", code=1).stderr
 
 
 def test_a_damaged_zip_member_is_named(tmp_path):

@@ -11,7 +11,7 @@ import packer
 import readers
 from packer import PackerError
 from tests.conftest import shared_file
-from tests.helpers import cli, cli_json, images, rebuild, stored, write
+from tests.helpers import cli, cli_json, images, links, picture, rebuild, stored, write
 from tests.samples import by_path, skipped, stock_members
 
 FILES = {f"clips/{name}.bin": name.encode() for name in ("007", "café", "a b", "x.1")}
@@ -348,3 +348,20 @@ def test_imagenet_keeps_its_own_ids(tmp_path, imagenet):
     dataset = readers.open_dataset(tmp_path / "p")
     rows = (line.split(",") for line in table.read_text().splitlines()[1:])
     assert dict(zip(dataset.paths, dataset.targets)) == {path: int(n) for path, n in rows}
+
+
+def test_webdataset_and_hugging_face_read_fields_and_metadata(tmp_path, monkeypatch):
+    import datasets
+    import webdataset
+
+    monkeypatch.setattr(datasets.config, "HF_HUB_OFFLINE", True)
+    files = {f"{folder}/{i}.png": picture(i, format="PNG") for folder in "im" for i in range(6)}
+    table = "file,score,who\n" + "".join(f"{i},{i}.5,n{i}\n" for i in range(6))
+    build(tmp_path, table, files, field=["image=i", "mask=m"], label_column="score")
+    shards, expected = list(map(str, links(tmp_path / "pack"))), [i + 0.5 for i in range(6)]
+    for samples in (
+        webdataset.WebDataset(shards, shardshuffle=False).decode("pil"),
+        datasets.load_dataset("webdataset", data_files=shards, cache_dir=tmp_path / "hf")["train"],
+    ):
+        found = [(s["meta.json"]["label"], s["png"].size, s["mask.png"].size) for s in samples]
+        assert sorted(found) == [(label, (16, 16), (16, 16)) for label in expected]

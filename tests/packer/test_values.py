@@ -115,6 +115,26 @@ def test_image_formats(tmp_path, format):
     assert np.array_equal(pixels.permute(1, 2, 0), Image.open(io.BytesIO(data)).convert("RGB"))
 
 
+def test_depth_alpha_and_palettes_follow_one_rule(tmp_path):
+    ramp = np.arange(0, 65536, 4096, np.uint16).reshape(4, 4)
+    rgba = np.arange(64, dtype=np.uint8).reshape(4, 4, 4)
+    palette = Image.fromarray(rgba[..., :3]).quantize(4)
+    pictures = {"deep": Image.fromarray(ramp), "alpha": Image.fromarray(rgba), "palette": palette}
+    pack = pack_of(tmp_path, {f"{n}.png": saved(p.save, "PNG") for n, p in pictures.items()})
+    rgb = {
+        "deep": np.dstack([ramp >> 8] * 3),
+        "alpha": rgba[..., :3],
+        "palette": palette.convert("RGB"),
+    }
+    for mode, expected in (("RGB", rgb), ("unchanged", pictures)):
+        tensors, pils = (by_path(pack, mode=mode, decode=how) for how in ("tensor", "pil"))
+        for name, pixels in expected.items():
+            assert np.array_equal(pils[f"{name}.png"]["image"], pixels)
+            assert np.array_equal(
+                tensors[f"{name}.png"]["image"].permute(1, 2, 0).squeeze(), pixels
+            )
+
+
 def test_masks_of_every_depth(tmp_path):
     ids = np.arange(12).reshape(3, 4)
     arrays = {"bits": ids % 2 == 1, "deep": (ids * 5000).astype("u2")}
