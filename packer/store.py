@@ -159,7 +159,7 @@ class Store:
             if new and not isinstance(error, PackBusy) and set(self.names("")) <= {"lock", "tmp"}:
                 with suppress(OSError):
                     self.delete("lock")
-                    for folder in filter(os.path.isdir, (self.path("tmp"), *new)):
+                    for folder in filter(Path.is_dir, (Path(self.path("tmp")), *new)):
                         os.rmdir(folder)
             raise
 

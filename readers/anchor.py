@@ -45,7 +45,7 @@ class Anchor:
         self._other: Supply | None = None
         packs = [part.snapshot.pack for part in view.views()]
         self.subject = ascii((packs, view.split_name, origin.sampling, given[1]))
-        self._refreshes = 0
+        self.has_loader = False
         self.passes = Passes(view.key)
         self.epoch_changes = 0
         self.place()
@@ -101,8 +101,7 @@ class Anchor:
     def refresh(self) -> bool:
         before, head = self.view, self.origin.head()
         require_same_ids(before.class_mark(), head)
-        self._refreshes += 1
-        self._adopt(f"{self.subject}/{before.key}/refresh/{self._refreshes}", head)
+        self._adopt(ranks.topic(self.subject, "refresh"), head)
         return self._latest.id != before.id
 
     def set_epoch(self, epoch: int) -> None:
@@ -114,9 +113,9 @@ class Anchor:
             topic = f"superseded {view.key} {view.name}"
             if (newer := view.successor()) and self.passes.first_time(topic):
                 warnings.warn(
-                    f"Reading snapshot {view.key} of {view.name}, which snapshot {newer} has "
-                    "superseded. `packer gc` removes it after its --keep time, unless it is "
-                    "tagged. `dataset.refresh()` between epochs moves to the latest.",
+                    f"Reading snapshot {view.snapshot.number} of {view.name}, which snapshot "
+                    f"{newer} has superseded. `packer gc` removes it after its --keep time, unless "
+                    "it is tagged. `dataset.refresh()` between epochs moves to the latest.",
                     stacklevel=2,
                 )
 
@@ -137,5 +136,6 @@ def require_same_ids(mark: str, view: Supply) -> None:
     if mark and view.class_mark(int(mark.partition(":")[0])) != mark:
         raise UsageError(
             f"The classes of {view.name} have changed, so that some would get other ids than "
-            "before. To keep the ids, give mix() the earlier list as classes=."
+            "before. To keep the ids, build with --classes, or give mix() the earlier list as "
+            "classes=. To take the new ids, open the dataset anew and load no state."
         )

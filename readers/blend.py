@@ -58,7 +58,7 @@ class Blend(Supply):
                     f"{views[0].name} and {view.name} cannot be mixed, since their labels differ "
                     f"in kind: {self.label_type} and {view.label_type}. Label both the same way."
                 )
-        self.classes = tuple(
+        self.classes = self.numbered = tuple(
             dict.fromkeys([*origin.classes, *(c for v in views for c in v.classes)])
         )
         ids = {name: i for i, name in enumerate(self.classes)}
@@ -78,10 +78,6 @@ class Blend(Supply):
         weighted = bool(origin.weights) or any(part.weights for part in origin.parts)
         self.draw = Draw(strata, total, self.block, self.window, weighted)
         self.digest = digest_of(*(view.digest for view in views), *strata)
-
-    def class_mark(self, count: int | None = None) -> str:
-        first = self.classes[:count]
-        return f"{len(first)}:{digest_of(*first)}"
 
     def locate(self, ids: np.ndarray) -> Rows:
         width = max(index.width(len(view.fields)) for view in self._views)

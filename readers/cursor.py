@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import warnings
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from typing import Any, Protocol
 
 from packer.errors import PackerError, UsageError
@@ -43,6 +44,8 @@ class Cursor:
     ) -> None:
         self.share = Share(view, walk, arranger)
         self._view, self._walk, self._assembler = view, walk, assembler
+        # Small samples are located several windows at a time, which spreads the fixed costs.
+        self._span = max(view.window, min(8192, int((32 << 20) / view.sample_size)))
         self._chunks: dict[int, Rows] = {}
 
     def batch(self, step: int, collate: Callable[[list[Any]], Any] | None = None) -> Batch | None:
@@ -50,9 +53,8 @@ class Cursor:
         rows = self.rows(*self.share.span(step))
         if (extras := self.share.extras(step)) is not None:
             rows = Rows.join([rows, self._view.locate(extras)])
-        with seeding.seeded(
-            batch_seed(self._walk, step), collate is not None or self._assembler.runs_user_code
-        ):
+        draws = collate is not None or self._assembler.runs_user_code
+        with seeding.seeded(batch_seed(self._walk, step)) if draws else nullcontext():
             batch = self._assembler.batch(rows, collate)
             if batch is None and self._walk.stages[-1].ranks > 1:
                 return self._stand_in(step, collate)
@@ -66,7 +68,7 @@ class Cursor:
             yield from self._assembler.samples(rows[::workers])
 
     def rows(self, start: int, stop: int) -> Rows:
-        window = self._view.window
+        window = self._span
         parts = [
             self._chunk(number)[max(0, start - number * window) : stop - number * window]
             for number in range(start // window, (stop - 1) // window + 1)
@@ -81,7 +83,7 @@ class Cursor:
         return self._chunks[number]
 
     def _locate(self, number: int) -> Rows:
-        window, size = self._view.window, self.share.size
+        window, size = self._span, self.share.size
         ids = self.share.samples(min(number * window, size), min((number + 1) * window, size))
         rows = self._view.locate(ids)
         self._view.read_ahead(ids, rows, self._assembler.fields)
@@ -112,6 +114,12 @@ def check_deal(view: Supply, walk: Pass, share: Share) -> None:
         raise UsageError(
             f"{view.name} gives {view.total} samples, too few for {ranks} ranks. "
             "Use fewer ranks, or world_size=1 to read all of it on each."
+        )
+    if not share.steps and len(walk.stages) == 1:
+        warnings.warn(
+            f"This pass is empty: drop_last=True, and a rank's {total // ranks:,} samples do not "
+            f"fill a batch of {walk.stages[-1].batch_size:,}.",
+            stacklevel=2,
         )
     if share.deal.uneven:
         outcome = (

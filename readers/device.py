@@ -12,8 +12,10 @@ from readers import seeding
 from readers.assemble import Batch
 
 
-def moved(batches: Iterator[Batch | None], device: torch.device) -> Iterator[Batch | None]:
+def moved(batches: Iterator[Batch | None], device: torch.device | None) -> Iterator[Batch | None]:
     """On CUDA, each batch is copied on a side stream while the one before it is in use."""
+    if device is None:
+        return batches
     if device.type != "cuda":
         return (_each_tensor(batch, lambda tensor: tensor.to(device)) for batch in batches)
     return _copied_ahead(batches, device)

@@ -75,7 +75,8 @@ class Rule:
     def results(self, view: View) -> Iterator[Any]:
         if self._function is None:
             raise UsageError(
-                f"The function given as {self._argument} must run on snapshot {view.key}, but it "
+                f"The function given as {self._argument} must run on snapshot "
+                f"{view.snapshot.number}, but it "
                 "could not be pickled for this process. Define it at the top level of a module, "
                 "or leave out persistent_workers."
             )

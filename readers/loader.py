@@ -91,6 +91,7 @@ class Loader(DataLoader[Any]):
         self.seed = dataset.seed if seed is None else operator.index(seed)
         self.device_transform = device_transform
         self._anchor = dataset._anchor
+        self._anchor.has_loader = True
         self._grouping = _grouping(dataset, bucket_by_length, min_per_class)
         self._sampling = ", ".join(
             filter(None, [self._anchor.origin.sampling, self._grouping.words])
@@ -98,7 +99,7 @@ class Loader(DataLoader[Any]):
         if self._grouping.minimum:  # an impossible request should fail here
             rank, stage = self._layout()
             self._grouping.arranger(self._anchor.view, (), Pass(True, 0, 0, 0, (stage,), rank))
-        self._stopwatch = Stopwatch()
+        self._stopwatch, self._lengths = Stopwatch(), set[int]()
         self._progress = Progress(self._anchor.passes.epoch or 0)
         self._epoch_changes = self._anchor.epoch_changes
         self._question = ranks.topic("seed", self._anchor.subject, self.shuffle)
@@ -110,28 +111,44 @@ class Loader(DataLoader[Any]):
     def __len__(self) -> int:
         """The steps of a whole epoch, also while a restored one has fewer left."""
         rank, stage = self._layout()
-        return Deal(self._view(self._sync().upcoming()).total, stage, self.shuffle).steps(rank)
+        steps = Deal(self._view(self._sync().current()).total, stage, self.shuffle).steps(rank)
+        self._lengths.add(steps)
+        return steps
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
         return self._stopwatch.timed(self._batches())
 
     def _batches(self) -> Iterator[Any]:
         # A generator, so the position is read at the first batch: Lightning sets it after iter().
-        progress, me = self._sync(), object()
-        start = progress.begin(me)
-        if not start.done:
+        with (progress := self._sync()).running() as run:
+            start = run.start
+            if start.done:
+                return
             view, (rank, layout) = self._view(start), self._layout()
             stages, first = start.continued(layout)
             walk = Pass(self.shuffle, self.seed, start.epoch, start.turn, stages, rank)
             share = Share(view, walk)
             self._check(view, walk, share)
             assembler, steps = self.dataset._assembler(view), range(first, share.steps)
-            for step, batch in zip(steps, self._fetch(view, walk, steps), strict=True):
+            batches = devices.moved(self._fetch(view, walk, steps), self.device)
+            for step, batch in zip(steps, batches, strict=True):
                 data = batch and self._finish(batch, assembler, walk, step)
-                progress.advance(me, start, start.after(stages, step, share.steps, view))
-                if batch:
-                    yield data
-        progress.end(me, start)
+                progress.advance(run, start.after(stages, step, share.steps, view))
+                try:
+                    if batch:
+                        yield data
+                except GeneratorExit:
+                    self._notice_old_length(step + 1, share.steps)
+                    raise
+
+    def _notice_old_length(self, taken: int, steps: int) -> None:
+        if 1 < taken < steps and taken in self._lengths:
+            warnings.warn(
+                f"A pass stopped after {taken:,} steps, which len(loader) once gave, but it has "
+                f"{steps:,} now that the pack has grown. Ask len() again for each epoch; in "
+                "Lightning, set reload_dataloaders_every_n_epochs=1.",
+                stacklevel=2,
+            )
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the next pass's order. A restored position in this epoch is kept."""
@@ -209,12 +226,14 @@ class Loader(DataLoader[Any]):
             )
 
     def _fetch(self, view: Supply, walk: Pass, steps: range) -> Iterator[Batch | None]:
+        custom = None if self.collate_fn is default_collate else self.collate_fn
+        # Finishing makes a new tensor, which would no longer be pinned.
+        finish = self.pin_memory and self.device is None
+        work = Work(self.dataset, custom, self._grouping, finish)
         self._tasks.todo = (view.key, walk, steps)
+        if not (self.num_workers or self.pin_memory or self.timeout):
+            return (work[task] for task in self._tasks)  # without a DataLoader's overhead
         if self._engine is None or not self.persistent_workers:
-            custom = None if self.collate_fn is default_collate else self.collate_fn
-            # Finishing makes a new tensor, which would no longer be pinned.
-            finish = self.pin_memory and self.device is None
-            work = Work(self.dataset, custom, self._grouping, finish)
             self._engine = DataLoader(
                 work,
                 batch_size=None,
@@ -224,8 +243,7 @@ class Loader(DataLoader[Any]):
                 generator=torch.Generator().manual_seed(derive(self.seed, walk.epoch, walk.rank)),
                 **{name: getattr(self, name) for name in _PASSED_ON},
             )
-        batches = self._newest_only(iter(self._engine), self._tasks.todo)
-        return devices.moved(batches, self.device) if self.device else batches
+        return self._newest_only(iter(self._engine), self._tasks.todo)
 
     def _newest_only(self, batches: Iterator[Any], todo: object) -> Iterator[Batch | None]:
         for batch in batches:

@@ -73,9 +73,7 @@ class Mix(Streaming):
         self._assembler(anchor.view)  # wrong arguments should fail here, not in a worker
 
     def __repr__(self) -> str:
-        return (
-            f"<{self._anchor.view.name}, snapshots {self._anchor.view.key}, {self.total:,} samples>"
-        )
+        return f"<{self._anchor.view.name}, {self.total:,} samples>"
 
     def subset(self, **conditions: Any) -> NoReturn:
         raise UsageError("A mix has no subsets. Take them first, as in mix([a.subset(...), b]).")

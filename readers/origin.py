@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from packer.errors import UsageError
+from packer.errors import PackerError, UsageError
 from packer.history import History
 from packer.snapshot import Snapshot
 from packer.store import Store
@@ -43,7 +43,14 @@ class PackOrigin:
         return ", ".join(words + [f"epoch_size={self.epoch_size}"] * bool(self.epoch_size))
 
     def at(self, key: str) -> View:
-        return self.view(History(self.store).resolve(key))
+        number, _, content_id = key.partition(":")
+        snapshot = History(self.store).resolve(number)
+        if snapshot.id != content_id:
+            raise PackerError(
+                f"{self.store.name} was replaced by another pack while it was being read. "
+                "Call dataset.refresh(), or open it anew."
+            )
+        return self.view(snapshot)
 
     def head(self) -> View:
         return self.view(History(self.store).head)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import os
 from collections import Counter
 
@@ -22,6 +23,10 @@ def find(
     rank: int | None, world_size: int | None, parent: tuple[int, int] | None
 ) -> tuple[int, int]:
     """`parent` is the group of the process that started this worker, which has none itself."""
+    try:
+        rank, world_size = (None if n is None else operator.index(n) for n in (rank, world_size))
+    except TypeError:
+        raise UsageError(f"rank={rank!r} and world_size={world_size!r} must be integers.") from None
     default = in_group() or parent
     if default is None and "RANK" in os.environ and "WORLD_SIZE" in os.environ:
         default = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])

@@ -6,6 +6,8 @@ import copy
 import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from difflib import get_close_matches
+from inspect import signature
 from typing import Any, Self
 
 from packer.history import History
@@ -70,7 +72,12 @@ class Reader(Anchored, Recipe):
         sample_rate: int | None = None,
         on_error: str = "raise",
         _plan: Plan = _everything,
+        **unknown: Any,
     ) -> None:
+        for name in unknown:
+            known = {*signature(Reader).parameters, *signature(type(self)).parameters}
+            close = "".join(f" Did you mean {n}=?" for n in get_close_matches(name, known, 1))
+            raise TypeError(f"A dataset has no argument {name}=.{close}")
         self.transform, self.target_transform, self.map = transform, target_transform, map
         self.fields, self.as_dict, self.on_error = fields, as_dict, on_error
         self.decode, self.mode, self.exif, self.sample_rate = decode, mode, exif, sample_rate

@@ -11,11 +11,8 @@ import torch
 
 
 @contextmanager
-def seeded(seed: int, needed: bool = True) -> Iterator[None]:
+def seeded(seed: int) -> Iterator[None]:
     """Seed the global generators of Python, numpy and torch, and put them back afterwards."""
-    if not needed:
-        yield
-        return
     generator = torch.default_generator
     states = random.getstate(), np.random.get_state(legacy=False), generator.get_state()
     # All three are Mersenne Twisters, which equal seeds would keep in lockstep.

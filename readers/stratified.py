@@ -58,9 +58,9 @@ class StratifiedBatchSampler(Sampler[list[int]]):
         return Deal(len(self._ids), layout, self.shuffle).steps(rank)
 
     def __iter__(self) -> Iterator[list[int]]:
-        me = object()
-        start = self._progress.begin(me)
-        if not start.done:
+        with self._progress.running() as run:
+            if (start := run.start).done:
+                return
             rank, layout = self._layout()
             stages, first = start.continued(layout)
             share = self._share(
@@ -68,9 +68,8 @@ class StratifiedBatchSampler(Sampler[list[int]]):
             )
             for step in range(first, share.steps):
                 batch, extras = share.samples(*share.span(step)).tolist(), share.extras(step)
-                self._progress.advance(me, start, start.after(stages, step, share.steps))
+                self._progress.advance(run, start.after(stages, step, share.steps))
                 yield batch if extras is None else batch + extras.tolist()
-        self._progress.end(me, start)
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the next pass's order. Without this, each pass still has a new one."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import traceback
 import warnings
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
@@ -42,6 +43,16 @@ class Stream(Iterator[Any]):
                 "DataLoader the ranks can take unequal steps and hang. Use readers.Loader. If "
                 "something else splits the data, as Accelerate's prepare() does, all but one "
                 "share is lost: use readers.Loader, or open the dataset with world_size=1.",
+                stacklevel=3,
+            )
+        if (
+            self._anchor.has_loader
+            and _under_accelerate()
+            and self._anchor.passes.first_time("skip")
+        ):
+            warnings.warn(
+                "Accelerate's skip_first_batches() drops a readers.Loader and its position, so "
+                "samples are repeated and lost. Restore the loader's state instead.",
                 stacklevel=3,
             )
         stuck = ranks > 1 and self._turn and self._view.draw
@@ -98,3 +109,8 @@ class Stream(Iterator[Any]):
         for step in range(worker + self._taken * workers, cursor.share.steps, workers):
             batch = cursor.batch(step)
             yield SKIPPED if batch is None else assembler.finish(batch)
+
+
+def _under_accelerate() -> bool:
+    modules = (frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(None))
+    return "accelerate.data_loader" in modules

@@ -29,6 +29,9 @@ class Streaming(Anchored, IterableDataset[Any]):
         rank, ranks = self._anchor.place()
         return Deal(self.total, Stage(ranks, 1, False), self.shuffle).size(rank)
 
+    def __getitem__(self, index: Any) -> Any:
+        raise TypeError("This dataset streams. For access by index, use readers.MapDataset.")
+
     @property
     def total(self) -> int:
         """The samples of all ranks in one epoch."""

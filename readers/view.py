@@ -29,10 +29,11 @@ class Supply(ABC):
     """
 
     name: str  # for messages
-    key: str  # the snapshot numbers, which tell a worker what to open
+    key: str  # the snapshots by number and content, which tells a worker what to open
     id: str  # the snapshots by content
     split_name: str
     classes: Sequence[str]
+    numbered: Sequence[str]  # those and any others whose ids are taken
     label_type: str | None  # "class", "multi", "float", or None without labels
     count: int
     block: int
@@ -67,8 +68,12 @@ class Supply(ABC):
             )
 
     def class_mark(self, count: int | None = None) -> str:
-        """Names the first classes, if a rebuild could give them other ids."""
-        return ""
+        """Names the first classes in the order of their ids, to tell later if those shifted."""
+        return _mark(self.numbered[:count]) if count is not None else self._whole_mark
+
+    @cached_property
+    def _whole_mark(self) -> str:
+        return _mark(self.numbered)
 
     @abstractmethod
     def locate(self, ids: np.ndarray) -> Rows: ...
@@ -103,11 +108,12 @@ class View(Supply):
             raise UsageError(f"{store.name} has the splits {names}. Choose one with split=.")
         self.store, self.snapshot, self.split = store, snapshot, splits[split]
         self.fields, self.classes = snapshot.content.fields, snapshot.content.classes
+        self.numbered = snapshot.class_ids
         self.shards = Shards(store, self.split.shards, len(self.fields))
         self.name, self.split_name = store.name, self.split.name
         kind = snapshot.content.label_type if self.split.labelled else None
         self.label_type = "class" if kind == "index" else kind
-        self.key, self.id = str(snapshot.number), snapshot.id
+        self.key, self.id = f"{snapshot.number}:{snapshot.id}", snapshot.id
         self.count, self.block, self.window = len(self.shards), self.split.block, self.split.window
         self.sample_size = self.shards.size / self.count
         self._members: np.ndarray | None = None  # each sample's number in the shards
@@ -177,6 +183,10 @@ class View(Supply):
                 head = History(self.store).head
                 return head.number if head.id != self.snapshot.id else None
         return None
+
+
+def _mark(classes: Sequence[str]) -> str:
+    return f"{len(classes)}:{digest_of(*classes)}"
 
 
 def digest_of(*parts: str | np.ndarray) -> str:

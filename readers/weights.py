@@ -131,8 +131,9 @@ class _BySample:
         at = self._keys.searchsorted(keys) % len(self._keys)
         if len(new := np.flatnonzero(self._keys[at] != keys)):
             raise UsageError(
-                f"sample_weights= has no weight for {len(new):,} samples in snapshot {view.key} of "
-                f"{view.name}: {labels.examples(view.paths(view.locate(new[:4])))}. Open that "
+                f"sample_weights= has no weight for {len(new):,} samples in snapshot "
+                f"{view.snapshot.number} of {view.name}: "
+                f"{labels.examples(view.paths(view.locate(new[:4])))}. Open that "
                 "snapshot with weights for it, or give a function or a metadata column."
             )
         weights: np.ndarray = self._weights[at]

@@ -122,3 +122,11 @@ def test_lightning_resumes_from_an_epoch_end_and_predicts(tmp_path):
     data = loader(pack, 8)
     assert trained == seen(data) + seen(data) + seen(data)
     assert predicted == seen(DataLoader(dataset(pack, shuffle=False), 8))
+
+
+def test_accelerates_own_way_to_resume_warns(tmp_path):
+    import accelerate
+
+    skipping = accelerate.skip_first_batches(loader(pack_of(tmp_path, numbers(20)), 4), 2)
+    with pytest.warns(UserWarning, match="skip_first_batches"):
+        list(skipping)

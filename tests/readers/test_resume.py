@@ -72,6 +72,27 @@ def test_a_peek_keeps_the_restored_position(numbered):
     assert sorted(flat(head + batches(data))) == list(range(50))
 
 
+@pytest.mark.parametrize("left", [0, 1, 5])
+@pytest.mark.parametrize("looks", [1, 3])
+@pytest.mark.filterwarnings("ignore:Two passes were left")
+def test_set_epoch_returns_to_the_restored_position_after_looks(numbered, left, looks):
+    data = loader(numbered(50), 4)
+    take(data, 13 - left)
+    data = restored(data.state_dict(), numbered(50), 4)
+    for _ in range(looks):
+        next(iter(data), None)
+    data.set_epoch(0)
+    assert batches(data) == batches(loader(numbered(50), 4))[13 - left :]
+
+
+def test_a_peek_during_a_pass_moves_neither_the_state_nor_the_next_epoch(numbered):
+    calm, curious = loader(numbered(50), 4), loader(numbered(50), 4)
+    for a, b in itertools.zip_longest(calm, curious):
+        next(iter(curious))
+        assert (a[0].tolist(), calm.state_dict()) == (b[0].tolist(), curious.state_dict())
+    assert batches(calm) == batches(curious)
+
+
 def test_resume_reads_no_earlier_sample(numbered, monkeypatch):
     data, read, real = loader(numbered(1003), 10, 2), [], Shards.read
     head = flat(take(data, 90))
@@ -106,7 +127,7 @@ def test_the_layout_changes_again_and_again(numbered, shuffle):
         assert states == [state] * ranks
         assert len(counts) == 1
     assert sorted(found) == list(range(1003))
-    assert len(json.dumps(state)) < 300
+    assert len(json.dumps(state)) < 400
 
 
 def test_wrong_states_are_refused(numbered):
@@ -176,3 +197,27 @@ def test_a_superseded_reader_says_so_once(tmp_path, fmt, kind):
         seen(data)
         seen(data)
     assert ["refresh()" in str(warning.message) for warning in said] == [True]
+
+
+@pytest.mark.parametrize("kind", [DataLoader, readers.Loader])
+def test_refresh_after_the_pack_was_made_anew(tmp_path, fmt, kind):
+    ds = dataset(pack_of(tmp_path, numbers(30), fmt))
+    data = kind(ds, 4, num_workers=2, persistent_workers=True)
+    seen(data)
+    shutil.rmtree(tmp_path / "pack")
+    pack_of(tmp_path, numbers(40), fmt)
+    assert ds.refresh()
+    assert sorted(seen(data)) == list(range(40))
+    shutil.rmtree(tmp_path / "pack")
+    pack_of(tmp_path, {"a/40.bin": b"40"}, fmt)
+    with pytest.raises(packer.PackerError, match="other ids"):
+        ds.refresh()
+
+
+def test_stopping_at_an_outdated_length_warns(tmp_path):
+    data = loader(pack_of(tmp_path, numbers(30)), 4)
+    steps = len(data)
+    pack_of(tmp_path, numbers(60))
+    data.dataset.refresh()
+    with pytest.warns(UserWarning, match="len\\(loader\\) once gave"):
+        take(data, steps)
