@@ -11,6 +11,7 @@ import numpy as np
 
 from packer.census import Census
 from packer.errors import printable
+from packer.ledger import Skipped
 from packer.units import count
 
 _IMBALANCE = 10  # the largest class against the smallest
@@ -45,9 +46,9 @@ def findings(census: Census, every_duplicate: bool = False) -> dict[str, Any]:
     }
 
 
-def warnings(census: Census) -> list[str]:
+def warnings(census: Census, skipped: list[Skipped]) -> list[str]:
     """The gravest first."""
-    return [*_about_duplicates(census), *_about_classes(census), *_about_fields(census)]
+    return [*_about_duplicates(census), *_about_classes(census), *_about_files(census, skipped)]
 
 
 def one_per_split(census: Census, group: int, most: int) -> np.ndarray:
@@ -153,8 +154,11 @@ def _about_classes(census: Census) -> Iterator[str]:
             )
 
 
-def _about_fields(census: Census) -> Iterator[str]:
+def _about_files(census: Census, skipped: list[Skipped]) -> Iterator[str]:
     content = census.content
+    if skipped:
+        example = printable(f"{skipped[0].path}: {skipped[0].reason}")
+        yield f"The last build skipped {count(len(skipped), 'file')}, such as {example}."
     for place, field in enumerate(content.fields):
         name = printable(field.name)
         if lacking := content.samples - int(census.present[place]):

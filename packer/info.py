@@ -54,7 +54,7 @@ def summary(
         "shards": len(content.shards),
         "size": sum(shard.size for shard in content.shards),
         "skipped": [{"path": s.path, "reason": s.reason} for s in skipped],
-        "warnings": [*findings.warnings(census), *content_warnings(content)],
+        "warnings": [*findings.warnings(census, skipped), *content_warnings(content)],
     }
 
 

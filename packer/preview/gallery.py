@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,7 @@ class Gallery:
         affordable = READ_BUDGET * len(census.shards) // max(1, int(census.bytes.sum()))
         self.room = max(12, min(room, affordable))  # in samples
         self.damage: list[str] = []
+        self._reads = 0
         self._random = np.random.default_rng(0)
 
     def groups(self, per_class: int, only: Sequence[str]) -> tuple[list[dict[str, Any]], int]:
@@ -59,6 +61,7 @@ class Gallery:
     def cards(self, ids: np.ndarray) -> list[dict[str, Any]]:
         rows, fields = self._census.shards.locate(ids), self._census.content.fields
         cards = self._census.describe(ids)
+        self.expect(rows, range(len(fields)))
         for at, card in enumerate(cards):
             card["tiles"] = [
                 {"field": field.name, **self._tile(rows[at : at + 1], place, field.kind)}
@@ -66,10 +69,19 @@ class Gallery:
             ]
         return cards
 
+    def expect(self, rows: Rows, fields: Sequence[int]) -> None:
+        """Let slow storage start on all of them at once."""
+        lengths = index.columns(rows.table, index.LENGTH)[:, fields]
+        with suppress(DamagedPack):  # reading reports it
+            self._census.shards.read_ahead(rows[(lengths <= _LARGEST).all(axis=1)], list(fields))
+
     def read(self, row: Rows, field: int) -> bytes:
         """One sample's field. `BadSample` says in a few words why there is none to show."""
         if (size := int(row.table[0, index.column(field, index.LENGTH)])) > _LARGEST:
             raise BadSample(f"{show_size(size)}, too large to show")
+        self._reads += 1
+        if not self._reads % 64:  # a mapped page counts as our memory, and so do its neighbours
+            self._census.shards.close()
         try:
             (data,) = self._census.shards.read(row, field)
         except DamagedPack as error:

@@ -105,7 +105,7 @@ audio { display: block; width: 112px; height: 28px }
 polyline { fill: none; stroke: var(--bar); vector-effect: non-scaling-stroke }
 polyline:nth-child(2) { stroke: #e8710a } polyline:nth-child(3) { stroke: #1e8e3e }
 polyline:nth-child(4) { stroke: #a142f4 }
-.chart { width: 260px; font-size: 13px; margin-bottom: 10px }
+.chart { width: 260px } .chart, .list { font-size: 13px; margin-bottom: 10px }
 .bars { display: flex; align-items: end; gap: 1px; height: 80px;
   border-bottom: 1px solid var(--line) }
 .bars i { flex: 1; background: var(--bar) } .ends { display: flex; justify-content: space-between }
@@ -171,11 +171,11 @@ content="default-src 'none'; img-src data:; media-src data:; style-src 'unsafe-i
 <p class="dim">Snapshot {{ pack.snapshot }} of {{ pack.time }}, from {{ pack.source | short }}</p>
 <nav>
 {% if balance %}<a href="#classes">Classes</a>{% endif %}
-<a href="#sizes">Sizes</a>
 <a href="#duplicates">Duplicates ({{ pack.duplicates.groups | n }})</a>
+<a href="#samples">Samples</a>
+<a href="#sizes">Sizes</a>
 <a href="#skipped">Skipped files{% if knows_skipped %} ({{ pack.skipped | length | n }})\
-{% endif %}</a>
-<a href="#samples">Samples</a></nav>
+{% endif %}</a></nav>
 {% if pack.warnings %}
 <section id="warnings"><ul>
 {% for warning in pack.warnings[:50] %}<li>{{ warning | short(2000) }}</li>{% endfor %}
@@ -204,22 +204,6 @@ content="default-src 'none'; img-src data:; media-src data:; style-src 'unsafe-i
 <section id="targets"><h2>Targets</h2>
 <div class="row wide">{% for it in targets %}{{ chart(it) }}{% endfor %}</div></section>
 {% endif %}
-<section id="sizes"><h2>Sizes</h2>
-{% for field in fields %}
-<h3>{{ field.name | short }} <small>{{ field.files | of("file") }}, {{ field.size }}</small></h3>
-<div class="row wide">
-{% for it in field.charts %}{{ chart(it) }}{% endfor %}
-{% if field.images %}
-<div class="chart">
-{% for title, key in [("Commonest", "commonest"), ("Formats", "formats")] %}
-<div><b>{{ title }}</b> {% for name, n in field.images[key].items() %}\
-{{ name }} <small>({{ n | n }})</small>{{ ", " if not loop.last }}{% endfor %}</div>
-{% endfor %}
-</div>
-{% endif %}
-</div>
-{% endfor %}
-</section>
 <section id="duplicates"><h2>Exact duplicates</h2>
 {% set found = pack.duplicates %}
 {% if found.groups %}
@@ -240,6 +224,36 @@ different labels.
 <p>No two samples have the same {{ found.field | short }}, byte for byte.</p>
 {% endif %}
 </section>
+<section id="samples"><h2>Samples</h2>
+{% if left_out %}
+<p class="dim">The largest and the smallest classes, leaving out {{ left_out | n }}.
+<code>--class NAME</code> shows any.</p>
+{% endif %}
+<div class="row wide">
+{% for group in groups %}
+<div class="group"><h3><bdi>{{ group.title | short }}</bdi> \
+<small>{{ group.samples | n }}</small></h3><div class="row">
+{% for sample in group.cards %}{{ card(sample, pack.label_type in ("multi", "float")) }}{% endfor %}
+</div></div>
+{% endfor %}
+</div></section>
+<section id="sizes"><h2>Sizes</h2>
+{% for field in fields %}
+<h3>{{ field.name | short }} <small>{{ field.files | of("file") }}, {{ field.size }}</small></h3>
+<div class="row wide">
+{% for it in field.charts %}{{ chart(it) }}{% endfor %}
+{% if field.images %}
+{% for title, key in [("Commonest", "commonest"), ("Formats", "formats")] %}
+<div class="list"><b>{{ title }}</b>
+{% for name, n in field.images[key].items() %}
+<div>{{ name }} <small>({{ n | n }})</small></div>
+{% endfor %}
+</div>
+{% endfor %}
+{% endif %}
+</div>
+{% endfor %}
+</section>
 <section id="skipped"><h2>Skipped files</h2>
 {% if skipped.files %}
 <p>{{ pack.skipped | length | of("file") }}:
@@ -259,17 +273,5 @@ These are {{ skipped.files | length }} of them; <code>packer info --json</code> 
 <p>They are recorded only for the latest snapshot, if a build made it.</p>
 {% endif %}
 </section>
-<section id="samples"><h2>Samples</h2>
-{% if left_out %}
-<p class="dim">The largest and the smallest classes, leaving out {{ left_out | n }}.
-<code>--class NAME</code> shows any.</p>
-{% endif %}
-<div class="row wide">
-{% for group in groups %}
-<div class="group"><h3><bdi>{{ group.title | short }}</bdi> \
-<small>{{ group.samples | n }}</small></h3><div class="row">
-{% for sample in group.cards %}{{ card(sample, pack.label_type in ("multi", "float")) }}{% endfor %}
-</div></div>
-{% endfor %}
-</div></section></body></html>
+</body></html>
 """

@@ -81,6 +81,7 @@ def _sample(total: int, most: int) -> np.ndarray:
 
 def _headers(gallery: Gallery, rows: Rows, field: int) -> list[tuple[int, int, str]]:
     found = []
+    gallery.expect(rows, [field])
     for at in range(len(rows)):
         with suppress(BadSample):
             found.append(tiles.header(gallery.read(rows[at : at + 1], field)))

@@ -191,8 +191,9 @@ def _measure(
     found = _Measured({"pack": ours}, steps, [], [])
     loose = _folder(subject, found, share)
     subjects = {"pack": subject}
-    if subject.view.fields[0].kind == "image" and stages.is_compose(subject.transform):
-        subjects["fused"] = replace(subject, transform=fuse(subject.transform))  # type: ignore[arg-type]
+    given = subject.transform
+    if given is not None and stages.is_compose(given) and subject.view.fields[0].kind == "image":
+        subjects["fused"] = replace(subject, transform=fuse(given))
     waits = max(ours, key=ours.__getitem__) == "read"
     counts = sorted({0, *workers}) if workers else rates.worker_counts(waits)
     # If time runs out, the runs that are left matter least.

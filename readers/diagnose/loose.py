@@ -35,7 +35,7 @@ class Loose(Dataset[Any]):
         described = view.shards.descriptions(rows)
         self._paths = [index.parse_description(d, len(view.fields))[0] for d in described]
         self._labels = labels.reader(view)._targets(rows) if view.split.labelled else None
-        self._transform = getattr(subject.transform, "compose", subject.transform)
+        self._transform = subject.unfused
         self._map = subject.map
         self.decoders: list[Callable[[bytes], Any]] = [
             partial(_with_pillow, field.mode, place > 0 or subject.transform is None)

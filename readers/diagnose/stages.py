@@ -145,8 +145,7 @@ class _Work:
         return batch
 
     def _transformed(self, column: list[Any], watch: Stopwatch) -> list[Any]:
-        transform = self._subject.transform
-        whole: Any = transform.compose if isinstance(transform, Fused) else transform
+        whole: Any = self._subject.unfused
         steps: list[Any] = whole.transforms if is_compose(whole) else [whole]
         present = [at for at, value in enumerate(column) if value is not None]
         names = [f"{n}. {getattr(s, '__name__', type(s).__name__)}" for n, s in enumerate(steps, 1)]

@@ -11,6 +11,7 @@ from typing import Any
 from packer import limits
 from readers.dataset import PackDataset, open_dataset
 from readers.decoders import Decoder, Transform, decoder
+from readers.fuse import Fused
 from readers.view import View
 
 
@@ -30,6 +31,10 @@ class Subject:
     def remote(self) -> bool:
         return "://" in self.pack
 
+    @property
+    def unfused(self) -> Transform | None:
+        return self.transform.compose if isinstance(self.transform, Fused) else self.transform
+
     @contextmanager
     def opened(self, **changes: Any) -> Iterator[PackDataset]:
         """A remote pack gets an empty cache, or one measurement would speed up the next."""
@@ -45,8 +50,7 @@ class Subject:
         """The ones that the dataset uses, but with a fused pipeline's original in its place."""
         rate = self.options.get("sample_rate")
         limit = self.view.snapshot.options.get("max_file_size", limits.MAX_FILE_SIZE)
-        first = getattr(self.transform, "compose", self.transform)
         return [
-            decoder(its, "auto", None, True, None if place else first, rate, limit)
+            decoder(its, "auto", None, True, None if place else self.unfused, rate, limit)
             for place, its in enumerate(self.view.fields)
         ]
