@@ -53,6 +53,7 @@ def build(
     """
     # Imported here so that `packer --help` starts at once.
     from packer import builder
+    from packer.draft import Request
     from packer.options import Options
     from packer.pool import Pool
     from packer.sources.opening import open_source
@@ -87,4 +88,4 @@ def build(
         store = Store(f"{opened.name}-{format}" if out is None else out)
         switches = strict, dry_run, rehash, allow_shrink, reconfigure
         pool = stack.enter_context(Pool(workers, progress=True))
-        return builder.run(builder.Request(opened, store, options, *switches), pool)
+        return builder.run(Request(opened, store, options, *switches), pool)

@@ -90,12 +90,28 @@ def no_differences(store: Store, differences: Sequence[str]) -> None:
         )
 
 
-def not_shrunk(head: Snapshot, samples: int) -> None:
-    if 2 * samples < head.content.samples:
+def not_shrunk(head: Snapshot, samples: dict[str, int], by_split: bool) -> None:
+    """`samples` are by split. One that vanishes counts too, unless its samples went elsewhere."""
+    total, before = sum(samples.values()), head.content.samples
+    gone = [s for s in head.content.splits if s.name and not samples.get(s.name)]
+    if 2 * total < before:
+        loss = f"gives {count(total, 'sample')}, but the pack has {before:,}"
+    elif by_split and gone and total < before:
+        loss = f"has no sample in {printable(gone[0].name)}, but the pack has {gone[0].samples:,}"
+    else:
+        return
+    raise PackerError(
+        f"{printable(head.source)} {loss}. Is a disk not mounted? If the loss is intended, add "
+        "--allow-shrink."
+    )
+
+
+def all_readable(unreadable: Sequence[Skipped]) -> None:
+    """For a build that cannot copy from the old shards."""
+    if unreadable:
         raise PackerError(
-            f"{printable(head.source)} gives {count(samples, 'sample')}, but the pack has "
-            f"{head.content.samples:,}. Is a disk not mounted? If the loss is intended, add "
-            "--allow-shrink."
+            "These options need every file from the source again, and would lose the samples "
+            f"in:{listed(unreadable, 10)}\nMake them readable, or remove them from the source."
         )
 
 

@@ -75,10 +75,12 @@ def salt(shard_digest: str) -> int:
 
 def checks(rows: np.ndarray, numbers: np.ndarray, salts: np.ndarray | np.uint64) -> np.ndarray:
     """The check values of rows that have these numbers in their shards."""
-    body = rows[:, :-1]
     factors = np.arange(1, 2 * rows.shape[1], 2, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-    mixed: np.ndarray = (body ^ (body >> np.uint64(29))) @ factors[:-1]
-    return mixed + numbers.astype(np.uint64) * factors[-1] + salts
+    mixed = rows >> np.uint64(29)  # whole rows are contiguous, which makes this twice as fast
+    mixed ^= rows
+    mixed[:, -1] = numbers
+    total: np.ndarray = mixed @ factors + salts
+    return total
 
 
 def encode(rows: np.ndarray, descriptions: Sequence[bytes], shard_digest: str) -> bytes:

@@ -38,6 +38,7 @@ def rollback(store: Store, wanted: int | str) -> dict[str, Any]:
             class_ids=head.class_ids,
             changes=between(store, head.content, old.content),
         )
+        Ledger(store).note_skipped([])  # the note belongs to the snapshot that is being left
         history.commit(snapshot)
         links.update(store)
         return {"pack": store.given, "snapshot": snapshot.number, "equals": old.number}

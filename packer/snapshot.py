@@ -161,8 +161,8 @@ def decode(data: bytes, where: str) -> Record:
         return record
     except (ValueError, LookupError, TypeError, RecursionError) as error:
         raise DamagedPack(
-            f"{where} is damaged ({error}). Restore it from a copy, or delete it and run "
-            "`packer build` again."
+            f"{where} is damaged ({error}). Restore it from a copy, or build a new pack from the "
+            "source, which may number the classes differently."
         ) from None
 
 

@@ -47,7 +47,7 @@ class Survey:
         self.facts = Facts(keys, layout.label[order], description, self._packed * self.present)
         self.bad = np.zeros(len(keys), bool)
         self.unreadable: dict[bytes, str] = {}
-        self.files_read = 0
+        self.read = np.zeros(self.files.shape, bool)  # the files that this build has opened
 
     def paths(self, samples: np.ndarray) -> list[list[bytes]]:
         """For each field, these samples' paths, empty where one lacks the field."""
@@ -95,7 +95,7 @@ class Survey:
         origins = np.concatenate([result[0] for result in results])
         self.stamps[where] = np.concatenate([result[1] for result in results])
         self.facts.origins[where] = np.where(origins != 0, origins, self._packed[where])
-        self.files_read += len(files)
+        self.read[where] = True
         for result in results:
             self.unreadable |= result[2]
 

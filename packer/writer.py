@@ -64,11 +64,11 @@ class Task:
 
 @dataclass
 class Written:
+    read: np.ndarray  # which of the task's files were opened
     shard: Shard | None = None  # None if every sample was skipped
     skipped: list[Skipped] = field(default_factory=list)
     outdated: list[Skipped] = field(default_factory=list)  # unreadable, so the old copy stays
     remarks: list[Skipped] = field(default_factory=list)  # packed, but odd
-    files_read: int = 0
 
 
 def write_shard(task: Task) -> Written:
@@ -148,8 +148,7 @@ class _Gathering:
         self.stamps = task.stamps.copy()
         self.packed = np.ones(len(task.keys), bool)
         self.extensions: set[str] = set()
-        self.result = Written()
-        self._reads = np.zeros(task.sizes.shape, bool)
+        self.result = Written(np.zeros(task.sizes.shape, bool))
 
     def samples(self) -> Iterator[formats.Sample]:
         task, sizes = self._task, self._task.sizes.sum(axis=1)
@@ -161,7 +160,6 @@ class _Gathering:
             for samples in map(self._chunk, some) if threads == 1 else self._together(some):
                 yield from samples
             advance(sum(map(len, some)))
-        self.result.files_read = int(self._reads.sum())
 
     def _together(self, chunks: list[np.ndarray]) -> list[list[formats.Sample]]:
         from concurrent.futures import ThreadPoolExecutor
@@ -213,7 +211,7 @@ class _Gathering:
     def _read(self, samples: list[int], field: int, values: dict[int, bytes]) -> None:
         task, accept, done, cells = self._task, self._intakes[field].accept, [], []
         read, paths = task.job.source.read, task.paths[field]
-        self._reads[samples, field] = True
+        self.result.read[samples, field] = True
         stamps = task.stamps[samples, field].tolist()
         for i, size, stamp in zip(samples, task.sizes[samples, field].tolist(), stamps):
             try:

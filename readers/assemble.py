@@ -110,7 +110,7 @@ class Assembler:
             except (BadSample, DamagedPack):
                 pass  # going sample by sample finds the one to name or skip
         samples = [sample for sample in self.samples(rows) if sample is not SKIPPED]
-        own = self._join if self._recipe.map is None else collate
+        own = self.join if self._recipe.map is None else collate
         return Batch((custom or own)(samples)) if samples else None
 
     def labels(self, rows: Rows) -> list[Any]:
@@ -171,7 +171,7 @@ class Assembler:
             batch["label"] = labels
         return Batch(batch if self._recipe.as_dict else values, unfinished)
 
-    def _join(self, samples: list[Any]) -> Any:
+    def join(self, samples: list[Any]) -> Any:
         as_dict = self._recipe.as_dict
         columns = map(list, zip(*(s.values() for s in samples) if as_dict else samples))
         joins: dict[str, Transform] = dict(zip(self.names, (its.join for its in self._decoders)))

@@ -64,7 +64,7 @@ class BlendAssembler:
             with suppress(_Irregular):
                 return self._by_column(rows)
         samples = [sample for sample in self.samples(rows) if sample is not SKIPPED]
-        own = collate if self._mapped else self._parts[0]._join
+        own = collate if self._mapped else self._parts[0].join
         return Batch((custom or own)(samples)) if samples else None
 
     def labels(self, rows: Rows) -> list[Any]:

@@ -97,10 +97,8 @@ class _Mask(Decoder):
     def __init__(self, transform: Transform | None, mode: str, exif: bool) -> None:
         super().__init__(transform)
         self._mode, self._exif = mode, exif
-        try:
-            from torchvision.tv_tensors import Mask
-        except ImportError:  # then no transform needs to tell masks from images
-            Mask = torch.as_tensor
+        from torchvision.tv_tensors import Mask  # here, since torchvision takes seconds to import
+
         self._wrap = Mask
 
     def decode(self, data: bytes) -> Any:

@@ -90,7 +90,7 @@ def build(as_json: bool, **arguments: Any) -> None:
 def _summary(report: packer.Report) -> Iterable[str]:
     pack, plain = printable(report.pack), vars(report)
     if report.dry_run:
-        yield f"Dry run for {pack}; nothing was written"
+        yield f"Dry run for {pack}; nothing was written, and new files were not checked"
     elif report.committed:
         yield f"Built snapshot {report.snapshot} of {pack} in {report.seconds:.1f} s"
     else:

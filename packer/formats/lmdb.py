@@ -14,7 +14,8 @@ import numpy as np
 from packer.formats import Sample
 from packer.store import map_file
 
-_COMMIT_BYTES = 16 << 20
+_COMMIT_BYTES = 8 << 20
+_OVERHEAD = 400  # of a value and its key while they wait for the commit
 _PAGE_HEADER, _NODE_HEADER = 16, 8
 _BRANCH_PAGE, _OVERFLOW_NODE = 1, 1
 
@@ -44,7 +45,7 @@ def write(path: str, fields: Sequence[str], samples: Iterable[Sample]) -> np.nda
                 items = sorted(items)
                 for item in own:
                     places.append(stored + len(pending) + items.index(item))
-                    size += len(item[1]) + 100
+                    size += len(item[1]) + _OVERHEAD
                 pending += items
                 if size > _COMMIT_BYTES:
                     stored += _append(env, pending, size)

@@ -13,8 +13,9 @@ _BLOCK = 512
 _PADDING = [bytes(-size % _BLOCK) for size in range(_BLOCK)]
 _OWNER = b"0000644\0" + b"0000000\0" * 2
 _TIME = b"00000000000\0"
-_TAIL = (b"0" + bytes(100) + b"ustar\x0000").ljust(_BLOCK - 156, b"\0")
-_FIXED_SUM = sum(_OWNER + _TIME + b" " * 8 + _TAIL)
+# What follows the checksum's six digits.
+_TAIL = (b"\0 0" + bytes(100) + b"ustar\x0000").ljust(_BLOCK - 154, b"\0")
+_FIXED_SUM = sum(b" " * 8 + _TAIL[2:])
 
 
 def weigh(sizes: np.ndarray, labelled: np.ndarray) -> np.ndarray:
@@ -25,12 +26,21 @@ def write(path: str, fields: Sequence[str], samples: Iterable[Sample]) -> list[i
     offsets, at = [], 0
     with open(path, "wb", buffering=1 << 20) as file:
         for key, label, members in samples:
+            name, parts = key.encode(), list[bytes]()
+            total, room = sum(name), 100 - len(name)
             for member in members:
                 if member:
+                    data = member[1]
+                    middle, rest, padding = _entry(member[0], len(data), room)
+                    parts += name, middle, b"%06o" % (total + rest), _TAIL, data, padding
                     offsets.append(at + _BLOCK)
-                    at += file.write(_entry(key, *member))
+                    at += _BLOCK + len(data) + len(padding)
             if label is not None:
-                at += file.write(_entry(key, "cls", b"%d" % label))
+                data = b"%d" % label
+                middle, rest, padding = _entry("cls", len(data), room)
+                parts += name, middle, b"%06o" % (total + rest), _TAIL, data, padding
+                at += 2 * _BLOCK
+            file.write(b"".join(parts))
         file.write(bytes(2 * _BLOCK))
     return offsets
 
@@ -44,16 +54,8 @@ def members(path: str, fields: Sequence[str]) -> Iterator[tuple[str, bytes]]:
                 yield member.name.partition(".")[0], content.read()
 
 
-def _entry(key: str, extension: str, data: bytes) -> bytes:
-    name = f"{key}.{extension}".encode()
-    middle, total = _middle(len(data))
-    checksum = b"%06o\0 " % (total + sum(name))
-    padding = _PADDING[len(data) % _BLOCK]
-    return b"".join((name.ljust(100, b"\0"), middle, checksum, _TAIL, data, padding))
-
-
-@lru_cache(maxsize=4096)
-def _middle(size: int) -> tuple[bytes, int]:
-    """The header between name and checksum, and the checksum but for the name."""
-    digits = b"%011o\0" % size
-    return _OWNER + digits + _TIME, _FIXED_SUM + sum(digits)
+@lru_cache(maxsize=8192)
+def _entry(extension: str, size: int, room: int) -> tuple[bytes, int, bytes]:
+    """The header between key and checksum, the checksum but for the key, and the padding."""
+    middle = f".{extension}".encode().ljust(room, b"\0") + _OWNER + b"%011o\0" % size + _TIME
+    return middle, _FIXED_SUM + sum(middle), _PADDING[size % _BLOCK]

@@ -37,6 +37,7 @@ class Layout:
     excluded: list[str] = field(default_factory=list)
     tables: list[dict[str, Any]] = field(default_factory=list)  # how each was understood
     warnings: list[str] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)  # warnings, if folders do give the classes
 
     def keep(self, wanted: np.ndarray) -> None:
         if not wanted.all():

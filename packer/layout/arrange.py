@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from packer import index
-from packer.errors import PackerError, printable
+from packer.errors import PackerError, UsageError, printable
 from packer.layout import NO_SPLIT, Layout, classes, folders, globs, pairing, splits, to_json
 from packer.layout.inputs import Inputs
 from packer.ledger import Skipped
@@ -59,7 +59,12 @@ def arrange(source: Source, listing: Listing, options: Options, head: Snapshot |
     known = head.class_ids if head and head.content.label_type == layout.label_type else ()
     classes.assign(layout, known, pinned, options, keep_unused=listing.layout is not None)
     if not (known or pinned or documents or options.field):
-        layout.warnings += folders.shifted_ids(listing, layout)
+        layout.warnings += folders.shifted_ids(listing, layout) + layout.doubts
+    if options.recode() and not {field.kind for field in layout.fields} & {"image", "mask"}:
+        raise UsageError(
+            f"The image options cannot apply, since the samples of {printable(source.name)} "
+            f"are {layout.fields[0].kind} files. Leave them out, or pick images with --include."
+        )
     splits.divide(layout, paths, options)
     _report_gaps(layout, paths)
     _store_targets(layout)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Collection
+from typing import Any
 
 import numpy as np
 
@@ -34,7 +36,37 @@ def place(pairs: Pairs) -> Layout:
     split[used] = [split_ids.get(top, NO_SPLIT) for top in tops]
     label[used] = np.array([class_ids[name] for name in names], np.uint64)
     columns = pairs.files, split[pairs.folder], label[pairs.folder]
-    return Layout(pairs.fields, tuple(classes), splits, *columns, skipped=pairs.skipped)
+    layout = Layout(pairs.fields, tuple(classes), splits, *columns, skipped=pairs.skipped)
+    layout.doubts = _doubts([(t, n, p[depth + 1 :]) for t, n, p in zip(tops, names, parts) if n])
+    return layout
+
+
+def _doubts(folders: list[tuple[str, str, list[str]]]) -> list[str]:
+    """Signs that the class folders are not classes, from each folder's split, class and rest."""
+    by_split, inside = defaultdict(set), defaultdict(set)
+    for split, name, rest in folders:
+        by_split[split].add(name)
+        inside[name].add(rest[0] if rest else None)
+    found = []
+    first, *others = ordered(by_split) or [""]
+    for split in others:
+        if not by_split[split] & by_split[first]:
+            found.append(
+                f"{printable(split)} shares no class with {printable(first)}: its folders, such as "
+                f"{printable(min(by_split[split]))}, are classes of their own. If they should not "
+                "be, rename them, or give --labels or --exclude."
+            )
+    below = next(iter(inside.values()), set())
+    if len(below) > 1 and None not in below and all(its == below for its in inside.values()):
+        found.append(
+            f"The classes are {_some(inside)}, each of which holds the folders {_some(below)}. If "
+            "those are the classes, pack the folder above them, or name the splits train and val."
+        )
+    return found
+
+
+def _some(names: Collection[Any]) -> str:
+    return ", ".join(map(printable, sorted(names)[:3])) + ", ..." * (len(names) > 3)
 
 
 def _splits(folders: list[list[str]], votes: list[int]) -> tuple[int, dict[str, bool]]:

@@ -49,7 +49,9 @@ class _Files:
     def __init__(self, paths: list[bytes]) -> None:
         self.paths, self.skipped = paths, list[Skipped]()
         self.folders, self.folder = codes([path[: path.rfind(b"/") + 1] for path in paths])
-        self.extensions, self.extension = codes(list(map(kinds.extension, paths)))
+        endings, ending = codes([path[path.rfind(b".") :] for path in paths])
+        self.extensions, extension = codes(list(map(kinds.extension, endings)))
+        self.extension = extension[ending]
         roles = [_ROLE_OF.get(e) or _ROLES.index(kinds.kind(e)) for e in self.extensions]
         self.role = np.array(roles, np.int8)[self.extension]
         for start in range(0, len(paths), 4096):  # most stretches need no closer look

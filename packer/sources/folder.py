@@ -6,6 +6,7 @@ import errno
 import os
 import stat
 import time
+from pathlib import Path
 from typing import NamedTuple
 
 from packer.errors import PackerError, printable
@@ -32,7 +33,8 @@ class _Walk(NamedTuple):
 
 def _stamp(status: os.stat_result) -> int:
     # The change time also moves when a tool restores the mtime, or a permission changes.
-    return hash((status.st_size, status.st_mtime_ns, status.st_ctime_ns)) or 1
+    # The inode tells apart like files that were written together, and then swapped folders.
+    return hash((status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)) or 1
 
 
 class Folder:
@@ -46,7 +48,7 @@ class Folder:
             raise PackerError(f"The source {self._name} {problem}. Give the folder of files.")
 
     def scan(self, pool: Pool) -> Listing:
-        listing, rest, newest = pool.here(self._walk, ([_Pending(b"", ())], 1))
+        listing, rest, newest = pool.here(self._walk, ([_Pending(b"", self._above())], 1))
         if b"" in listing.unreadable or b"" in listing.ignored:
             reason = listing.unreadable.get(b"", "it is a pack")
             raise PackerError(f"Cannot pack {self._name}: {reason}. Check the source's path.")
@@ -81,6 +83,11 @@ class Folder:
         if _stamp(status) != stamp or len(data) != size:
             raise Unreadable("changed while it was being read; the next build takes it")
         return data, stamp
+
+    def _above(self) -> tuple[tuple[int, int], ...]:
+        """The folders around the source. A link to one would bring in all of its neighbours."""
+        statuses = map(os.stat, Path(os.fsdecode(self._root)).resolve().parents)
+        return tuple((status.st_dev, status.st_ino) for status in statuses)
 
     def _walk(self, task: tuple[list[_Pending], int]) -> _Walk:
         """List folders until the budget of entries is spent, and hand back the others."""
@@ -128,7 +135,7 @@ class Folder:
                             newest = status.st_ctime_ns
                     elif stat.S_ISDIR(status.st_mode):
                         inner.append(_Pending(path + b"/", (*folder.ancestors, identity)))
-                        if len(folder.ancestors) < 2:
+                        if prefix.count(b"/") < 2:
                             found.folders.append(path)
                     else:
                         found.refused[path] = "not a regular file"

@@ -273,3 +273,28 @@ def test_help_loads_no_heavy_library_and_building_no_torch(tmp_path):
         "assert 'torch' not in sys.modules"
     )
     assert python("-c", code).stderr == ""
+
+
+@pytest.mark.parametrize(
+    ("folders", "message"),
+    [
+        (["train/n01/images", "train/n02/images", "val/images"], "val shares no class with train"),
+        (["seg_train/sea", "seg_train/city", "seg_test/sea", "seg_test/city"], "folders city, sea"),
+        (["PetImages/Cat", "PetImages/Dog"], "The classes are PetImages"),
+    ],
+)
+def test_folders_that_are_hardly_classes_get_a_warning(tmp_path, folders, message):
+    write(tmp_path / "source", images(8, folders))
+    assert message in rebuild(tmp_path).warnings[0]
+
+
+def test_a_link_to_a_folder_above_the_source_brings_nothing_in(tmp_path):
+    write(tmp_path / "neighbour", images(2))
+    (write(tmp_path / "source", images(2)) / "cat/up").symlink_to("../..")
+    report = rebuild(tmp_path)
+    assert (report.samples, report.skipped[0]["path"]) == (2, "cat/up")
+
+
+def test_image_options_need_images(tmp_path):
+    with pytest.raises(PackerError, match="cannot apply"):
+        pack_of(tmp_path, numbers(3), max_side=8)

@@ -6,6 +6,7 @@ import os
 import re
 import resource
 import shutil
+import struct
 import subprocess
 
 import h5py
@@ -13,9 +14,11 @@ import lmdb
 import numpy as np
 import pytest
 import webdataset
+import xxhash
 
 import readers
 from tests.helpers import (
+    FORMATS,
     cli,
     cli_json,
     images,
@@ -30,6 +33,7 @@ from tests.helpers import (
     tree,
     write,
 )
+from tests.pages import blocks
 
 FILES = images(60) | {
     "cat/a.1.jpg": picture(70),
@@ -215,3 +219,37 @@ def test_file_systems_without_links(tmp_path, fmt, monkeypatch, missing):
     shards = [open(path, "rb").read() for path in cli("shards", pack).stdout.splitlines()]  # noqa: SIM115
     assert [link.read_bytes() for link in links(pack)] == shards
     assert cli_json("verify", pack)["stale_links"] == []
+
+
+def test_the_format_pages_examples(tmp_path, monkeypatch):
+    import datasets
+
+    monkeypatch.setattr(datasets.config, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path / "cache")
+    monkeypatch.chdir(tmp_path)
+    write("images", images(20))
+    for fmt in FORMATS:
+        cli("build", "images", "--format", fmt, "--workers", 1)
+    for command in blocks("format.md", "sh"):
+        assert tool(*command.split())
+    for code in blocks("format.md", "python"):
+        exec(code, names := {})
+        assert names["image"]
+        assert names["label"] in (0, 1)
+
+
+def test_an_index_is_what_the_format_page_says(tmp_path):
+    pack = pack_of(tmp_path, {"a/0.bin": b"zero", "b/1.bin": b"one"})
+    (index,), shard = (pack / ".packer/indexes").iterdir(), links(pack)[0].resolve()
+    data = index.read_bytes()
+    assert data[:32] == struct.pack("<8sQQQ", b"PACKIDX1", 2, 1, 14)
+    for number in range(2):
+        *row, check = struct.unpack_from("<10Q", data, 32 + 80 * number)
+        path = data[216 + 7 * number :][:7]
+        content = shard.read_bytes()[row[4] :][: row[5]]
+        assert content == (tmp_path / "source" / path.decode()).read_bytes()
+        assert row[0] << 64 | row[1] == xxhash.xxh3_128_intdigest(path)
+        assert row[6] == row[7] == xxhash.xxh3_64_intdigest(content)
+        terms = [x ^ x >> 29 for x in row] + [number]
+        total = sum(x * (2 * i + 1) * 0x9E3779B97F4A7C15 for i, x in enumerate(terms))
+        assert check == (total + int(shard.name[:16], 16)) % 2**64

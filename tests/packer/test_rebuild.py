@@ -5,12 +5,14 @@ import os
 import random
 import shutil
 import threading
+from types import SimpleNamespace
 
 import pytest
 
 import packer
 import readers
 from packer.errors import PackerError
+from packer.sources import folder
 from tests.helpers import (
     cli,
     cli_json,
@@ -319,3 +321,46 @@ def test_decoded_states_its_size_and_refuses_what_will_not_fit(tmp_path, monkeyp
     assert "will write about 6" in cli("build", source, "-o", tmp_path / "p", "--decoded").stderr
     stock = webdataset.WebDataset(list(map(str, links(tmp_path / "p"))), shardshuffle=False)
     assert [s["ppm"].size for s in stock.decode("pil")] == [(100, 100)] * 20
+
+
+def test_swapped_folders_of_like_files_are_noticed(tmp_path, monkeypatch):
+    real = folder._stamp
+
+    def in_one_tick(status):
+        like = {"st_size": status.st_size, "st_ino": status.st_ino}
+        return real(SimpleNamespace(**like, st_mtime_ns=1, st_ctime_ns=1))
+
+    monkeypatch.setattr(folder, "_stamp", in_one_tick)
+    source, pack = tmp_path / "source", pack_of(tmp_path, {"a/0.bin": b"a", "b/0.bin": b"b"})
+    for old, new in ("at", "ba", "tb"):
+        (source / old).rename(source / new)
+    assert rebuild(tmp_path).edited == 2
+    assert stored(pack) == labelled(tree(source))
+
+
+def test_a_vanished_split_needs_allow_shrink(tmp_path):
+    pack_of(
+        tmp_path,
+        {f"train/{path}": data for path, data in numbers(9).items()} | {"val/c0/a.bin": b"a"},
+    )
+    shutil.rmtree(tmp_path / "source/val")
+    with pytest.raises(PackerError, match=r"no sample in val.*--allow-shrink"):
+        rebuild(tmp_path)
+    assert rebuild(tmp_path, allow_shrink=True).splits == {"train": 9}
+
+
+def test_reconfigure_does_not_drop_what_it_cannot_read(tmp_path):
+    far = write(tmp_path / "mnt", {"a.bin": b"a"})
+    (write(tmp_path / "source", numbers(3)) / "far").symlink_to(far)
+    rebuild(tmp_path)
+    shutil.rmtree(far)
+    with pytest.raises(PackerError, match=r"(?s)would lose.*far"):
+        rebuild(tmp_path, reconfigure=True, shard_size="1MB")
+
+
+def test_a_rollback_forgets_which_files_were_bad(tmp_path):
+    pack = pack_of(tmp_path, images(4) | {"cat/bad.jpg": b"junk"}, check="none")
+    rebuild(tmp_path, reconfigure=True)
+    cli("rollback", pack, 1)
+    cli("rollback", pack, "--release")
+    assert rebuild(tmp_path, check="none").samples == 5

@@ -5,7 +5,7 @@ import pytest
 from tests.helpers import numbers, pack_of
 
 # Otherwise each forkserver worker spends seconds importing torch.
-multiprocessing.set_forkserver_preload(["readers"])
+multiprocessing.set_forkserver_preload(["readers", "torch._dynamo"])
 
 
 @pytest.fixture(scope="session")
