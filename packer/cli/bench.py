@@ -80,7 +80,7 @@ def bench(pack: str, as_json: bool, **options: Any) -> None:
         click.echo(f"Measuring for about {options['seconds']:g} s", err=True)
         from readers.diagnose import Function, diagnose
 
-        with _blaming(specs):
+        with _blaming(pack, specs):
             functions = {name: Function(*its) for name, its in loaded.items()}
             result = diagnose(pack, functions=functions, **options)
     output.show(result, as_json, _report(result))
@@ -130,7 +130,7 @@ def _makes_one(function: Any) -> bool:
 
 
 @contextmanager
-def _blaming(specs: dict[str, str]) -> Iterator[None]:
+def _blaming(pack: str, specs: dict[str, str]) -> Iterator[None]:
     try:
         yield
     except PackerError as error:
@@ -139,7 +139,10 @@ def _blaming(specs: dict[str, str]) -> Iterator[None]:
         raise
     except Exception as error:
         if not specs:
-            raise
+            raise PackerError(
+                f"Loading {printable(pack)} failed: {_cause(error)}. If its samples differ in "
+                "kind, give the --transform or --collate that you train with."
+            ) from None
         given = " ".join(f"--{name} {spec}" for name, spec in specs.items())
         raise PackerError(
             f"The pipeline with {given} failed: {_cause(error)}. A transform gets the first field, "
@@ -150,6 +153,7 @@ def _blaming(specs: dict[str, str]) -> Iterator[None]:
 def _cause(error: BaseException) -> str:
     """The error in one line, with the last place in the user's own code that it passed."""
     message = (str(error).strip().splitlines() or [""])[-1].rstrip(".")
+    message = message.removeprefix(f"{type(error).__name__}: ")  # torch repeats a worker's
     ours = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
     foreign = (sys.prefix, sys.base_prefix, f"{ours}/packer/", f"{ours}/readers/", "<")
     frames = traceback.extract_tb(error.__traceback__)
@@ -175,20 +179,21 @@ def _report(result: dict[str, Any]) -> Iterable[str]:
     yield ""
     yield from map(str.rstrip, aligned(_rates(result)))
     yield f"\nBottleneck: {result['bottleneck']}"
-    yield textwrap.fill(result["verdict"], 100) + "\n"
+    yield textwrap.fill(result["verdict"], 100, break_on_hyphens=False) + "\n"
     yield from (f"  {printable(line)}" for line in result["code"].splitlines())
     yield ""
     if options := result["build_options"]:
         flags = " ".join([*options, "--reconfigure"])
         yield f"Add to the pack's `packer build` command: {flags}"
-    yield result["build_advice"]
-    yield from result["tips"]
-    yield from (f"Note: {note}" for note in result["notes"])
+    for text in (result["build_advice"], *result["tips"], *(f"Note: {n}" for n in result["notes"])):
+        yield textwrap.fill(text, 100, subsequent_indent="  ", break_on_hyphens=False)
 
 
 def _rates(result: dict[str, Any]) -> list[list[str]]:
+    from readers.diagnose.advice import show_rate
+
     cells = {
-        (run["source"], run["workers"]): f"{run['samples_per_second']:,.0f}"
+        (run["source"], run["workers"]): show_rate(run["samples_per_second"])
         + ("" if run["waiting"] is None else f" {'(' + format(run['waiting'], '.0%'):>5})")
         for run in result["throughput"]
     }

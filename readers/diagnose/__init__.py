@@ -201,7 +201,7 @@ def _measure(
     todo = [(source, n) for source in [*subjects, *["folder"] * bool(loose)] for n in counts]
     # A run also waits for its workers to start and to stop, and so for about three more batches.
     each = max(deadline - perf_counter(), seconds / 3) / len(todo) * 0.7
-    slowest = max(sum(its.values()) - its["read"] for its in found.stages.values()) / 1000
+    slowest = max(sum(its.values()) for its in found.stages.values()) / 1000
     batch = max(1, min(subject.batch_size, int(each / 2 / slowest)))
     if batch < subject.batch_size:
         found.notes.append(f"Loaders were timed with batches of {batch}, to finish in time.")

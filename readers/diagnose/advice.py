@@ -12,13 +12,14 @@ import torch
 from packer import decode
 from packer.errors import BadSample
 from packer.units import show_size
+from readers.diagnose.stages import STAGES
 from readers.diagnose.subject import Subject
 
 _WORTHWHILE = 1.1  # a costlier setting has to be this much faster
 _HEADROOM = 1.2  # over the step's rate, since a real loop also takes some of the processor
 _NEGLIGIBLE = 0.05  # a share of time spent waiting
 _SMALL, _LARGE = 128 * 128, 768  # pixels of a small image; the longer side of a large one
-_DOING = {"read": "Reading", "decode": "Decoding", "transform": "Transforming"}
+_DOING = dict(zip(STAGES, ("reading", "decoding", "transforming", "collating")))
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,10 @@ def choose(runs: list[Run], demand: float | None) -> Run:
     return min(good, key=lambda run: (run.workers, run.source != "pack"))
 
 
+def show_rate(rate: float) -> str:
+    return f"{rate:,.0f}" if rate >= 10 else f"{rate:.2g}"
+
+
 def keeps_up(run: Run, demand: float | None) -> bool:
     return demand is not None and run.waiting(demand) < _NEGLIGIBLE
 
@@ -60,15 +65,17 @@ def verdict(
     stages: dict[str, float], runs: list[Run], best: Run, demand: float | None
 ) -> tuple[str, str]:
     """The bottleneck of the pipeline as it was given, and a few sentences about it."""
-    slowest = max(stages, key=stages.__getitem__)
-    share = stages[slowest] / sum(stages.values())
-    blame = f"{_DOING.get(slowest, 'Collating')} takes {share:.0%} of the loading time."
+    slowest, second = sorted(stages, key=stages.__getitem__, reverse=True)[:2]
+    share, next_share = (stages[name] / sum(stages.values()) for name in (slowest, second))
+    blame = f"{_DOING[slowest].capitalize()} takes {share:.0%} of the loading time"
+    blame += f", and {_DOING[second]} {next_share:.0%}." if next_share > share / 2 else "."
     given = choose([run for run in runs if run.source == "pack"], demand)
     if best.source == "fused":
         blame += f" readers.fuse makes the loader {best.rate / given.rate:.1f} times as fast."
     if demand is None:
         return slowest, f"{blame} Give --step-ms to see whether loading holds your model back."
-    rates = f"The step takes {demand:,.0f} samples/s and the code below gives {best.rate:,.0f}"
+    takes, gives = show_rate(demand), show_rate(best.rate)
+    rates = f"The step takes {takes} samples/s and the code below gives {gives}"
     if not keeps_up(best, demand):
         return (
             slowest,

@@ -16,6 +16,7 @@ from packer.errors import PackerError, printable
 from packer.sources import raw
 from packer.store import HIDDEN
 from readers import labels
+from readers.decoders import collate
 from readers.diagnose.stages import Sample
 from readers.diagnose.subject import Subject
 
@@ -37,6 +38,7 @@ class Loose(Dataset[Any]):
         self._labels = labels.reader(view)._targets(rows) if view.split.labelled else None
         self._transform = subject.unfused
         self._map = subject.map
+        self._joins = [*(its.join for its in subject.decoders()), collate]
         self.decoders: list[Callable[[bytes], Any]] = [
             partial(_with_pillow, field.mode, place > 0 or subject.transform is None)
             if field.kind == "image"
@@ -60,6 +62,12 @@ class Loose(Dataset[Any]):
         if self._transform is not None and values[0] is not None:
             values[0] = self._transform(values[0])
         return tuple(values) if self._map is None else self._map(tuple(values))
+
+    def collate(self, samples: list[Any]) -> Any:
+        """As the readers do, which leave text, JSON and bytes in lists."""
+        if self._map is not None:
+            return collate(samples)
+        return [join(list(column)) for join, column in zip(self._joins, zip(*samples))]
 
     def read(self, at: int) -> Sample:
         """A file that has gone since the build gives way to the next sample."""

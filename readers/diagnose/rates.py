@@ -10,7 +10,6 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader
 
-from readers import decoders
 from readers.diagnose.loose import Loose
 from readers.diagnose.subject import Subject
 from readers.loader import Loader
@@ -35,7 +34,7 @@ def of_pack(subject: Subject, workers: int, batch: int, seconds: float, seed: in
 
 
 def of_folder(subject: Subject, loose: Loose, workers: int, batch: int, seconds: float) -> float:
-    options = _options(workers, subject.collate or decoders.collate)
+    options = _options(workers, subject.collate or loose.collate)
     loader = DataLoader(loose, batch, shuffle=True, generator=torch.Generator(), **options)
     return _rate(loader, len(loose), seconds)
 

@@ -7,6 +7,7 @@ import time
 
 import numpy as np
 import pytest
+import soundfile
 import torch
 
 import packer
@@ -39,6 +40,9 @@ def make():
 slow = v2.Compose([v2.RandomCrop(8), nap, v2.ToImage()])
 joint = v2.Compose([v2.ToImage(), v2.Resize((8, 8))])
 number = 3
+
+import readers
+fused = readers.fuse(slow)
 """
 QUICK = ("--seconds", 0.4, "--batch-size", 4, "--workers", 0)
 
@@ -135,6 +139,30 @@ def test_samples_of_unequal_size_get_code_that_works(tmp_path):
     assert "collate_fn=list" in cli_json("bench", pairs, *QUICK)["code"]
     result = cli_json("bench", pairs, "--map", "mine:joint", *QUICK)
     assert [its.shape[-2:] for its in first_batch(result)] == [(8, 8), (8, 8)]
+
+
+def test_a_fused_pipeline_is_timed_and_not_fused_twice(tmp_path):
+    pack = pack_of(tmp_path, images(8))
+    result = cli_json("bench", pack, "--transform", "mine:fused", *QUICK)
+    assert result["bottleneck"] == "transform" and "transform=fused" in result["code"]
+    assert [run["source"] for run in result["throughput"]] == ["pack", "folder"]
+
+
+def test_audio_of_several_rates_with_numeric_labels(tmp_path):
+    files = {"l.csv": b"file,label\n8000.wav,0.5\n16000.wav,1.5"}
+    for rate in (8000, 16000):
+        soundfile.write(out := io.BytesIO(), np.zeros(800), rate, format="WAV")
+        files[f"{rate}.wav"] = out.getvalue()
+    result = cli_json("bench", pack_of(tmp_path, files, labels="l.csv"), *QUICK)
+    _, lengths, labels = first_batch(result)
+    assert sorted(zip(lengths.tolist(), labels.tolist())) == [(800, 1.5), (1600, 0.5)]
+
+
+def test_annotations_need_not_be_alike(tmp_path):
+    notes = {"cat/0.json": b'{"boxes": [1, 2]}', "dog/1.json": b"[]", "cat/2.txt": b"a cat"}
+    result = cli_json("bench", pack_of(tmp_path, images(3) | notes), *QUICK)
+    assert [run["source"] for run in result["throughput"]] == ["pack", "folder"]
+    assert "collate_fn" not in result["code"]
 
 
 def test_a_source_that_has_changed_does_not_stop_it(tmp_path):
