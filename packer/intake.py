@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
+
 from packer import decode, index, kinds, recode, values
 from packer.errors import BadSample
 from packer.options import Options
@@ -19,6 +21,7 @@ class Intake:
         self._recode = options.recode() if self._image else None
         self.recodes = self._recode is not None
         self._sniffs = self.recodes or field.recoded
+        self._member = lru_cache(maxsize=256)(self._name_member)
         decode.allow(options.max_pixels)
         if field.kind == "audio":
             values.audio_library()
@@ -43,7 +46,11 @@ class Intake:
 
     def extension(self, path: bytes, stored: bytes) -> str:
         """What follows the sample's key in the member's name, such as `jpg` or `mask.png`."""
-        extension = (self._sniffs and recode.extension(stored)) or kinds.extension(path)
+        sniffed = self._sniffs and recode.extension(stored)
+        return self._member(sniffed or None, path[path.rfind(b".") :])
+
+    def _name_member(self, sniffed: str | None, ending: bytes) -> str:
+        extension = sniffed or kinds.extension(ending)
         name, kind = self._field.name, kinds.kind(extension)
         named_for_it = name == extension and kind == "file" and not self._options.field
         return extension if self._alone or name == kind or named_for_it else f"{name}.{extension}"
@@ -54,9 +61,8 @@ class Intake:
         try:
             if kind == "text":
                 text, encoding = values.text(data)
-                return len(
-                    text
-                ), "not UTF-8; read as " + encoding if encoding == values.WESTERN else None
+                remark = f"not UTF-8; read as {encoding}" if encoding == values.WESTERN else None
+                return len(text), remark
             if kind == "audio":
                 if self._check:
                     sound, rate = values.audio(data, limit)
