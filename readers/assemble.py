@@ -17,6 +17,7 @@ from packer.options import choose
 from packer.shards import Rows
 from packer.sources import text
 from readers.decoders import PerField, Target, Transform, collate, decoder
+from readers.fuse import Fused
 from readers.view import View
 
 SKIPPED = object()
@@ -67,8 +68,9 @@ class Assembler:
             for field, transform in zip(self.fields, transforms)
         ]
         self._require_one_rate()
-        self.runs_user_code = any(
-            f is not None for f in (recipe.transform, recipe.target_transform, recipe.map)
+        self.runs_user_code = any(  # which might draw random numbers
+            f is not None and not (isinstance(f, Fused) and f.only_converts)
+            for f in (recipe.transform, recipe.target_transform, recipe.map)
         )
 
     def samples(self, rows: Rows) -> Iterator[Any]:

@@ -56,6 +56,7 @@ class Fused:
             else:
                 self._stages.append(Convert([conversion]))
             self._places.append(("per batch" if conversion else "per sample", transform))
+        self.only_converts = all(place == "per batch" for place, _ in self._places)
         last = self._stages[-1] if self._stages else None
         self._tail = last if isinstance(last, Convert) else None
         if self._tail is not None:
