@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from datetime import UTC, datetime
 from typing import Any
 
@@ -16,7 +17,7 @@ from packer.history import History
 from packer.ledger import Ledger
 from packer.notices import content_warnings
 from packer.shards import Shards
-from packer.snapshot import VERSION, Collection, Snapshot
+from packer.snapshot import VERSION, Collection, Content, Snapshot
 from packer.sources import text
 from packer.store import Store
 
@@ -107,23 +108,27 @@ def diff(store: Store, a: int | str, b: int | str) -> dict[str, Any]:
     old, new = differing(store, before.content, after.content)
     difference = compare(Facts.of(old), Facts.of(new))
 
-    def named(shards: Shards, classes: tuple[str, ...], ids: np.ndarray) -> list[dict[str, Any]]:
-        rows = shards.locate(ids)
-        labels = rows.table[:, index.LABEL].tolist()
-        return [
-            {"path": text(path), "label": classes[label] if label < len(classes) else None}
-            for path, label in zip(shards.paths(rows), labels)
-        ]
+    def named(shards: Shards, content: Content, ids: np.ndarray) -> list[dict[str, Any]]:
+        rows, found = shards.locate(ids), []
+        for number, said in zip(rows.table[:, index.LABEL].tolist(), shards.descriptions(rows)):
+            paths, metadata = index.parse_description(said, shards.fields)
+            label = json.loads(metadata or b"{}").get("label")
+            if number != index.NO_LABEL:
+                label = content.classes[number]
+            elif label and content.label_type == "multi":
+                label = [content.classes[i] for i in label]
+            found.append({"path": text(paths[0]), "label": label})
+        return found
 
     def paired(pairs: np.ndarray) -> list[dict[str, Any]]:
-        was = named(old, before.content.classes, pairs[:, 0])
-        now = named(new, after.content.classes, pairs[:, 1])
+        was = named(old, before.content, pairs[:, 0])
+        now = named(new, after.content, pairs[:, 1])
         return [{**n, "old_path": w["path"], "old_label": w["label"]} for w, n in zip(was, now)]
 
     found = {
-        "added": named(new, after.content.classes, difference.added),
+        "added": named(new, after.content, difference.added),
         "edited": paired(difference.edited),
-        "deleted": named(old, before.content.classes, difference.deleted),
+        "deleted": named(old, before.content, difference.deleted),
         "moved": paired(difference.moved),
         "relabelled": paired(difference.relabelled),
     }

@@ -218,8 +218,6 @@ def _inside(path: str, root: str | None) -> str | None:
 
 def _locate(path: str, root: str | None) -> str:
     """A path from the current folder, or else from the source."""
-    if "://" in path:
-        return path
     if not os.path.lexists(path) and not os.path.isabs(path):
         return _portable(os.path.normpath(path))
     inside = None if os.path.isdir(path) else _inside(path, root)

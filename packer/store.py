@@ -9,6 +9,7 @@ import errno
 import fcntl
 import mmap
 import os
+import re
 import shutil
 import time
 from collections.abc import Iterator
@@ -17,7 +18,7 @@ from pathlib import Path
 
 from xxhash import xxh3_128
 
-from packer.errors import PackBusy, PackerError, printable
+from packer.errors import PackBusy, PackerError, UsageError, printable
 
 HIDDEN = ".packer"
 _UNSUPPORTED = {errno.EPERM, errno.ENOSYS, errno.EOPNOTSUPP, errno.ENOLCK, errno.EINVAL}
@@ -38,6 +39,8 @@ class Store:
     def __init__(self, pack: str | os.PathLike[str]) -> None:
         self.given = os.fspath(pack)
         self.name = printable(pack)  # for messages
+        if re.match(r"\w{2,}://", self.given):
+            raise UsageError(f"{self.name} is a URL. A pack must be a folder, or on a mount.")
         self.root = Path(os.path.abspath(pack))
         self._base = f"{self.root}/{HIDDEN}/"
 

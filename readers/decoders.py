@@ -207,8 +207,10 @@ def collate(items: list[Any]) -> Any:
         return [collate(list(column)) for column in zip(*items)]
     try:
         return default_collate(items)
-    except (RuntimeError, TypeError) as error:
-        if "equal size" in str(error) or "resize storage" in str(error):
+    except (RuntimeError, TypeError, LookupError) as error:
+        if len(kinds := sorted({type(item).__name__ for item in items})) > 1:
+            problem = f"some are {kinds[0]} and some {kinds[1]}. Make them alike with map="
+        elif "equal size" in str(error) or "resize storage" in str(error):
             problem = (
                 f"they differ in size ({error}). Resize or crop them with transform=, "
                 "pad them with collate_fn=readers.pad_collate"

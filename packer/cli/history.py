@@ -50,8 +50,8 @@ def diff(pack: str, a: str, b: str, as_json: bool) -> None:
 
 def _differences(result: dict[str, Any]) -> Iterable[str]:
     def change(entry: dict[str, Any], name: str) -> str:
-        values = dict.fromkeys([entry.get(f"old_{name}", entry[name]), entry[name]])
-        return " -> ".join(printable(str(value)) for value in values if value is not None)
+        values = entry.get(f"old_{name}", entry[name]), entry[name]
+        return " -> ".join(dict.fromkeys(printable(str(v)) for v in values if v is not None))
 
     for kind in output.CHANGES:
         for entry in result[kind]:

@@ -31,7 +31,7 @@ _ID_LAST = re.compile(r"(?P<name>.+?)\s*[\s,;:|]\s*(?P<id>[0-9]+)")
 def read(given: str | tuple[str, ...], inputs: Inputs) -> Pinned:
     if not isinstance(given, str):
         return given
-    if "://" in given or (os.path.isabs(given) and os.path.isdir(raw(given))):
+    if os.path.isabs(given) and os.path.isdir(raw(given)):
         return History(Store(given)).resolve(None).content.classes
     return inputs.read(given)
 

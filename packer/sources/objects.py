@@ -193,6 +193,9 @@ class _Collector:
             layout.label[:] = found.values
         if found.type == "index" and isinstance(classes, list | tuple):
             names = tuple(str(c[0] if isinstance(c, tuple) and c else c) for c in classes)
+            # ImageNet has two classes called "crane", and a name must lead to one id.
+            first = {name: i for i, name in reversed(list(enumerate(names)))}
+            names = tuple(n if first[n] == i else f"{n} ({i})" for i, n in enumerate(names))
             layout.classes = names + found.classes[len(names) :]
 
 

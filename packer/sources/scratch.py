@@ -32,7 +32,7 @@ class Scratch:
         folder = os.path.abspath(near or ".")
         while not os.path.isdir(folder):
             folder = os.path.dirname(folder)
-        usable = os.access(folder, os.W_OK) and "://" not in str(near)
+        usable = os.access(folder, os.W_OK)
         create = partial(tempfile.TemporaryFile, dir=folder if usable else None)
         self._spool, self._table = (stack.enter_context(create()).fileno() for _ in range(2))
         self._pending, self._size = bytearray(), 0

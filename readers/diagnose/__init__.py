@@ -246,13 +246,13 @@ def _read(subject: Subject, seconds: float, notes: list[str]) -> stages.Reading:
     """A local pack that fits in memory is timed as every epoch but the first finds it."""
 
     def once(most: int | None = None) -> stages.Reading:
-        with subject.opened(decode="bytes", transform=None, map=None) as undecoded:
-            loader = Loader(undecoded, subject.batch_size, collate_fn=list)
-            return stages.read(loader, most or len(undecoded), seconds)
+        undecoded = subject.open(decode="bytes", transform=None, map=None)
+        loader = Loader(undecoded, subject.batch_size, collate_fn=list)
+        return stages.read(loader, most or len(undecoded), seconds)
 
     view = subject.view
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    if subject.remote or view.shards.size > memory / 2:
+    if view.shards.size > memory / 2:
         return once()
     cached = view.shards.cached(view.locate(np.linspace(0, view.count - 1, 8).astype(int)), 0)
     first = once()

@@ -147,9 +147,7 @@ def build_options(
 def tips(subject: Subject, bottleneck: str, best: Run, runs: list[Run]) -> Iterator[str]:
     kinds = {field.kind for field in subject.view.fields}
     if bottleneck == "read":
-        if subject.remote:
-            yield "Give open_dataset a cache_dir on a local disk, so that only one epoch is slow."
-        yield "Put the pack on a faster disk with `packer copy PACK DEST`."
+        yield "Copy the pack to a faster disk, such as with `cp -a`."
     if bottleneck in ("read", "decode") and len(subject.view.fields) > 1:
         yield "Read only the fields that you need, with fields=[...]."
     if bottleneck == "decode" and "sample_rate" in subject.options:

@@ -29,8 +29,6 @@ class Loose(Dataset[Any]):
     def __init__(self, subject: Subject) -> None:
         view = subject.view
         ids = np.random.default_rng(0).choice(view.count, min(view.count, _SAMPLES), replace=False)
-        if subject.remote:  # scattered rows would fetch every index
-            ids = np.arange(len(ids))
         rows = view.locate(ids)
         self._root = raw(view.snapshot.source) + b"/"
         described = view.shards.descriptions(rows)

@@ -28,9 +28,9 @@ def worker_counts(waits: bool) -> list[int]:
 
 
 def of_pack(subject: Subject, workers: int, batch: int, seconds: float, seed: int) -> float:
-    with subject.opened(seed=seed) as dataset:
-        loader = Loader(dataset, batch, **_options(workers, subject.collate))
-        return _rate(loader, len(dataset), seconds)
+    dataset = subject.open(seed=seed)
+    loader = Loader(dataset, batch, **_options(workers, subject.collate))
+    return _rate(loader, len(dataset), seconds)
 
 
 def of_folder(subject: Subject, loose: Loose, workers: int, batch: int, seconds: float) -> float:

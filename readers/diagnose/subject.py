@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import tempfile
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -28,23 +25,13 @@ class Subject:
     setup: tuple[str, ...] = ()  # the lines that define them
 
     @property
-    def remote(self) -> bool:
-        return "://" in self.pack
-
-    @property
     def unfused(self) -> Transform | None:
         return self.transform.compose if isinstance(self.transform, Fused) else self.transform
 
-    @contextmanager
-    def opened(self, **changes: Any) -> Iterator[PackDataset]:
-        """A remote pack gets an empty cache, or one measurement would speed up the next."""
+    def open(self, **changes: Any) -> PackDataset:
         options = {**self.options, "transform": self.transform, "map": self.map, **changes}
         options |= {"snapshot": self.view.snapshot.number, "rank": 0, "world_size": 1}
-        with ExitStack() as stack:
-            if self.remote:
-                cache = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
-                options["cache_dir"] = stack.enter_context(cache)
-            yield open_dataset(self.pack, shuffle=True, **options)
+        return open_dataset(self.pack, shuffle=True, **options)
 
     def decoders(self) -> list[Decoder]:
         """The ones that the dataset uses, but with a fused pipeline's original in its place."""

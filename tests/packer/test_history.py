@@ -130,3 +130,19 @@ def test_commands_on_what_is_not_a_pack(tmp_path, command):
     assert "is not a pack" in cli(command, tmp_path, code=1).stderr
     assert "does not exist" in cli(command, tmp_path / "absent", code=1).stderr
     assert os.listdir(tmp_path) == []
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "shown"), [("0.5", "1.5", "0.5 -> 1.5"), ("x|y", "y", "['x', 'y'] -> ['y']")]
+)
+def test_diff_shows_labels_of_every_type(tmp_path, old, new, shown):
+    for label in (old, new):
+        table = f"file,label\na.bin,{label}\nb.bin,{old}\n".encode()
+        pack = pack_of(tmp_path, {"a.bin": b"a", "b.bin": b"b", "t.csv": table}, labels="t.csv")
+    assert cli("diff", pack, 1, 2).stdout.splitlines()[0] == f"relabelled a.bin  ({shown})"
+
+
+def test_a_url_is_not_taken_for_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(write(tmp_path, {"source/a.bin": b"a"}))
+    assert "is a URL" in cli("build", "source", "-o", "s3://bucket/pack", code=2).stderr
+    assert os.listdir() == ["source"]

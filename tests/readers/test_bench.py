@@ -86,7 +86,7 @@ def test_blames_slow_storage(tmp_path, fmt, monkeypatch):
     assert result["bottleneck"] == "read" and result["ms_per_sample"]["pack"]["read"] >= 40
     (ours,) = (run for run in result["throughput"] if run["source"] == "pack")
     assert ours["samples_per_second"] <= 25 and ours["waiting"] > 0.99
-    assert "packer copy" in result["tips"][0]
+    assert "faster disk" in result["tips"][0]
 
 
 def test_blames_a_slow_collate_function_and_asks_for_workers(tmp_path):
