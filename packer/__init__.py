@@ -57,7 +57,7 @@ def build(
     from packer.options import Options
     from packer.pool import Pool
     from packer.sources.opening import open_source
-    from packer.store import Store
+    from packer.store import open_store
 
     options = Options.parse(
         source,
@@ -85,7 +85,7 @@ def build(
     )
     with ExitStack() as stack:
         opened = open_source(source, options, out, stack)
-        store = Store(f"{opened.name}-{format}" if out is None else out)
+        store = open_store(f"{opened.name}-{format}" if out is None else out)
         switches = strict, dry_run, rehash, allow_shrink, reconfigure
         pool = stack.enter_context(Pool(workers, progress=True))
         return builder.run(Request(opened, store, options, *switches), pool)

@@ -83,7 +83,7 @@ class Draft:
         for name, groups in self.planned.items():
             for group in groups:
                 if not group.keeps:
-                    written.append(Shard("", "", len(group.members), self.size(group), ()))
+                    written.append(Shard("", "", len(group.members), self.size(group), 0, ()))
                 shards.setdefault(name, []).append(
                     group.keeps.shard if group.keeps else written[-1]
                 )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -70,7 +69,7 @@ class History:
             return self.record(self.numbers[-1])
         if self.store.exists():
             cause = "has no snapshot yet. Run `packer build` to its end"
-        elif os.path.exists(self.store.root):
+        elif self.store.occupied():
             cause = "is not a pack. Give the folder that `packer build` wrote"
         else:
             cause = "does not exist. Check the path, or make the pack with `packer build`"

@@ -34,6 +34,7 @@ class Shard(Struct, frozen=True, omit_defaults=True):
     index: FileName
     samples: Positive
     size: Positive
+    index_size: Positive
     extensions: tuple[str, ...]
     rates: tuple[tuple[int, int], ...] = ()  # each audio field's place, with each rate it has
 

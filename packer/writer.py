@@ -96,7 +96,7 @@ def write_shard(task: Task) -> Written:
     data = index.encode(table, list(compress(descriptions, packed.tolist())), digest)
     extensions = tuple(sorted(gathering.extensions))
     its_index = _name(job, xxh3_128_hexdigest(data), "")
-    shard = Shard(file, its_index, len(table), size, extensions, index.rates(table))
+    shard = Shard(file, its_index, len(table), size, len(data), extensions, index.rates(table))
     store.write(shard.names[1], data)
     ledger = Ledger(store)
     ledger.note_stamps(shard, gathering.stamps[packed])

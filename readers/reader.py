@@ -11,7 +11,7 @@ from inspect import signature
 from typing import Any, Self
 
 from packer.history import History
-from packer.store import Store
+from packer.store import open_store
 from readers.anchor import Anchor
 from readers.assemble import Assembler, Recipe
 from readers.decoders import PerField, Transform
@@ -82,7 +82,7 @@ class Reader(Anchored, Recipe):
         self.fields, self.as_dict, self.on_error = fields, as_dict, on_error
         self.decode, self.mode, self.exif, self.sample_rate = decode, mode, exif, sample_rate
         self._listed = {}
-        store = Store(pack)
+        store = open_store(pack)
         whole = View(store, History(store).resolve(snapshot), split)
         self._assembler(whole)  # wrong arguments should fail here, not in a worker
         origin, place = _plan(whole)

@@ -15,7 +15,7 @@ from torchvision.transforms import v2
 
 import readers
 from packer.info import info
-from packer.store import Store
+from packer.store import open_store
 
 SIDE, REPORT_EVERY, MOST_STEPS = 32, 25, 1500
 
@@ -33,7 +33,7 @@ def draw_shapes(folder: Path) -> None:
 
 
 def train(pack: Path) -> None:
-    facts = info(Store(pack), None)
+    facts = info(open_store(pack), None)
     if facts["fields"][0] != "image":
         sys.exit("The demo trains on images, and this folder holds other files.")
     steps = [v2.Resize(SIDE), v2.CenterCrop(SIDE), v2.ToImage(), v2.ToDtype(torch.float32, True)]

@@ -17,7 +17,7 @@ from packer.history import History
 from packer.index import LABEL, NO_LABEL
 from packer.shards import Shards
 from packer.sources import text
-from packer.store import Store
+from packer.store import open_store
 
 FORMATS = ["wds", "lmdb", "hdf5"]
 ROOT = Path(__file__).resolve().parents[1]
@@ -65,7 +65,7 @@ def tree(root):
 
 def stored(pack, snapshot=None):
     """Each sample's first field and class name by path. No path may come twice."""
-    store = Store(pack)
+    store = open_store(pack)
     content = History(store).resolve(snapshot).content
     shards, found = Shards(store, content.shards, len(content.fields)), {}
     for rows in shards.pieces():

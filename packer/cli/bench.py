@@ -70,9 +70,11 @@ def bench(pack: str, as_json: bool, **options: Any) -> None:
     on its source folder. MODULE is imported from the current folder, or is a path to a .py file.
     """
     from packer.history import History
-    from packer.store import Store
+    from packer.store import open_store
 
-    History(Store(pack)).resolve(options["snapshot"])  # fail before the seconds that torch takes
+    History(open_store(pack)).resolve(
+        options["snapshot"]
+    )  # fail before the seconds that torch takes
     specs = {name: options.pop(name) for name in ("transform", "map", "collate")}
     specs = {name: spec for name, spec in specs.items() if spec is not None}
     with redirect_stdout(sys.stderr):  # the user's code may print

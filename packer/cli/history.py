@@ -19,9 +19,9 @@ from packer.units import count, parse_duration, show_size
 def log(pack: str, as_json: bool) -> None:
     """List the snapshots, newest first."""
     from packer.info import log
-    from packer.store import Store
+    from packer.store import open_store
 
-    entries = log(Store(pack))
+    entries = log(open_store(pack))
     output.show(entries, as_json, map(_entry, entries))
 
 
@@ -42,9 +42,9 @@ def _entry(entry: dict[str, Any]) -> str:
 def diff(pack: str, a: str, b: str, as_json: bool) -> None:
     """Show the paths and labels that changed from snapshot A to B, by number or tag."""
     from packer.info import diff
-    from packer.store import Store
+    from packer.store import open_store
 
-    result = diff(Store(pack), a, b)
+    result = diff(open_store(pack), a, b)
     output.show(result, as_json, _differences(result))
 
 
@@ -73,11 +73,13 @@ def tag(
 ) -> None:
     """Name snapshot N, or the latest, and keep it from gc."""
     from packer.rollback import tag, untag
-    from packer.store import Store
+    from packer.store import open_store
 
     if delete and (move or snapshot):
         raise click.UsageError("--delete takes only the tag's name.")
-    result = untag(Store(pack), name) if delete else tag(Store(pack), name, snapshot, move)
+    result = (
+        untag(open_store(pack), name) if delete else tag(open_store(pack), name, snapshot, move)
+    )
     line = f"Removed the tag {name}" if delete else f"{name} names snapshot {result['snapshot']}"
     output.show(result, as_json, [line])
 
@@ -90,15 +92,15 @@ def tag(
 def rollback(pack: str, snapshot: str | None, release: bool, as_json: bool) -> None:
     """Make a new snapshot equal to snapshot N, and hold builds off."""
     from packer import rollback
-    from packer.store import Store
+    from packer.store import open_store
 
     if release == (snapshot is not None):
         raise click.UsageError("Give either a snapshot's number or tag, or --release.")
     if snapshot is None:
-        result = rollback.release(Store(pack))
+        result = rollback.release(open_store(pack))
         line = "Builds may run again" if result["released"] else "No rollback was holding the pack"
     else:
-        result = rollback.rollback(Store(pack), snapshot)
+        result = rollback.rollback(open_store(pack), snapshot)
         line = (
             f"Snapshot {result['snapshot']} now equals snapshot {result['equals']}. Builds are "
             f"refused until `packer rollback {printable(pack)} --release`."
@@ -120,9 +122,9 @@ def rollback(pack: str, snapshot: str | None, release: bool, as_json: bool) -> N
 def gc(pack: str, keep: str, dry_run: bool, as_json: bool) -> None:
     """Delete old, untagged snapshots and the shards that only they use."""
     from packer.gc import collect
-    from packer.store import Store
+    from packer.store import open_store
 
-    result = collect(Store(pack), parse_duration(keep), dry_run)
+    result = collect(open_store(pack), parse_duration(keep), dry_run)
     line = (
         f"{'Would free' if dry_run else 'Freed'} {show_size(result['bytes_freed'])}: "
         f"{count(len(result['snapshots_removed']), 'snapshot')} and "

@@ -25,9 +25,9 @@ _CLASSES_SHOWN, _BAR = 20, 24
 def info(pack: str, snapshot: str | None, duplicates: bool, as_json: bool) -> None:
     """Show a pack's samples, splits and class balance, and warn of faults in the data."""
     from packer.info import info
-    from packer.store import Store
+    from packer.store import open_store
 
-    result = info(Store(pack), snapshot, duplicates)
+    result = info(open_store(pack), snapshot, duplicates)
     output.show(result, as_json, _info(result, duplicates))
     output.warn(result["warnings"])
 
@@ -115,9 +115,9 @@ def preview(
 ) -> None:
     """Write one HTML page of samples, class counts, sizes, duplicates and skipped files."""
     from packer.preview import preview
-    from packer.store import Store
+    from packer.store import open_store
 
-    result = preview(Store(pack), snapshot, out, per_class, classes)
+    result = preview(open_store(pack), snapshot, out, per_class, classes)
     what = f"{result['shown']:,} of {count(result['samples'], 'sample')}"
     line = f"Wrote {printable(result['file'])} ({show_size(result['file_size'])}), showing {what}"
     output.warn(result["warnings"])
@@ -133,11 +133,11 @@ def preview(
 def verify(pack: str, snapshot: str | None, workers: int | None, as_json: bool) -> None:
     """Check every checksum, and name each damaged or missing shard."""
     from packer.pool import Pool
-    from packer.store import Store
+    from packer.store import open_store
     from packer.verify import verify
 
     with Pool(workers, progress=True) as pool:
-        result = verify(Store(pack), snapshot, pool)
+        result = verify(open_store(pack), snapshot, pool)
     if stale := result["stale_links"]:
         what = f"{count(len(stale), 'link')} out of date, such as {printable(stale[0])}"
         output.warn([f"Stock readers would find {what}. `packer build` or `gc` puts links right."])
@@ -168,9 +168,9 @@ def _verdict(result: dict[str, Any]) -> Iterable[str]:
 def shards(pack: str, split: str | None, snapshot: str | None, as_json: bool) -> None:
     """List shard paths that stay valid through rebuilds, for stock readers."""
     from packer.info import shards
-    from packer.store import Store
+    from packer.store import open_store
 
-    result = shards(Store(pack), snapshot, split)
+    result = shards(open_store(pack), snapshot, split)
     if as_json:
         output.show(result, True, ())
     else:  # as bytes, since programs read these
@@ -188,10 +188,10 @@ def unpack(
 ) -> None:
     """Write a pack's files into a new folder, under their source paths."""
     from packer.pool import Pool
-    from packer.store import Store
+    from packer.store import open_store
     from packer.unpack import unpack
 
     with Pool(workers, progress=True) as pool:
-        result = unpack(Store(pack), target, snapshot, pool)
+        result = unpack(open_store(pack), target, snapshot, pool)
     what = f"{count(result['files'], 'file')} ({show_size(result['size'])})"
     output.show(result, as_json, [f"Unpacked {what} into {printable(target)}"])

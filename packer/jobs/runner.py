@@ -16,7 +16,7 @@ from packer.history import History
 from packer.jobs.config import Config, Job
 from packer.ledger import Ledger
 from packer.pool import Pool
-from packer.store import Store, explained, replace_file
+from packer.store import explained, open_store, replace_file
 from packer.units import count, show_size
 from packer.verify import verify
 
@@ -78,7 +78,7 @@ def _steps(job: Job, result: dict[str, Any], say: Log) -> None:
     )
 
     # Going by what has been verified also covers shards from a run that was killed.
-    store = Store(built.pack)
+    store = open_store(built.pack)
     ledger, shards = Ledger(store), History(store).resolve(built.snapshot).content.shards
     known = set() if built.shards_repaired else ledger.verified()
     with Pool(job.arguments.get("workers"), progress=True) as pool:

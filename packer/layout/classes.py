@@ -18,7 +18,7 @@ from packer.layout import Layout
 from packer.layout.inputs import Document, Inputs
 from packer.options import Options
 from packer.sources import raw
-from packer.store import Store
+from packer.store import open_store
 from packer.units import count
 
 Pinned = Sequence[str] | Document
@@ -32,7 +32,7 @@ def read(given: str | tuple[str, ...], inputs: Inputs) -> Pinned:
     if not isinstance(given, str):
         return given
     if os.path.isabs(given) and os.path.isdir(raw(given)):
-        return History(Store(given)).resolve(None).content.classes
+        return History(open_store(given)).resolve(None).content.classes
     return inputs.read(given)
 
 

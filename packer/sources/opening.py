@@ -9,7 +9,7 @@ from typing import Any
 from packer.errors import UsageError, printable
 from packer.options import Options
 from packer.sources import Source
-from packer.store import Store
+from packer.store import open_store
 
 
 def open_source(
@@ -22,7 +22,7 @@ def open_source(
     path = os.fsdecode(given) if isinstance(given, str | bytes | os.PathLike) else None
     if options.label_type and not options.labels and path is not None:
         raise UsageError("--label-type needs a table. Give one with --labels FILE.")
-    if path is not None and not os.path.isfile(path) and not Store(path).exists():
+    if path is not None and not os.path.isfile(path) and not open_store(path).exists():
         from packer.sources.folder import Folder
 
         return Folder(path)
@@ -44,4 +44,4 @@ def open_source(
         raise UsageError(f"{printable(path)} cannot be its own source. Choose another --out.")
     from packer.sources.pack import Pack
 
-    return Pack(Store(path), scratch)
+    return Pack(open_store(path), scratch)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 import re
 from typing import Any
 
@@ -16,7 +15,7 @@ from packer.history import History
 from packer.layout import Layout, to_json
 from packer.pool import Pool, advance
 from packer.shards import Shards
-from packer.sources import Listing, text
+from packer.sources import Listing
 from packer.sources.scratch import Scratch
 from packer.store import Store
 
@@ -28,8 +27,8 @@ class Pack:
 
     def __init__(self, store: Store, scratch: Scratch) -> None:
         self._scratch, snapshot = scratch, History(store).resolve(None)
-        self.identity = text(os.fsencode(store.root))
-        self.name = re.sub(rf"-({'|'.join(SUFFIXES)})\Z", "", store.root.name)
+        self.identity = store.identity
+        self.name = re.sub(rf"-({'|'.join(SUFFIXES)})\Z", "", store.identity.rpartition("/")[2])
         self._content = content = snapshot.content
         self._recoded = bool(snapshot.options.keys() & {"max_side", "quality", "decoded"})
         self._shards = Shards(store, content.shards, len(content.fields))

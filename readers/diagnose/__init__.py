@@ -17,7 +17,7 @@ from torchvision import transforms
 
 from packer.errors import PackerError, UsageError, printable
 from packer.history import History
-from packer.store import Store
+from packer.store import open_store
 from readers.diagnose import advice, rates, stages
 from readers.diagnose.advice import Run
 from readers.diagnose.loose import Loose, Undecoded
@@ -115,7 +115,7 @@ def _subject(
     functions: dict[str, Function],
     batch_size: int,
 ) -> Subject:
-    store = Store(pack)
+    store = open_store(pack)
     found = History(store).resolve(snapshot)
     splits = {its.name: its.samples for its in found.content.splits}
     if split is None:

@@ -11,7 +11,7 @@ from benchmarks.commands import expect
 from packer.history import History
 from packer.plan import order_parameters
 from packer.snapshot import Snapshot
-from packer.store import Store
+from packer.store import open_store
 from readers.order import Pass, Share, Stage
 from readers.view import View
 
@@ -34,7 +34,7 @@ def peak_memory() -> int:
 def first_batch(pack: Path, batch: int) -> Generator[tuple[float, int], None, None]:
     """Yield the seconds that the last rank needs, and how far its peak memory rises."""
     before, start = peak_memory(), time.perf_counter()
-    store = Store(pack)
+    store = open_store(pack)
     view = View(store, repeated(History(store).head), None)
     stages = (Stage(ranks=RANKS, batch_size=batch, drop_last=False),)
     share = Share(view, Pass(shuffle=True, seed=0, epoch=0, turn=0, stages=stages, rank=RANKS - 1))

@@ -314,7 +314,7 @@ def test_decoded_states_its_size_and_refuses_what_will_not_fit(tmp_path, monkeyp
 
     source = write(tmp_path / "source", {f"a/{i}.jpg": picture(i, (100, 100)) for i in range(20)})
     with monkeypatch.context() as patch:
-        patch.setattr("packer.store.Store.free_space", lambda _: 100_000)
+        patch.setattr("packer.store.LocalStore.free_space", lambda _: 100_000)
         error = cli("build", source, "-o", tmp_path / "p", "--decoded", code=1).stderr
     assert "about 6" in error
     assert "100.0 kB free" in error

@@ -10,7 +10,7 @@ import pytest
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
-from packer.store import Store
+from packer.store import open_store
 from tests.helpers import cli, cli_json, flip, labelled, links, numbers, python, stored, write
 from tests.pages import blocks
 
@@ -75,7 +75,7 @@ def test_a_failure_shows_but_stops_no_other_job(tmp_path, jobs):
 
 def test_a_busy_pack_exits_3(tmp_path, jobs):
     cli("run", jobs)
-    with Store(tmp_path / "packs/a").locked("build"):
+    with open_store(tmp_path / "packs/a").locked("build"):
         assert "failed: first" in cli("run", jobs, code=3).stdout
 
 

@@ -17,7 +17,7 @@ import pytest
 import packer
 from packer.errors import PackerError
 from packer.history import History
-from packer.store import Store, digest_file
+from packer.store import digest_file, open_store
 from tests.faults import Killed, fail_at
 from tests.helpers import (
     cli,
@@ -64,10 +64,10 @@ def test_a_fault_at_every_write(tmp_path, fmt, fault, first, monkeypatch):
         shutil.copytree(saved, pack, symlinks=True)
         if not fail_at(step, fault, lambda: rebuild(tmp_path, fmt)):
             break
-        if History(Store(pack)).numbers:
+        if History(open_store(pack)).numbers:
             assert stored(pack) in (old, new)
         assert all(digest_file(link) == link.resolve().stem for link in links(pack))
-        finished = len(Store(pack).names("ledger/finished"))
+        finished = len(open_store(pack).names("ledger/finished"))
         report = rebuild(tmp_path, fmt)
         assert report.shards_written <= whole.shards_written - finished
         rewritten.add(report.shards_written)
@@ -208,7 +208,7 @@ def test_an_announced_gc_turns_away_rollbacks_and_tags(edited, before_commit):
 
     before_commit(rivals, after=True)
     assert cli_json("gc", edited, "--keep", "0")["snapshots_removed"] == [1]
-    assert History(Store(edited)).tags() == {}
+    assert History(open_store(edited)).tags() == {}
 
 
 @pytest.mark.parametrize("rival", [("rollback", 1), ("tag", "just-in-time", 1)])

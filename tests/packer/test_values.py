@@ -15,7 +15,7 @@ import readers
 from packer import BadSample, DamagedPack, PackerError, index
 from packer.history import History
 from packer.shards import Shards
-from packer.store import Store
+from packer.store import open_store
 from tests.conftest import unpacked
 from tests.helpers import cli, corrupt, images, pack_of, picture, rebuild, write
 from tests.samples import by_path, skipped
@@ -35,8 +35,8 @@ def saved(save, *arrays, **named):
 
 def extents(pack):
     """Each field's length and rate, by path."""
-    content = History(Store(pack)).head.content
-    shards = Shards(Store(pack), content.shards, len(content.fields))
+    content = History(open_store(pack)).head.content
+    shards = Shards(open_store(pack), content.shards, len(content.fields))
     (rows,) = shards.scan()
     found = zip(shards.paths(rows), index.columns(rows.table, index.EXTENT).tolist())
     return {p.decode(): [divmod(e, 2**index.LENGTH_BITS)[::-1] for e in its] for p, its in found}

@@ -1,7 +1,4 @@
-"""The files of one pack. Names are relative to its `.packer` folder.
-
-A file appears whole or not at all: it is written under a temporary name, synced and renamed.
-"""
+"""A pack in a folder. A file is written under a temporary name, synced and renamed."""
 
 from __future__ import annotations
 
@@ -19,8 +16,8 @@ from pathlib import Path
 from xxhash import xxh3_128
 
 from packer.errors import PackBusy, PackerError, UsageError, printable
+from packer.store.base import HIDDEN, Store
 
-HIDDEN = ".packer"
 _UNSUPPORTED = {errno.EPERM, errno.ENOSYS, errno.EOPNOTSUPP, errno.ENOLCK, errno.EINVAL}
 _ABANDONED_AFTER = 24 * 3600
 _held_locks: set[int] = set()
@@ -35,20 +32,24 @@ def _drop_inherited_locks() -> None:
 os.register_at_fork(after_in_child=_drop_inherited_locks)
 
 
-class Store:
+class LocalStore(Store):
     def __init__(self, pack: str | os.PathLike[str]) -> None:
         self.given = os.fspath(pack)
         self.name = printable(pack)  # for messages
         if re.match(r"\w{2,}://", self.given):
             raise UsageError(f"{self.name} is a URL. A pack must be a folder, or on a mount.")
         self.root = Path(os.path.abspath(pack))
+        self.identity = os.fsencode(self.root).decode("utf-8", "surrogateescape")
         self._base = f"{self.root}/{HIDDEN}/"
 
     def path(self, name: str) -> str:
-        return self._base + name
+        return os.path.normpath(os.path.join(self._base, name))
 
     def exists(self) -> bool:
         return os.path.isdir(self._base)
+
+    def occupied(self) -> bool:
+        return os.path.lexists(self.root)
 
     def names(self, folder: str) -> list[str]:
         try:
@@ -86,7 +87,6 @@ class Store:
 
     @contextmanager
     def temporary(self) -> Iterator[str]:
-        """Give an unused path, from which a file can be renamed into the pack."""
         os.makedirs(self.path("tmp"), exist_ok=True)
         path = self.path(f"tmp/{os.urandom(12).hex()}.part")
         try:
@@ -95,19 +95,12 @@ class Store:
             _remove(path)
 
     def put(self, temporary: str, name: str, durable: bool = True) -> None:
-        """Move a finished file into place. `create` makes the move itself durable."""
         if durable:
             _sync(temporary)
         os.makedirs(os.path.dirname(self.path(name)), exist_ok=True)
         os.replace(temporary, self.path(name))
 
-    def write(self, name: str, data: bytes, durable: bool = True) -> None:
-        with self.temporary() as temporary:
-            Path(temporary).write_bytes(data)
-            self.put(temporary, name, durable)
-
     def create(self, name: str, data: bytes) -> bool:
-        """Write a file unless it exists, after all shards and indexes are safely on disk."""
         folder = os.path.dirname(self.path(name))
         os.makedirs(folder, exist_ok=True)
         for earlier in (self.path("shards"), self.path("indexes"), self._base, str(self.root)):
@@ -153,7 +146,6 @@ class Store:
 
     @contextmanager
     def created(self) -> Iterator[None]:
-        """Make the pack's folders, and take them away if the block fails with nothing stored."""
         new = [folder for folder in (Path(self._base), self.root) if not folder.exists()]
         os.makedirs(self._base, exist_ok=True)
         try:
@@ -168,11 +160,7 @@ class Store:
 
     @contextmanager
     def locked(self, command: str) -> Iterator[bool]:
-        """Keep other writers out, and say whether the file system can.
-
-        The kernel frees the lock of a dead process. The lock only saves wasted work:
-        commits are safe without it.
-        """
+        """Say whether the file system has locks. The kernel frees that of a dead process."""
         lock = os.open(self.path("lock"), os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
         _held_locks.add(lock)
         try:
@@ -214,7 +202,6 @@ class Store:
                     _remove(path)
 
     def link(self, visible: str, name: str) -> None:
-        """Show a stored file at the top of the pack, by the cheapest means available."""
         with self.temporary() as temporary:
             try:
                 os.symlink(f"{HIDDEN}/{name}", temporary)
@@ -230,7 +217,6 @@ class Store:
             os.replace(temporary, self.root / visible)
 
     def links(self) -> dict[str, str | None]:
-        """Map each name at the top of the pack to the stored file that it points at, if any."""
         found: dict[str, str | None] = {}
         for entry in os.scandir(self.root):
             with suppress(FileNotFoundError):
@@ -265,22 +251,6 @@ def digest_file(path: str | Path) -> str:
         while piece := file.read(1 << 18):
             digest.update(piece)
     return digest.hexdigest()
-
-
-@contextmanager
-def explained(doing: str) -> Iterator[None]:
-    """Turn an error of the operating system into one that says what to do."""
-    try:
-        yield
-    except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            fix = "Free some space and run it again; finished work is kept."
-        elif error.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
-            fix = "Check the permissions."
-        else:
-            fix = "Check the path and the disk, then try again."
-        where = f" ({printable(error.filename)})" if isinstance(error.filename, str | bytes) else ""
-        raise PackerError(f"Cannot {doing}: {error.strerror or error}{where}. {fix}") from None
 
 
 def _same_file(copy: Path, original: str) -> bool:
