@@ -56,6 +56,7 @@ class Draft:
         self.head = head = self.history.head if self.history.numbers else None
         self.same_source = not head or guards.same_source(head, request.source.identity)
         if head:
+            guards.not_adopted(head, request.store)
             guards.not_rolled_back(self.history)
             if not request.reconfigure:
                 found = guards.option_differences(head, request.options, request.source.identity)

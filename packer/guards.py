@@ -29,6 +29,14 @@ def output_is_free(store: Store) -> None:
         )
 
 
+def not_adopted(head: Snapshot, store: Store) -> None:
+    if head.content.shards[0].adopted:
+        raise PackerError(
+            f"{store.name} holds tars that `packer index` adopted, which a build cannot change. "
+            "Choose another folder with --out, or run `packer index` again to pick up new tars."
+        )
+
+
 def not_rolled_back(history: History) -> None:
     if history.held:
         name = history.store.name

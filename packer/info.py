@@ -30,7 +30,7 @@ def info(store: Store, snapshot: int | str | None, every_duplicate: bool = False
 
 def knows_skipped(history: History, found: Snapshot) -> bool:
     """The ledger remembers only what the last build left out."""
-    return found == history.head and found.action == "build"
+    return found == history.head and found.action != "rollback"
 
 
 def summary(

@@ -17,7 +17,7 @@ _LINK = re.compile(rf".+-[0-9]{{6,}}({'|'.join(map(re.escape, SUFFIXES.values())
 def wanted(content: Content) -> dict[str, Shard]:
     suffix = SUFFIXES[content.format]
     return {
-        f"{split.name or 'shard'}-{number:06d}{suffix}": shard
+        shard.adopted if shard.outside else f"{split.name or 'shard'}-{number:06d}{suffix}": shard
         for split in content.splits
         for number, shard in enumerate(split.shards)
     }
@@ -26,7 +26,7 @@ def wanted(content: Content) -> dict[str, Shard]:
 def update(store: Store) -> None:
     """Point the links at the latest snapshot, again if a rival commits meanwhile."""
     done = None
-    while (history := History(store)).next != done:
+    while (history := History(store)).next != done and not history.head.content.outside:
         links, found = wanted(history.head.content), store.links()
         # Surplus links go first: a shard that takes a lower number must never show twice.
         for name in _surplus(store, links, found):
@@ -39,6 +39,8 @@ def update(store: Store) -> None:
 
 def stale(store: Store, content: Content) -> list[str]:
     """The links that are missing, wrong or left over."""
+    if content.outside:
+        return []
     links, found = wanted(content), store.links()
     wrong = [
         name

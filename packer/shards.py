@@ -19,6 +19,7 @@ from packer.errors import DamagedPack, printable
 from packer.index import CHECKSUM, LENGTH, OFFSET, Index
 from packer.snapshot import Shard
 from packer.store import Store
+from packer.tars import seen
 
 REPAIR = "Run `packer verify`, then the pack's `packer build` command to repair it."
 _RESIDENT = 128 << 20  # touched pages count as a process's memory until they are unmapped
@@ -187,6 +188,8 @@ class Shards:
         data, expected = self._map(which, 0), self.shards[which].size
         if len(data) != expected:
             raise self._damaged(which, 0, f"has {len(data):,} bytes instead of {expected:,}")
+        if self.shards[which].outside and not seen.unchanged(self.store, self.shards[which]):
+            raise self._damaged(which, 0, seen.CHANGED)
         return data
 
     def _open_index(self, which: int) -> Index:
@@ -207,7 +210,13 @@ class Shards:
     def _damaged(self, which: int, part: int, problem: str) -> DamagedPack:
         shard, its_index = (printable(self.store.path(n)) for n in self.shards[which].names)
         what = f"The index {its_index} of shard {shard}" if part else f"The shard {shard}"
-        return DamagedPack(f"{what} {problem}. {REPAIR}")
+        return DamagedPack(f"{what} {problem}. {repair(self.shards[which])}")
+
+
+def repair(shard: Shard) -> str:
+    if shard.adopted:
+        return seen.REPAIR if shard.outside else "Copy the pack again with `packer copy`."
+    return REPAIR
 
 
 def groups(values: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:

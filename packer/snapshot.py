@@ -37,6 +37,10 @@ class Shard(Struct, frozen=True, omit_defaults=True):
     index_size: Positive
     extensions: tuple[str, ...]
     rates: tuple[tuple[int, int], ...] = ()  # each audio field's place, with each rate it has
+    # The name of a tar that another tool wrote, with which its samples' paths start.
+    adopted: str = ""
+    # Where that tar lies, if not in the pack: relative to the `.packer` folder, or absolute.
+    outside: Annotated[str, Meta(pattern=r"\A((\.\.)?/[^\x00]+)?\Z")] = ""
 
     @property
     def digest(self) -> str:
@@ -45,7 +49,7 @@ class Shard(Struct, frozen=True, omit_defaults=True):
     @property
     def names(self) -> tuple[str, str]:
         """Where the shard and its index are stored."""
-        return f"shards/{self.file}", f"indexes/{self.index}"
+        return self.outside or f"shards/{self.file}", f"indexes/{self.index}"
 
 
 class Split(Struct, frozen=True):
@@ -85,6 +89,11 @@ class Content(Struct, frozen=True):
     def samples(self) -> int:
         return sum(split.samples for split in self.splits)
 
+    @property
+    def outside(self) -> bool:
+        """Whether the shards are the user's own tars, which nothing may link to or delete."""
+        return any(shard.outside for shard in self.shards)
+
     def identify(self) -> str:
         """Name the content alike in every copy of the pack and in every generation."""
         plain = msgspec.to_builtins(self)
@@ -104,7 +113,7 @@ class Changes(Struct, frozen=True):
 class Snapshot(Struct, frozen=True, tag="snapshot"):
     number: Positive
     time: float
-    action: Literal["build", "rollback"]
+    action: Literal["build", "index", "rollback"]
     id: str
     pack: str  # the first snapshot's id
     generation: int

@@ -16,10 +16,11 @@ from packer.errors import DamagedPack
 from packer.history import History
 from packer.ledger import Ledger
 from packer.pool import Pool, advance
-from packer.shards import Shards
+from packer.shards import Shards, repair
 from packer.snapshot import Content, Shard
 from packer.sources import text
 from packer.store import Store, explained
+from packer.tars.seen import CHANGED
 
 
 def verify(
@@ -51,6 +52,7 @@ def verify(
         "samples": sum(shard.samples for shard in named.values()),
         "damaged": damaged,
         "stale_links": stale,
+        "repair": repair(first) if damaged and (first := found.content.shards[0]).adopted else None,
     }
 
 
@@ -65,9 +67,13 @@ def _check(store: Store, content: Content, shard: Shard) -> tuple[str | None, li
             return "has lost its index", []
         if store.digest(shard.names[1]) != shard.index[:32]:
             return "has a damaged index", []
+        if shard.outside and store.digest(shard.outside) != shard.digest:
+            return CHANGED, []
         expected, hit = _samples(shards)
-        if hit or store.digest(shard.names[0]) != shard.digest:
+        if hit or (not shard.outside and store.digest(shard.names[0]) != shard.digest):
             return "has wrong bytes", hit
+        if shard.adopted:  # its members have their own names, and not all are in samples
+            return None, []
         # Only now is the library safe to use: LMDB dies on a file that is cut short.
         names = [field.name for field in content.fields]
         members = formats.load(content.format).members(store.path(shard.names[0]), names)

@@ -157,7 +157,8 @@ def _verdict(result: dict[str, Any]) -> Iterable[str]:
         yield from (f"    {printable(path)}" for path in damage["samples"][:5])
         if len(damage["samples"]) > 5:
             yield f"    and {len(damage['samples']) - 5:,} more"
-    yield "Run the pack's `packer build` command again to repair it from the source."
+    rebuild = "Run the pack's `packer build` command again to repair it from the source."
+    yield result["repair"] or rebuild
 
 
 @click.command()

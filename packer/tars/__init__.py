@@ -1,0 +1,1 @@
+"""WebDataset tars that other tools wrote: find them, read their samples, and adopt them."""
