@@ -11,6 +11,7 @@ from packer.errors import BadSample, DamagedPack, PackBusy, PackerError
 from packer.report import Report
 
 __all__ = ["BadSample", "DamagedPack", "PackBusy", "PackerError", "Report", "build"]
+__version__ = "0.1.0"
 
 
 def build(
@@ -20,6 +21,7 @@ def build(
     *,
     shard_size: int | str | None = None,
     workers: int | None = None,
+    engine: str = "local",
     check: str = "decode",
     strict: bool = False,
     dry_run: bool = False,
@@ -54,11 +56,12 @@ def build(
     # Imported here so that `packer --help` starts at once.
     from packer import builder
     from packer.draft import Request
-    from packer.options import Options
-    from packer.pool import Pool
+    from packer.options import Options, choose
+    from packer.pool import ENGINES, Pool
     from packer.sources.opening import open_source
     from packer.store import open_store
 
+    choose("engine", engine, *ENGINES)
     options = Options.parse(
         source,
         format=format,
@@ -87,5 +90,10 @@ def build(
         opened = open_source(source, options, out, stack)
         store = open_store(f"{opened.name}-{format}" if out is None else out)
         switches = strict, dry_run, rehash, allow_shrink, reconfigure
-        pool = stack.enter_context(Pool(workers, progress=True))
+        if engine == "ray":
+            from packer import cluster
+
+            opened, pool = cluster.join(opened, workers, stack)
+        else:
+            pool = stack.enter_context(Pool(workers, progress=True))
         return builder.run(Request(opened, store, options, *switches), pool)

@@ -61,10 +61,11 @@ def _write(draft: Draft, pool: Pool) -> tuple[dict[str, list[Shard]], list[Shard
         draft.recipe,
         draft.history.generation,
         repairs={name[:32]: name for shard in damaged for name in (shard.file, shard.index)},
-        threads=max(1, pool.workers // max(1, len(todo))),
+        threads=pool.threads(len(todo)),
     )
     changed = survey.changed()
-    with pool.stage("Packing", sum(len(group.members) for _, group in todo), "samples"):
+    samples = sum(len(group.members) for _, group in todo)
+    with pool.writing(request.store), pool.stage("Packing", samples, "samples"):
         tasks = (_task(draft, job, name, group, changed) for name, group in todo)
         results = iter(pool.map(write_shard, tasks))
 

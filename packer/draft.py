@@ -143,7 +143,7 @@ class Draft:
         survey, holdings, options = self.survey, self.stock.holdings, self.request.options
         labelled = survey.facts.label != index.NO_LABEL
         intakes = [Intake(field, options) for field in self.layout.fields]
-        sizes = stored_sizes(survey, self.stock, self.request.source, intakes)
+        sizes = stored_sizes(survey, self.stock, self.request.source, intakes, self._pool)
         if self.layout.metadata:
             sizes = np.column_stack([sizes, survey.metadata_sizes()])
         self._weights = formats.load(options.format).weigh(sizes, labelled)

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 
 from packer import index
 from packer.errors import BadSample
 from packer.intake import Intake
+from packer.pool import Pool
 from packer.sources import Source, Unreadable
 from packer.stock import Stock
 from packer.survey import Survey
@@ -18,7 +20,7 @@ _TRIALS = 32
 
 
 def stored_sizes(
-    survey: Survey, stock: Stock, source: Source, intakes: Sequence[Intake]
+    survey: Survey, stock: Stock, source: Source, intakes: Sequence[Intake], pool: Pool
 ) -> np.ndarray:
     """As samples x fields. Files still to be re-encoded are judged by a few of their kind."""
     if not any(intake.recodes for intake in intakes):
@@ -29,12 +31,19 @@ def stored_sizes(
         sizes[survey.held] = np.concatenate(packed)[survey.match[survey.held]]
     for field, intake in enumerate(intakes):
         new = np.flatnonzero(changed[:, field] & ~survey.bad)
-        before = after = 1
-        trials = new[: _TRIALS * intake.recodes]  # key order makes these a random draw
-        for sample, path in zip(trials, survey.paths(trials)[field]):
-            size, stamp = int(survey.sizes[sample, field]), int(survey.stamps[sample, field])
-            with suppress(Unreadable, BadSample):
-                after += intake.stored_size(source.read(path, size, stamp)[0])
-                before += size
-        sizes[new, field] = survey.sizes[new, field] * (after / before)
+        trials, growth = new[: _TRIALS * intake.recodes], 1.0  # key order makes a random draw
+        if len(trials):
+            listed = survey.sizes[trials, field].tolist(), survey.stamps[trials, field].tolist()
+            files = list(zip(survey.paths(trials)[field], *listed))
+            (growth,) = pool.map(partial(_growth, source, intake), [files])
+        sizes[new, field] = survey.sizes[new, field] * growth
     return sizes
+
+
+def _growth(source: Source, intake: Intake, files: list[tuple[bytes, int, int]]) -> float:
+    before = after = 1
+    for path, size, stamp in files:
+        with suppress(Unreadable, BadSample):
+            after += intake.stored_size(source.read(path, size, stamp)[0])
+            before += size
+    return after / before

@@ -26,6 +26,9 @@ class Intake:
         if field.kind == "audio":
             values.audio_library()
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return Intake, (self._field, self._options, self._alone)
+
     def accept(self, data: bytes) -> tuple[bytes, int, str | None]:
         """Return the bytes to store, their extent and any remark; or raise `BadSample`."""
         if self._mask and data.startswith(values.NPY_MAGIC):

@@ -7,11 +7,16 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from itertools import islice
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from packer.errors import PackerError
+
+if TYPE_CHECKING:
+    from packer.store import Store
+
+ENGINES = ("local", "ray")
 
 A = TypeVar("A")
 R = TypeVar("R")
@@ -23,6 +28,16 @@ def advance(count: int) -> None:
     """Report progress from inside a task."""
     if report := getattr(_worker, "report", None):
         report(count)
+
+
+@contextmanager
+def reporting(report: Callable[[int], object] | None) -> Iterator[None]:
+    """Send the progress of tasks that run in this block to `report`."""
+    _worker.report = report
+    try:
+        yield
+    finally:
+        _worker.report = None
 
 
 def cores() -> int:
@@ -73,11 +88,16 @@ class Pool:
 
     def here(self, function: Callable[[A], R], task: A) -> R:
         """Run a task in this process."""
-        _worker.report = None if self._bar is None else self._bar.update
-        try:
+        with reporting(None if self._bar is None else self._bar.update):
             return function(task)
-        finally:
-            _worker.report = None
+
+    def threads(self, tasks: int) -> int:
+        """How many threads each of so many tasks may use."""
+        return max(1, self.workers // max(1, tasks))
+
+    def writing(self, store: Store) -> AbstractContextManager[None]:
+        """Tasks in this block write to `store`, which workers on this machine can always do."""
+        return nullcontext()
 
     def map(self, function: Callable[[A], R], tasks: Iterable[A]) -> list[R]:
         """Results in the tasks' order. Tasks are drawn only as workers become free."""

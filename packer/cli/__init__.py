@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+import packer
 from packer.cli import bench, build, history, look, run
 from packer.errors import PackerError
 
@@ -26,7 +27,7 @@ class _Group(click.Group):
 
 
 @click.group(cls=_Group, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(package_name="packer")
+@click.version_option(packer.__version__, prog_name="packer")
 def main() -> None:
     """Pack many small files into WebDataset, LMDB or HDF5 shards for PyTorch.
 

@@ -13,6 +13,7 @@ from packer.cli import output
 from packer.cli.output import row
 from packer.errors import printable
 from packer.formats import SUFFIXES
+from packer.pool import ENGINES
 from packer.units import count, show_size
 
 
@@ -26,6 +27,13 @@ from packer.units import count, show_size
     "--shard-size", metavar="SIZE", help="Such as 256MB.  [default: 16 shards, of at most 256MB]"
 )
 @output.workers_option
+@click.option(
+    "--engine",
+    type=click.Choice(ENGINES),
+    default="local",
+    show_default=True,
+    help="Where the workers run. Ray is reached at RAY_ADDRESS, or else started here.",
+)
 @click.option(
     "--check",
     type=click.Choice(["decode", "none"]),

@@ -14,7 +14,8 @@ from typing import Any
 
 import packer
 from packer.errors import PackerError, UsageError, printable
-from packer.options import Options
+from packer.options import Options, choose
+from packer.pool import ENGINES
 from packer.store import explained
 from packer.units import parse_duration
 
@@ -133,6 +134,7 @@ def _job(name: str, settings: dict[str, Any]) -> Job:
         raise UsageError(f'[jobs.{name}] needs source = "..."')
     try:
         keep = parse_duration(settings.pop("keep", "7d"))
+        choose("engine", settings.get("engine", "local"), *ENGINES)
         Options.parse(**{k: v for k, v in settings.items() if k in Options.__struct_fields__})
     except UsageError as error:
         raise UsageError(f"in [jobs.{name}]: {error}") from None

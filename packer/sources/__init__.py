@@ -33,6 +33,7 @@ class Listing:
     refused: dict[bytes, str] = field(default_factory=dict)  # never packed, with the reason
     unreadable: dict[bytes, str] = field(default_factory=dict)  # files or whole folders
     folders: list[bytes] = field(default_factory=list)  # of the top two levels, even if empty
+    empty: list[bytes] = field(default_factory=list)  # folders without any entry; they end in /
     wrapper: bytes = b""  # the folder around everything in an archive, which paths leave out
     layout: Layout | None = None  # from a source that knows its samples
     warnings: list[str] = field(default_factory=list)
@@ -50,6 +51,7 @@ class Listing:
         self.refused |= other.refused
         self.unreadable |= other.unreadable
         self.folders += other.folders
+        self.empty += other.empty
 
 
 class Source(Protocol):

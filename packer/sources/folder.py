@@ -20,14 +20,17 @@ _FINE_TICK, _COARSE_TICK = _SECOND // 50, 2 * _SECOND
 _FILES_PER_TASK = 20_000
 
 
+_Ancestors = tuple[tuple[int, int], ...]
+
+
 class _Pending(NamedTuple):
     prefix: bytes
-    ancestors: tuple[tuple[int, int], ...]
+    ancestors: _Ancestors | None = None  # never from another task: device numbers differ by node
 
 
 class _Walk(NamedTuple):
     listing: Listing
-    rest: list[_Pending]
+    rest: list[bytes]
     newest: int
 
 
@@ -48,7 +51,7 @@ class Folder:
             raise PackerError(f"The source {self._name} {problem}. Give the folder of files.")
 
     def scan(self, pool: Pool) -> Listing:
-        listing, rest, newest = pool.here(self._walk, ([_Pending(b"", self._above())], 1))
+        listing, rest, newest = pool.here(self._walk, ([b""], 1))
         if b"" in listing.unreadable or b"" in listing.ignored:
             reason = listing.unreadable.get(b"", "it is a pack")
             raise PackerError(f"Cannot pack {self._name}: {reason}. Check the source's path.")
@@ -84,36 +87,59 @@ class Folder:
             raise Unreadable("changed while it was being read; the next build takes it")
         return data, stamp
 
-    def _above(self) -> tuple[tuple[int, int], ...]:
-        """The folders around the source. A link to one would bring in all of its neighbours."""
-        statuses = map(os.stat, Path(os.fsdecode(self._root)).resolve().parents)
-        return tuple((status.st_dev, status.st_ino) for status in statuses)
+    def stamp(self, path: bytes) -> int:
+        """The stamp that a file or folder has now, or 0 if it cannot be opened."""
+        try:
+            file = os.open(self._root + path, os.O_RDONLY | os.O_NONBLOCK)
+        except OSError:
+            return 0
+        try:
+            return _stamp(os.fstat(file))
+        finally:
+            os.close(file)
 
-    def _walk(self, task: tuple[list[_Pending], int]) -> _Walk:
+    def _above(self, prefix: bytes, known: dict[bytes | None, _Ancestors]) -> _Ancestors:
+        """The folders around one. A link to any would bring in all of its neighbours."""
+        parent = prefix[: prefix.rfind(b"/", 0, -1) + 1] if prefix else None
+        if parent not in known:
+            if parent is None:
+                above: _Ancestors = ()
+                statuses = map(os.stat, Path(os.fsdecode(self._root)).resolve().parents)
+            else:
+                ends = [0, *(at + 1 for at, byte in enumerate(parent) if byte == ord("/"))]
+                above = self._above(b"", known)
+                statuses = map(os.stat, (self._root + parent[:end] for end in ends))
+            known[parent] = (*above, *((status.st_dev, status.st_ino) for status in statuses))
+        return known[parent]
+
+    def _walk(self, task: tuple[list[bytes], int]) -> _Walk:
         """List folders until the budget of entries is spent, and hand back the others."""
-        pending, budget = list(task[0]), task[1]
-        listing, newest = Listing(), 1
+        pending, budget = [_Pending(prefix) for prefix in task[0]], task[1]
+        listing, newest, known = Listing(), 1, dict[bytes | None, _Ancestors]()
         while pending and budget > 0:
-            folder, found, inner = pending.pop(), Listing(), list[_Pending]()
+            (prefix, above), found, inner = pending.pop(), Listing(), list[_Pending]()
             try:
-                newest = max(newest, self._list(folder, found, inner))
+                above = self._above(prefix, known) if above is None else above
+                newest = max(newest, self._list(prefix, above, found, inner))
             except OSError as error:
-                listing.unreadable[folder.prefix[:-1]] = _reason(error)
+                listing.unreadable[prefix[:-1]] = _reason(error)
                 continue
             listing.extend(found)
             pending += inner
             budget -= len(found.paths) + 1
-        return _Walk(listing, pending, newest)
+        return _Walk(listing, [folder.prefix for folder in pending], newest)
 
-    def _list(self, folder: _Pending, found: Listing, inner: list[_Pending]) -> int:
-        prefix, newest = folder.prefix, 1
+    def _list(self, prefix: bytes, above: _Ancestors, found: Listing, inner: list[_Pending]) -> int:
+        newest = 1
         handle = os.open(self._root + prefix, os.O_RDONLY | os.O_DIRECTORY)
         try:
             status = os.fstat(handle)
-            if (identity := (status.st_dev, status.st_ino)) in folder.ancestors:
+            if (identity := (status.st_dev, status.st_ino)) in above:
                 found.refused[prefix[:-1]] = "a link to a folder that contains it"
                 return newest
             names = os.listdir(self._root + prefix)
+            if not names:
+                found.empty.append(prefix)
             if HIDDEN.encode() in names:
                 found.ignored.append(prefix)
                 return newest
@@ -134,7 +160,7 @@ class Folder:
                         if status.st_ctime_ns > newest:
                             newest = status.st_ctime_ns
                     elif stat.S_ISDIR(status.st_mode):
-                        inner.append(_Pending(path + b"/", (*folder.ancestors, identity)))
+                        inner.append(_Pending(path + b"/", (*above, identity)))
                         if prefix.count(b"/") < 2:
                             found.folders.append(path)
                     else:
