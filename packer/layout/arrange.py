@@ -59,7 +59,9 @@ def arrange(source: Source, listing: Listing, options: Options, head: Snapshot |
     known = head.class_ids if head and head.content.label_type == layout.label_type else ()
     classes.assign(layout, known, pinned, options, keep_unused=listing.layout is not None)
     if not (known or pinned or documents or options.field):
-        layout.warnings += folders.shifted_ids(listing, layout) + layout.doubts
+        layout.warnings += folders.shifted_ids(listing, layout)
+    if not (known or pinned):
+        layout.warnings += layout.doubts
     if options.recode() and not {field.kind for field in layout.fields} & {"image", "mask"}:
         raise UsageError(
             f"The image options cannot apply, since the samples of {printable(source.name)} "

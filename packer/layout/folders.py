@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
+import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import numpy as np
@@ -12,8 +14,10 @@ from packer import index
 from packer.errors import printable
 from packer.layout import NO_SPLIT, Layout
 from packer.layout.pairing import Pairs
-from packer.layout.splits import is_split, ordered
+from packer.layout.splits import is_split, ordered, split_in_name
 from packer.sources import Listing, text
+
+_ROLE = re.compile(r"(?i)(jpeg)?images?|imgs?|masks?|labels?|annotations?|gt|ground_?truth")
 
 
 def place(pairs: Pairs) -> Layout:
@@ -62,7 +66,32 @@ def _doubts(folders: list[tuple[str, str, list[str]]]) -> list[str]:
             f"The classes are {_some(inside)}, each of which holds the folders {_some(below)}. If "
             "those are the classes, pack the folder above them, or name the splits train and val."
         )
+    elif not found:
+        found += _doubts_of_names(inside)
     return found
+
+
+def _doubts_of_names(classes: Collection[str]) -> Iterator[str]:
+    splits = {name: word for name in classes if (word := split_in_name(name))}
+    if len(set(splits.values())) > 1:
+        yield (
+            f"The folders {_some(splits)} became classes. If they are splits, name them train, val "
+            "or test, and leave other folders out with --exclude; or pack each by itself."
+        )
+    elif classes and all(map(_ROLE.fullmatch, classes)):
+        yield (
+            f"The folder names {_some(classes)} became classes. To pair the files of parallel "
+            "folders instead, give each a --field, as in --field image=images --field mask=masks."
+        )
+    spellings = defaultdict(list)
+    for name in classes:
+        spellings[unicodedata.normalize("NFC", name).casefold().strip()].append(name)
+    # Sets of letters have both `A` and `a`.
+    if alike := [names for key, names in spellings.items() if len(names) > 1 and len(key) > 1]:
+        yield (
+            f"The class folders {_some(min(alike))} differ only in case, spaces or the encoding of "
+            "accents, but are separate classes. If they are one, give them one name."
+        )
 
 
 def _some(names: Collection[Any]) -> str:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import codecs
 import os
+from contextlib import suppress
 from typing import NamedTuple
 
 from packer import values
@@ -36,7 +38,7 @@ class Inputs:
             raise PackerError(f"Cannot read {name}: {cause}. Check the path.") from None
         kind = next((kind for magic, kind in _NOT_TEXT.items() if data.startswith(magic)), None)
         try:
-            content = "\0" if kind else values.text(data)[0]
+            content = "\0" if kind else _decoded(data)
         except BadSample:
             content = "\0"
         content = content.rstrip("\0\x1a")  # old Windows programs end their files so
@@ -74,3 +76,14 @@ class Inputs:
                 f"{printable(path)} is larger than the limit of {show_size(self._limit)} for "
                 "tables. Raise it with --max-table-size."
             )
+
+
+def _decoded(data: bytes) -> str:
+    """Line by line if need be, since one program may have added rows to another's table."""
+    with suppress(BadSample):
+        content, encoding = values.text(data)
+        if encoding != values.WESTERN:
+            return content
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise BadSample("not UTF-16")
+    return "".join(values.text(line)[0] for line in data.splitlines(keepends=True))

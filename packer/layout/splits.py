@@ -22,6 +22,12 @@ def is_split(name: str) -> bool:
     return _rank(name) < len(USUAL)
 
 
+def split_in_name(name: str) -> str | None:
+    """As in `val.txt`, `train_labels.csv` and `trainLabels.csv`."""
+    words = re.findall("[A-Z]?[a-z]+|[A-Z]+", name)
+    return next((word.lower() for word in words if word.lower() in USUAL), None)
+
+
 def ordered(names: Iterable[str]) -> list[str]:
     return sorted(names, key=lambda name: (_rank(name), name))
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,12 +14,12 @@ from packer import index
 from packer.errors import PackerError, UsageError, printable
 from packer.layout import NO_SPLIT, Layout, column_name, to_json
 from packer.layout.inputs import Document
-from packer.layout.splits import USUAL, is_split
+from packer.layout.splits import is_split, split_in_name
 from packer.options import Options
 from packer.tables import columns, labels
 from packer.tables.columns import Columns
 from packer.tables.match import Matcher
-from packer.tables.read import loosely, read
+from packer.tables.read import clean, loosely, read
 from packer.units import count
 
 
@@ -50,11 +50,12 @@ def apply(
     matcher = Matcher([paths[i] for i in layout.files[:, 0].tolist()])
     tables, rows = [], []
     for document in documents:
-        table = read(document, lambda cell, at=document.folder: bool(matcher.find(cell, at)[0]))  # type: ignore[misc]
+        table = read(document, partial(matcher.knows, document.folder), bool(options.label_column))
         tables.append(columns.find(table, matcher, options))
         rows += _match(tables[-1], matcher, source, layout)
     matcher.release()
-    found = _labels(rows, options)
+    by_folder = _labels_of_folders(layout, rows)
+    found = _labels(rows, list(by_folder.values()), options)
     if found and any(field.name in ("label", "labels") for field in layout.fields):
         raise UsageError("A --field named label and the labels of a table clash. Rename the field.")
 
@@ -78,7 +79,10 @@ def apply(
     if names := sorted({name for its in kept for name, _ in its}):
         layout.columns = tuple(names)
         layout.metadata = [entry.metadata if entry else b"" for entry in entries]
-    _place(layout, paths, entries, found)
+    if found:
+        layout.doubts = []
+    given = dict(zip(by_folder, found.values[len(rows) :])) if found else {}
+    _place(layout, paths, entries, found, given)
 
 
 def _describe(cells: list[Any], keys: list[tuple[str, int]]) -> bytes:
@@ -152,8 +156,21 @@ def _match(its: Columns, matcher: Matcher, source: str, layout: Layout) -> list[
     return rows
 
 
-def _labels(rows: list[_Row], options: Options) -> labels.Labels | None:
-    """None if no table has a label column. Rows of a table without one get no label."""
+def _labels_of_folders(layout: Layout, rows: list[_Row]) -> dict[int, str]:
+    """For the splits that no table covers, if their class folders have the tables' names."""
+    bare = layout.labelled() & ~np.isin(layout.split, layout.split[[row.sample for row in rows]])
+    bare &= layout.label != index.NO_LABEL
+    if not bare.any() or any(len(row.columns.labels) != 1 for row in rows):
+        return {}
+    written = {str(row.cells[row.columns.labels[0]]) for row in rows}
+    names = list(map(clean, layout.classes))
+    shared = bare & np.isin(layout.label, [i for i, name in enumerate(names) if name in written])
+    samples = np.flatnonzero(bare & np.isin(layout.split, layout.split[shared]))
+    return {i: names[label] for i, label in zip(samples.tolist(), layout.label[samples].tolist())}
+
+
+def _labels(rows: list[_Row], folders: list[str], options: Options) -> labels.Labels | None:
+    """A label for each row and then each folder; None if no table has a label column."""
     having = [row for row in rows if row.columns.labels]
     if not having:
         if options.label_type:
@@ -163,21 +180,21 @@ def _labels(rows: list[_Row], options: Options) -> labels.Labels | None:
     names, delimiter = [first.names[i] for i in first.labels], first.table.delimiter
 
     def where(i: int) -> str:
-        return having[i].place()
+        return having[i].place() if i < len(having) else "A class folder"
 
     if len(names) > 1:
         cells = [[row.cells[i] for i in row.columns.labels] for row in having]
         found = labels.read_columns(cells, options.label_column, wanted, where, delimiter)
     else:
         cells = [row.cells[row.columns.labels[0]] for row in having]
-        found = labels.read(cells, wanted, where, names[0], delimiter)
+        found = labels.read(cells + folders, wanted, where, names[0], delimiter)
     if all(value is None for value in found.values):
         raise PackerError(
             f"{first.table.document.name} has no label in the column {', '.join(names)}. Choose "
             "another with --label-column, or give --label-column none."
         )
     values = iter(found.values)
-    found.values = [next(values) if row.columns.labels else None for row in rows]
+    found.values = [next(values) if row.columns.labels else None for row in rows] + [*values]
     return found
 
 
@@ -197,10 +214,15 @@ def _merge(earlier: _Entry, later: _Entry, several: bool, path: str) -> None:
 
 
 def _place(
-    layout: Layout, paths: list[bytes], entries: list[_Entry | None], found: labels.Labels | None
+    layout: Layout,
+    paths: list[bytes],
+    entries: list[_Entry | None],
+    found: labels.Labels | None,
+    by_folder: dict[int, Any],
 ) -> None:
     """Move samples to their splits and label them. Drop those that the tables leave out."""
     listed = np.array([entry is not None for entry in entries])
+    listed[list(by_folder)] = True
     was_labelled, dropped = layout.labelled(), np.zeros(len(entries), bool)
     ids = {name: i for i, name in enumerate(layout.splits)}
     for sample, entry in enumerate(entries):
@@ -211,7 +233,10 @@ def _place(
 
     has_label = was_labelled
     if found:
-        values = [entry.label if entry else None for entry in entries]
+        values = [entry.label if entry else by_folder.get(i) for i, entry in enumerate(entries)]
+        if found.type == "multi":  # empty cells mean no class, unless the split has only those
+            tagged = set(layout.split[[bool(value) for value in values]].tolist())
+            values = [v if s in tagged else None for v, s in zip(values, layout.split.tolist())]
         has_label = np.array([value is not None for value in values])
         layout.label_type, layout.classes = found.type, found.classes
         layout.warnings += found.warnings
@@ -247,6 +272,4 @@ def _split_name(row: _Row, cell: Any) -> str | None:
 
 
 def _split_in_name(document: Document) -> str | None:
-    """As in `val.txt`, `train_labels.csv` and `trainLabels.csv`."""
-    words = re.findall("[A-Z]?[a-z]+|[A-Z]+", os.path.basename(document.name))
-    return next((word.lower() for word in words if word.lower() in USUAL), None)
+    return split_in_name(os.path.basename(document.name))

@@ -9,9 +9,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from packer import kinds
 from packer.errors import PackerError, UsageError, printable
 from packer.layout.splits import is_split
 from packer.options import Options, normal_column
+from packer.tables.labels import is_nested
 from packer.tables.match import Matcher
 from packer.tables.read import Table
 
@@ -143,7 +145,13 @@ def _file_column(table: Table, names: list[str], matcher: Matcher) -> int:
         if most := max(map(len, found.values()), default=0):
             best = [i for i in tier if len(found[i]) == most]
             best = [i for i in best if any("." in str(row[i]) for row in some)] or best
-            if any(found[i] != found[best[0]] for i in best) and not names[best[0]].isdigit():
+            if not _has_file_names(table, best[0]):  # then it may just count the rows
+                named = [i for i in rest if _has_file_names(table, i)]
+                found |= {i: _distinct_files(some, i, matcher, table) for i in named}
+                rivals = [i for i in named if _disagree(found[i], found[best[0]])]
+                best = rivals + best
+            headed = not names[best[0]].isdigit() and all(names[i] for i in best[1:])
+            if headed and any(found[i] != found[best[0]] for i in best):
                 raise UsageError(
                     f"In {table.document.name}, the columns {_listed([names[i] for i in best])} "
                     "all name files. Choose one with --file-column."
@@ -155,6 +163,17 @@ def _file_column(table: Table, names: list[str], matcher: Matcher) -> int:
         f"has {example}, and the source has files such as {printable(min(matcher.paths))}. "
         "Check that the two belong together, or name the column with --file-column."
     )
+
+
+def _disagree(one: dict[int, int], other: dict[int, int]) -> bool:
+    """Whether two columns put one file in different rows, or different files in one."""
+    return bool(one) and not (one.items() <= other.items() or other.items() <= one.items())
+
+
+def _has_file_names(table: Table, column: int) -> bool:
+    cells = [str(row[column]) for row in table.rows[:_TRIALS] if row[column]]
+    extensions = (kinds.extension(cell.encode(errors="replace")) for cell in cells)
+    return 2 * sum(kinds.kind(extension) != "file" for extension in extensions) > len(cells)
 
 
 def _distinct_files(
@@ -178,6 +197,8 @@ def _label_column(table: Table, names: list[str], others: list[int]) -> list[int
     if not likely:
         unlikely = _FILE_NAMES[1], _ASIDE_NAME
         likely = [i for i in others if not any(p.fullmatch(names[i]) for p in unlikely)]
+        likely = [i for i in likely if not _has_file_names(table, i)]  # such as the masks'
+        likely = [i for i in likely if not any(is_nested(row[i]) for row in table.rows[:_TRIALS])]
         # Hugging Face's tables describe their files, and call a label `label`.
         described = os.path.basename(table.document.name).startswith("metadata.")
         if any(_PROSE_NAME.fullmatch(names[i]) for i in others) and (described or len(likely) == 1):

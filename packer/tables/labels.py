@@ -8,6 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any, cast
 
 from packer.errors import PackerError, printable
@@ -40,6 +41,13 @@ class Labels:
     values: list[Any]  # for each cell: a place in `classes`, a number, a list of either, or None
     warnings: list[str] = field(default_factory=list)
 
+    def doubt_classes(self, advice: str) -> None:
+        if self.type == "class" and len(self.classes) > max(50, 0.9 * len(self.values)):
+            self.warnings.append(
+                f"Nearly every sample has a class of its own ({len(self.classes):,} classes). "
+                f"If these are not labels, {advice}."
+            )
+
 
 def read(
     given: Sequence[Any],
@@ -49,18 +57,22 @@ def read(
     delimiter: str = "",
 ) -> Labels:
     """`where` names the place of a cell in a message."""
+    if (nested := next((i for i, its in enumerate(given) if is_nested(its)), None)) is not None:
+        raise PackerError(
+            f"{where(nested)}: the label {given[nested]!r:.80} is not a name, a number or a flat "
+            "list of those. Give it another name than `label`, or choose with --label-column."
+        )
     cells = list(map(_cell, given))
     reader = _Reader(cells, where, delimiter)
     kind = cast(
         LabelType, wanted or reader.guess(plural=column.endswith("s") and column != "class")
     )
     classes, meaning = reader.meanings(kind)
-    if kind == "class" and not wanted and len(classes) > max(50, 0.9 * len(cells)):
-        reader.warnings.append(
-            f"Nearly every sample has a class of its own ({len(classes):,} classes). If these are "
-            "not labels, choose others with --label-column, or set --label-type."
-        )
-    return Labels(kind, classes, [meaning.get(cell) for cell in cells], reader.warnings)
+    values = [None if its is None else meaning.get(cell) for its, cell in zip(given, cells)]
+    found = Labels(kind, classes, values, reader.warnings)
+    if not wanted:
+        found.doubt_classes("choose others with --label-column, or set --label-type")
+    return found
 
 
 def read_columns(
@@ -85,6 +97,12 @@ def read_columns(
     return Labels("multi", tuple(names), hot)
 
 
+def is_nested(value: Any) -> bool:
+    if isinstance(value, list):
+        return any(isinstance(item, dict | list) for item in value)
+    return isinstance(value, dict)
+
+
 def _cell(value: Any) -> Cell:
     if isinstance(value, str):
         return value
@@ -100,6 +118,7 @@ class _Reader:
         self._cells, self._where, self._delimiter = cells, where, delimiter
         self._distinct = [cell for cell in dict.fromkeys(cells) if cell != ""]
         self._lists = {c: parts for c in self._distinct if (parts := _as_list(c)) is not None}
+        self._lists = self._lists or _rows_of_numbers(self._distinct)
         self._texts = [c for c in self._distinct if isinstance(c, str) and c not in self._lists]
         self.warnings: list[str] = []
 
@@ -144,11 +163,21 @@ class _Reader:
         parts = [part for its in self._lists.values() for part in its]
         if all(map(_NUMBER.fullmatch, parts)) and not all(map(str.isdigit, parts)):
             return "float"
-        if all(map(str.isdigit, parts)) and len({*map(len, self._lists.values())}) == 1:
+        if all(map(_NUMBER.fullmatch, parts)) and self._width() > 1 and not self._is_hot():
             for cell, its in self._lists.items():
-                if len({*its}) < len(its):  # as in a one-hot row
+                if any(float(a) >= float(b) for a, b in pairwise(its)):  # as in boxes or columns
                     raise self._unclear(cell, "class ids, or numbers", "multi or float")
         return "multi"
+
+    def _width(self) -> int:
+        """The length of the lists, if every label is one and all are equally long; or 0."""
+        lengths = {*map(len, self._lists.values())}
+        return lengths.pop() if len(lengths) == 1 and not self._texts else 0
+
+    def _is_hot(self) -> bool:
+        """Whether the lists have a flag for each class. As ids, they would all say the same."""
+        flags = {part.removesuffix(".0") for its in self._lists.values() for part in its}
+        return self._width() > 1 and (flags <= {"0", "1"} or flags == {"-1", "1"})
 
     def _is_multi(self, plural: bool) -> bool:
         """Spaces and commas also occur in names, so they need more evidence than `|` and `;`."""
@@ -173,6 +202,10 @@ class _Reader:
     def meanings(self, kind: str) -> tuple[tuple[str, ...], dict[Cell, Any]]:
         if kind == "float":
             return (), self._numbers()
+        if kind == "multi" and self._is_hot():
+            flags = self._lists.items()
+            on = {c: [i for i, part in enumerate(its) if float(part) == 1] for c, its in flags}
+            return _counted(self._width() - 1), on
         if kind == "multi":
             separator = self._separator()
             lists = self._lists | {t: _split(t, separator) for t in ("", *self._texts)}
@@ -262,6 +295,23 @@ def _as_list(cell: Cell) -> tuple[str, ...] | None:
         except (SyntaxError, ValueError):
             return None
     return _split(inner, "," if "," in inner else " ")
+
+
+def _rows_of_numbers(cells: list[Cell]) -> dict[Cell, tuple[str, ...]]:
+    """The cells as lists, if each holds the same count of several numbers, as in `0 1 0`."""
+    for separator in " |;,":
+        rows: dict[Cell, tuple[str, ...]] = {}
+        for cell in cells:
+            rows[cell] = parts = _split(str(cell), separator)
+            # Two numbers around a comma may be one number, and so may `1,234,567`.
+            several = len(parts) > 1 + (separator == ",") and not _NUMERIC.fullmatch(str(cell))
+            if not several or len(parts) != len(rows[cells[0]]):
+                break
+            if not all(map(_NUMBER.fullmatch, parts)):
+                break
+        else:
+            return rows
+    return {}
 
 
 def _split(text: str, separator: str) -> tuple[str, ...]:

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import unicodedata
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
+from packer.sources import raw
 from packer.values import WESTERN
 
 
@@ -28,6 +30,9 @@ class Matcher:
         if type(cell) not in (str, int) or cell == "":
             return [], ""
         cell = str(cell)
+        if not cell.isascii():
+            with suppress(UnicodeError):  # JSON can escape the bytes of a name that is not UTF-8
+                cell = _spelled(raw(cell))
         if (found := self._exact.get(folder + cell, self._exact.get(cell))) is not None:
             return _listed(found), ""
         bare = "/" not in cell and "\\" not in cell
@@ -47,6 +52,9 @@ class Matcher:
                 if samples and size == len(parts):
                     return samples, ""
         return [], ""
+
+    def knows(self, folder: str, cell: str) -> bool:
+        return bool(self.find(cell, folder)[0])
 
     def release(self) -> None:
         """Free the memory that only `find` needs."""

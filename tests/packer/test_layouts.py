@@ -117,6 +117,20 @@ def test_the_files_decide_the_fields(tmp_path, names, fields, samples):
     assert (report.fields, report.samples) == (fields, samples)
 
 
+@pytest.mark.parametrize(
+    ("names", "warning"),
+    [
+        ("seg_train/sea/1 seg_test/ice/2", "If they are splits"),
+        ("images/1 masks/1", "--field image=images"),
+        ("train/caf\xe9/1 train/dog/2 val/cafe\u0301/3 val/dog/4", "give them one name"),
+    ],
+)
+def test_folders_that_may_not_be_classes_are_a_warning(tmp_path, names, warning):
+    write(tmp_path / "source", dict.fromkeys(names.split(), b"1"))
+    (found,) = rebuild(tmp_path).warnings
+    assert warning in found
+
+
 def test_masks_keep_their_ids_through_joint_transforms(tmp_path, fmt):
     ids, mask = palette_mask((32, 16))
     files = {f"images/{i}.jpg": picture(i, (32, 16)) for i in range(4)}

@@ -83,6 +83,8 @@ SAVED = {
     "absolute": CLEAN.replace("clips/", "C:\\data\\source\\clips\\"),
     "row numbers": "".join(f"{i - 1 if i else ''},{r}\n" for i, r in enumerate(CLEAN.splitlines())),
     "repeated row": CLEAN + CLEAN.splitlines()[1],
+    "two encodings": CLEAN.encode()[:-22] + "clips/x.1.bin,NA,1.50\xa0\n".encode("cp1252"),
+    "space after a quote": CLEAN.replace('é"', 'é" '),
     "json lines": as_json_lines(),
     "json array": "[" + as_json_lines().replace("\n", ",\n") + "]",
 }
@@ -129,6 +131,10 @@ def test_mismatches_are_counted_with_examples(tmp_path):
         ("file,label\n007,$1.50\n", "with a unit"),
         ("file,label\n007,\n", "has no label in the column"),
         ("file,label\n007,123456789\n", "--label-type float"),
+        ('file,text\n007,"open\nx.1,b\ncafé,5 inch"\n', "line 2: a quote"),
+        ('file,text\n007,"Hi" she said\nx.1,"open\ncafé,c\n', "line 3: a quote"),
+        ("007.bin 10 20 30 40\nx.1.bin 9 5 30 44\n", "line 2.*--label-type multi or float"),
+        ('{"file": "007", "label": {"box": [1, 2]}}\n', "not a name, a number or a flat list"),
         ("file,label,split\n007,a,../x\n", "cannot name a split"),
     ],
 )
@@ -179,6 +185,12 @@ def test_editing_the_table_reads_no_image(tmp_path, fmt):
         (["a b", "a"], {"header": "file,tags"}, "multi", [[1, 1], [1, 0]]),
         (["0 2", "2"], {}, "multi", [[1, 0, 1], [0, 0, 1]]),
         (["\"['a b', 'c']\"", "[]"], {}, "multi", [[1, 1], [0, 0]]),
+        (["0 1 0", "1 0 1"], {}, "multi", [[0, 1, 0], [1, 0, 1]]),
+        (['"[0, 1]"', '"[1, 0]"'], {}, "multi", [[0, 1], [1, 0]]),
+        (["-1  1", "1 1"], {"label_type": "multi"}, "multi", [[0, 1], [1, 1]]),
+        (["0|2", "1|2"], {}, "multi", [[1, 0, 1], [0, 1, 1]]),
+        (["0.5 2", "1 0"], {}, "float", [[0.5, 2], [1, 0]]),
+        (["7 1 1", "5 2 3"], {"header": "", "delimiter": " ", "label_column": 2}, "index", [7, 5]),
         (['"[0.5, 2]"', '"[1, 0]"'], {}, "float", [[0.5, 2], [1, 0]]),
         (
             ["0,1", "1,1"],
@@ -224,6 +236,51 @@ def test_float_and_multi_labels_reach_every_reader(tmp_path, fmt, cells, first):
 )
 def test_a_doubtful_guess_is_a_warning(tmp_path, cells, warning):
     assert warning in numbered(tmp_path, cells)[0].warnings[0]
+
+
+@pytest.mark.parametrize("delimiter", "|\t")
+@pytest.mark.parametrize("texts", [['"Well', "then", 'goodbye"'], ['"Hi" he said', 'a "b', '"c']])
+def test_transcripts_keep_their_quotes(tmp_path, delimiter, texts):
+    _, samples = numbered(tmp_path, texts, f"file{delimiter}text", delimiter)
+    assert [sample["text"] for sample in samples] == texts
+
+
+def test_a_cell_may_hold_stray_quotes_or_several_lines(tmp_path):
+    _, samples = numbered(tmp_path, ['"Hi" he said', '"one\n0.bin, two ""x"""'], "file,text")
+    assert [sample["text"] for sample in samples] == ['"Hi" he said', 'one\n0.bin, two "x"']
+
+
+def test_a_row_number_is_not_taken_for_the_file(tmp_path):
+    files = {f"{i}.jpg": picture(i) for i in range(2)}
+    with pytest.raises(PackerError, match="scan, id all name files"):
+        build(tmp_path, "id,scan,label\n0,1.jpg,a\n1,0.jpg,b\n", files)
+    build(tmp_path, "0,1.jpg,a\n1,0.jpg,b\n", files, label_column=3)
+    assert stored(tmp_path / "pack")["1.jpg"][1] == "a"
+
+
+@pytest.mark.parametrize("value", ["masks/0.png", {"box": [1, 2]}, [[1, 2], [3, 4]]])
+def test_paths_and_structures_are_metadata_rather_than_labels(tmp_path, value):
+    report = build(tmp_path, json.dumps({"file": "0", "extra": value}), {"0.bin": b""})
+    assert (report.label_type, by_path(tmp_path / "pack")["0.bin"]["extra"]) == (None, value)
+
+
+def test_a_split_without_any_of_the_multiple_labels_is_unlabelled(tmp_path):
+    table = "file,label,split\n0,a|b,train\n1,,train\n2,,test\n"
+    build(tmp_path, table, {f"{i}.bin": b"" for i in range(3)})
+    assert by_path(tmp_path / "pack", split="train")["1.bin"]["label"].tolist() == [0, 0]
+    assert "label" not in by_path(tmp_path / "pack", split="test")["2.bin"]
+
+
+def test_a_split_outside_the_table_keeps_its_class_folders(tmp_path):
+    names = ["train/n1/a", "train/n2/b", "val/images/c", "test/images/d"]
+    build(tmp_path, "c n2\n", {f"{name}.bin": b"" for name in names})
+    labels = [stored(tmp_path / "pack")[f"{name}.bin"][1] for name in names]
+    assert labels == ["n1", "n2", "n2", None]
+
+
+def test_json_can_escape_a_name_that_is_not_utf8(tmp_path):
+    build(tmp_path, json.dumps({"file": "caf\udce9.bin", "label": "x"}), {"caf\udce9.bin": b""})
+    assert stored(tmp_path / "pack") == {"caf\udce9.bin": (b"", "x")}
 
 
 def test_repeated_rows_add_labels_only_when_asked(tmp_path):
