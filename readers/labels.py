@@ -41,8 +41,16 @@ def column(view: View, name: str) -> list[Any]:
 def class_id(wanted: Any, classes: Sequence[Any], argument: str) -> int:
     """Find a class by name, or by id if `wanted` is an integer."""
     named = not classes or isinstance(classes[0], str)  # a sampler's classes may be numbers
-    if named and hasattr(wanted, "__index__") and 0 <= wanted < len(classes):
-        return operator.index(wanted)
+    if named and hasattr(wanted, "__index__") and not isinstance(wanted, bool):
+        number = operator.index(wanted)
+        in_range = 0 <= number < len(classes)
+        if in_range and classes[number] != str(number) and str(number) in classes:
+            raise UsageError(
+                f"{argument} has {number}, which may be the class '{number}', or the class "
+                f"{classes[number]!r} that has this id. Give the name as a string."
+            )
+        if in_range:
+            return number
     if wanted in classes:
         return classes.index(wanted)
     similar = (named and difflib.get_close_matches(str(wanted), classes)) or classes

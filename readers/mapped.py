@@ -71,10 +71,17 @@ class MapDataset(Reader, Dataset[Any]):
         return len(self._order(self._current()))
 
     def __getitem__(self, index: int) -> Any:
-        return self.__getitems__([operator.index(index)])[0]
+        return self._read([operator.index(index)])[0]
 
     def __getitems__(self, indices: Sequence[int]) -> list[Any]:
         """With `on_error="skip"`, bad samples are left out, as long as one remains."""
+        kind, base = type(self), MapDataset
+        # A batched read would bypass a subclass's `__getitem__`.
+        if kind.__getitem__ is not base.__getitem__ and kind.__getitems__ is base.__getitems__:
+            return [self[index] for index in indices]
+        return self._read(indices)
+
+    def _read(self, indices: Sequence[int]) -> list[Any]:
         view, places = self._current(), np.asarray(indices)
         order = self._order(view)
         if not len(places):

@@ -29,6 +29,8 @@ def pad_collate(
     """
     if samples is None:
         return partial(pad_collate, padding_value=padding_value, sequences=sequences)
+    if isinstance(samples, Number):
+        raise UsageError(f"Name the argument, as in pad_collate(padding_value={samples}).")
     columns = _columns(samples)
     names = _chosen(columns, sequences)
     fills = padding_value if isinstance(padding_value, Mapping) else {}
@@ -50,13 +52,25 @@ def pad_collate(
                 f"The entry {name!r} has lengths of its own. To pad it and get them, use "
                 f"pad_collate(sequences={[*names, name]})."
             )
-        batch.append((name, pad_sequence(tensors, True, fills.get(name, 0))))
+        batch.append((name, _padded(tensors, fills.get(name, 0), name)))
         if name in names:
             key = "lengths" if name == names[0] else f"{name}_lengths"
             if key in columns:
                 raise UsageError(f"The samples already have an entry {key!r}. Rename it in map=.")
             batch.append((key, torch.tensor(lengths)))
     return dict(batch) if isinstance(samples[0], Mapping) else tuple(item for _, item in batch)
+
+
+def _padded(tensors: list[torch.Tensor], fill: float, name: Any) -> torch.Tensor:
+    dtype = tensors[0].dtype
+    if not (dtype.is_floating_point or dtype.is_complex or dtype == torch.bool):
+        bounds = torch.iinfo(dtype)
+        if not (bounds.min <= fill <= bounds.max and fill == int(fill)):  # torch would wrap it
+            raise UsageError(
+                f"The entry {name!r} is of type {dtype}, which cannot hold the padding value "
+                f"{fill}. Choose another value, or convert the entry with transform=."
+            )
+    return pad_sequence(tensors, True, fill)
 
 
 def _columns(samples: Sequence[Any]) -> dict[Any, list[Any]]:

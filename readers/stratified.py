@@ -10,6 +10,7 @@ import numpy as np
 from torch.utils.data import ConcatDataset, Dataset, IterableDataset, Sampler, Subset
 
 from packer.errors import UsageError
+from packer.sources.objects import class_names
 from readers import ranks, state
 from readers.grouping import ByClass, Grouping, Minimum, checked_minimum
 from readers.order import Deal, Order, Pass, Share, Stage, Stored, derive, noise
@@ -115,15 +116,12 @@ class _Indices:
 
 def _class_ids(source: Any) -> tuple[np.ndarray, list[Any]]:
     """Each sample's class as an id, and what the ids stand for."""
-    values, inner = _labels(source), source
+    values, names = _labels(source), list(class_names(source) or ())
     if values.ndim != 1 or not len(values) or values.dtype.kind not in "biuU":
         raise UsageError(
             "StratifiedBatchSampler needs one class for each sample, as a whole number or a name, "
             f"but got labels of shape {values.shape} and type {values.dtype}."
         )
-    while isinstance(inner, Subset):
-        inner = inner.dataset
-    names = list(getattr(inner, "classes", ()))
     if values.dtype.kind != "U" and values.min() >= 0 and values.max() < len(names):
         return values.astype(np.int64), names
     distinct, ids = np.unique(values, return_inverse=True)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import logging
 import operator
 import os
 import posixpath
 from collections.abc import Callable, Iterable, Mapping
+from itertools import chain, compress
 from numbers import Real
 from typing import Any
 
@@ -19,6 +21,8 @@ from readers.order import derive, scramble
 from readers.view import View
 
 Where = Callable[[dict[str, Any]], Any] | Mapping[str, Any]
+
+log = logging.getLogger("readers")
 
 
 class Subset:
@@ -35,13 +39,18 @@ class Subset:
         invert: bool,
     ) -> None:
         self._seed, self._invert = operator.index(seed), bool(invert)
-        self._classes = None if classes is None else _class_ids(whole, classes)
+        self._classes = None if classes is None else _class_ids(whole, classes, "classes=")
         self._paths = None if paths is None else _known_paths(whole, paths)
         self._rule = labels.Rule(where, "where=") if callable(where) else None
+        self._labels: list[int] | None = None
+        self._warned = False
         self._values: dict[str, list[Any]] = {}
         if isinstance(where, Mapping):
             self._values = {name: _listed(values) for name, values in where.items()}
-        elif where is not None and not self._rule:
+            if "label" in where and whole.label_type in ("class", "multi"):
+                self._labels = _class_ids(whole, self._values.pop("label"), "where=")
+        plain = not any(map(callable, chain.from_iterable(self._values.values())))
+        if not (where is None or self._rule or (isinstance(where, Mapping) and plain)):
             raise UsageError(
                 f"where={where!r} must be a function of a sample's metadata, or a dict from "
                 'column to value, such as {"speaker": "theo"}.'
@@ -63,13 +72,26 @@ class Subset:
     def keeps(self, view: View) -> np.ndarray:
         """Whether each sample of the view stays."""
         keep = np.ones(view.count, bool)
-        if self._classes is not None:
-            keep &= _in_classes(view, self._classes)
+        for ids in (self._classes, self._labels):
+            if ids is not None:
+                keep &= _in_classes(view, ids)
         if self._rule:
             keep &= np.fromiter(map(bool, self._rule.results(view)), bool, view.count)
         for name, values in self._values.items():
             spelled = set(map(str, values))  # a table's cells are text, whatever they look like
-            keep &= [cell in values or str(cell) in spelled for cell in labels.column(view, name)]
+            cells = labels.column(view, name)
+            hits = [cell in values or str(cell) in spelled for cell in cells]
+            keep &= hits
+            found = {str(cell): cell for cell in compress(cells, hits)}
+            absent = [v for v in values if str(v) not in found and v not in found.values()]
+            if absent and not self._warned:  # with `invert`, a typo would hold nothing out
+                log.warning(
+                    "No sample of %s has the %s %s, which where= names.",
+                    view.name,
+                    name,
+                    labels.examples(absent),
+                )
+        self._warned = True
         if self._paths is not None:
             keep &= [not self._paths.isdisjoint(paths) for paths in _all_paths(view)]
         if self._fraction is not None:
@@ -93,10 +115,10 @@ def _listed(value: Any) -> list[Any]:
     )
 
 
-def _class_ids(view: View, classes: Any) -> list[int]:
+def _class_ids(view: View, classes: Any, argument: str) -> list[int]:
     if view.label_type != "multi":
         view.require_classes("subset(classes=...)")
-    return sorted({labels.class_id(name, view.classes, "classes=") for name in _listed(classes)})
+    return sorted({labels.class_id(name, view.classes, argument) for name in _listed(classes)})
 
 
 def _in_classes(view: View, ids: list[int]) -> np.ndarray:

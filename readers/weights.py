@@ -11,6 +11,7 @@ import numpy as np
 
 from packer import index
 from packer.errors import UsageError
+from packer.sources.encode import is_a
 from readers import labels
 from readers.draw import Strata
 from readers.view import View, digest_of
@@ -39,6 +40,8 @@ def choose(
 
 
 def checked(values: Any, argument: str) -> np.ndarray:
+    if isinstance(values, Mapping):
+        raise UsageError(f"{argument} must be a list of numbers, not a dict.")
     try:
         listed = values.tolist() if hasattr(values, "tolist") else list(values)
         weights = np.array(listed, np.float64)
@@ -62,6 +65,7 @@ class _ByClass:
         view.require_classes(self._argument)
         self._given: dict[int, float] = {}
         self._complete = given is not None
+        given = _keyed(given)
         if isinstance(given, Mapping):
             ids = [labels.class_id(name, view.classes, self._argument) for name in given]
             self._given = dict(zip(ids, checked(given.values(), self._argument).tolist()))
@@ -98,6 +102,8 @@ class _BySample:
     words = "sample_weights=..."
 
     def __init__(self, view: View, given: SampleWeights) -> None:
+        if is_a(given, "pandas.Series") and all(isinstance(key, str) for key in _keyed(given)):
+            given = _keyed(given)
         self._column = given if isinstance(given, str) else None
         self._rule = labels.Rule(given, "sample_weights=") if callable(given) else None
         if isinstance(given, Mapping):
@@ -138,6 +144,11 @@ class _BySample:
             )
         weights: np.ndarray = self._weights[at]
         return weights
+
+
+def _keyed(given: Any) -> Any:
+    """A pandas Series, such as `value_counts` gives, is ordered by its values and not its keys."""
+    return given.to_dict() if is_a(given, "pandas.Series") else given
 
 
 def _keys(view: View) -> np.ndarray:

@@ -49,12 +49,17 @@ def encode(value: Any, is_mask: bool = False) -> Encoded:
     return Encoded("json", "json", json.dumps(plain_value(value), ensure_ascii=True).encode())
 
 
+def is_a(value: Any, *names: str) -> bool:
+    """A name is a top-level package and a class, such as `torch.Tensor`."""
+    return not _type_names(value.__class__).isdisjoint(names)
+
+
 def is_array(value: Any) -> bool:
-    return isinstance(value, np.ndarray) or "torch.Tensor" in _type_names(value.__class__)
+    return isinstance(value, np.ndarray) or is_a(value, "torch.Tensor")
 
 
 def is_image(value: Any) -> bool:
-    return not _type_names(value.__class__).isdisjoint(("PIL.Image", "torchvision.Mask"))
+    return is_a(value, "PIL.Image", "torchvision.Mask")
 
 
 def to_numpy(value: Any) -> np.ndarray:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numbers
+import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import count
@@ -18,7 +19,7 @@ from packer.options import Options, normal_column
 from packer.pool import Pool, advance
 from packer.snapshot import Field
 from packer.sources import Listing
-from packer.sources.encode import encode, is_array, is_image, plain_value
+from packer.sources.encode import encode, is_a, is_array, is_image, plain_value
 from packer.sources.scratch import Scratch
 from packer.tables import labels
 
@@ -56,7 +57,7 @@ class Objects:
         for number, sample in enumerate(_samples(self._dataset)):
             found.add(number, sample)
             advance(1)
-        return found.finish(getattr(self._dataset, "classes", None))
+        return found.finish(class_names(self._dataset))
 
 
 class _Collector:
@@ -67,6 +68,7 @@ class _Collector:
         self._files: dict[Any, dict[int, int]] = {}
         self._labels: list[Any] = []
         self._metadata: list[dict[str, Any]] = []
+        self._numbered: set[int] = set()  # positions in tuples that became metadata
         self._last_is_label: bool | None = None
 
     def add(self, number: int, sample: Any) -> None:
@@ -75,8 +77,11 @@ class _Collector:
         try:
             self._labels.append(plain_value(label))
             for key, value in values.items():
+                value = os.fspath(value) if isinstance(value, os.PathLike) else value
                 if _is_number(value) or (key in ("path", "key") and isinstance(value, str)):
                     metadata[key if isinstance(key, str) else f"item{key}"] = plain_value(value)
+                    if isinstance(key, int):
+                        self._numbered.add(key)
                 elif value is not None:
                     self._store(number, key, value)
         except BadSample as error:
@@ -137,9 +142,10 @@ class _Collector:
     def finish(self, classes: Any) -> Listing:
         listing, samples = self._listing, len(self._labels)
         if not self._fields:
-            problem = "hold only numbers" if samples else "are none"
+            problem = "hold only numbers and a label" if samples else "are none"
             raise PackerError(
-                f"Nothing to pack: the samples {problem}. Give images, arrays or text."
+                f"Nothing to pack: the samples {problem}. Give images, arrays or text. Text at the "
+                "end of a tuple is its label, so give such samples as dicts."
             )
         self._scratch.remember(listing.paths, self._offsets)
         keys = list(self._fields)
@@ -169,6 +175,12 @@ class _Collector:
             layout.columns = tuple(sorted(names.values()))
             renamed = ({names[key]: value for key, value in e.items()} for e in self._metadata)
             layout.metadata = [to_json(entry).encode() for entry in renamed]
+        if self._numbered:
+            layout.warnings.append(
+                f"Item {min(self._numbered)} of the tuples is a number but not the last item, so "
+                f"it is the metadata item{min(self._numbered)}. If it is the label, give dicts "
+                "with the key label."
+            )
         listing.layout = layout
         return listing
 
@@ -177,6 +189,8 @@ class _Collector:
         wanted, types = self._options.label_type, set(map(type, given)) - {type(None)}
         wanted = wanted or ("float" if float in types else "class" if types == {str} else None)
         found = labels.read(given, wanted, lambda i: f"Sample {i}")
+        if wanted and not self._options.label_type:
+            found.doubt_classes("give dicts, in which only the key label is one")
         if None in found.values:
             raise PackerError(
                 f"Sample {found.values.index(None)} has no label, but others have. "
@@ -201,9 +215,16 @@ class _Collector:
 
 def _samples(dataset: Any) -> Iterable[Any]:
     """A tuple or a dict of equally long columns, a map-style dataset, or any iterable."""
+    if is_a(dataset, "torch.DataLoader"):
+        raise UsageError("Cannot pack a DataLoader, whose items are batches. Give its .dataset.")
     if isinstance(dataset, Mapping):
+        if any(is_a(part, "torch.Dataset", "datasets.Dataset") for part in dataset.values()):
+            raise UsageError(
+                f"Cannot pack the datasets {', '.join(map(str, dataset))} as one. Give each a "
+                "pack of its own."
+            )
         return (dict(zip(dataset, row)) for row in _rows(list(dataset.values())))
-    if isinstance(dataset, tuple) and len(dataset) > 1 and is_array(dataset[0]):
+    if isinstance(dataset, tuple) and len(dataset) > 1 and _is_column(dataset[0]):
         return _rows(dataset)
     kind = type(dataset)
     if hasattr(kind, "iterrows"):
@@ -211,6 +232,23 @@ def _samples(dataset: Any) -> Iterable[Any]:
     if hasattr(kind, "__iter__") or not hasattr(kind, "__len__"):
         return dataset
     return map(dataset.__getitem__, range(len(dataset)))
+
+
+def _is_column(value: Any) -> bool:
+    return is_array(value) or isinstance(value, list) or is_a(value, "pandas.Series")
+
+
+def class_names(dataset: Any) -> Any:
+    """As torchvision or Hugging Face keeps them, also inside a `Subset` or `ConcatDataset`."""
+    if is_a(dataset, "torch.Subset"):
+        return class_names(dataset.dataset)
+    if is_a(dataset, "torch.ConcatDataset"):
+        first, *others = map(class_names, dataset.datasets)
+        return first if all(names == first for names in others) else None
+    if is_a(dataset, "datasets.Dataset", "datasets.IterableDataset"):
+        return getattr((dataset.features or {}).get("label"), "names", None)
+    names = getattr(dataset, "classes", None)
+    return plain_value(names) if is_array(names) else names
 
 
 def _rows(columns: Any) -> Iterator[tuple[Any, ...]]:

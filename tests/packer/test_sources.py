@@ -205,6 +205,22 @@ def test_arrays_come_back_exactly(tmp_path, fmt):
     assert [s["label"] for s in samples] == y.tolist()
 
 
+def test_columns_may_be_lists(tmp_path):
+    samples = round_trip(tmp_path, ([np.zeros(3), np.zeros(5), np.zeros(1)], [2, 0, 1]))
+    assert [(len(s["array"]), s["label"]) for s in samples] == [(3, 2), (5, 0), (1, 1)]
+
+
+def test_a_number_inside_a_tuple_is_a_warning(tmp_path):
+    report = packer.build([(np.zeros(1), 1, "a.jpg")], out=tmp_path / "pack", workers=1)
+    assert "If it is the label, give dicts" in report.warnings[0]
+
+
+def test_wrappers_keep_the_names_of_classes(tmp_path):
+    part = torch.utils.data.Subset(Pictures(["RGB", "L"]), [1, 0])
+    report = packer.build(part + part, out=tmp_path / "pack", workers=1)
+    assert (report.samples, report.classes) == (4, list(Pictures.classes))
+
+
 def test_a_generator_of_dicts(tmp_path, fmt):
     pixels = torch.arange(48, dtype=torch.uint8).reshape(3, 4, 4)
     given = (
@@ -244,6 +260,9 @@ def test_a_torch_dataset_with_a_split(tmp_path):
         ([("a", 0), (b"b", 1)], "earlier samples is text"),
         ([("a", 0), ("b", None)], "Sample 1 has no label"),
         ([np.array([{}])], "pickle"),
+        ([{"x": "a", "label": {"box": 1}}], "not a name, a number or a flat list"),
+        (torch.utils.data.DataLoader(["a"]), "items are batches"),
+        ({"train": torch.utils.data.TensorDataset(torch.eye(2))}, "a pack of its own"),
         ((np.zeros((3, 2)), np.zeros(2)), r"lengths \[3, 2\]"),
     ],
 )

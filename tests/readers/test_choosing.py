@@ -163,3 +163,33 @@ def test_the_examples_in_the_docs_run(page, tmp_path, monkeypatch):
         names = {"readers": readers, "torch": torch, "tf": PILToTensor()}
         exec(code, names)
         assert len(list(names["loader"])) == len(names["loader"]) > 1
+
+
+def test_where_takes_class_names_and_warns_of_values_that_no_sample_has(people, caplog):
+    whole = readers.open_dataset(people)
+    assert set(whole.subset(where={"label": "x"}, invert=True).targets) == {1}
+    assert len(whole.subset(where={"speaker": ["ann", "bob"]}, invert=True)) == 20
+    assert ["speaker 'bob'" in message for message in caplog.messages] == [True]
+    with pytest.raises(packer.PackerError, match="must be a function of"):
+        whole.subset(where={"age": lambda age: age > 3}, invert=True)
+
+
+def test_a_number_that_may_be_an_id_or_a_name_is_refused(tmp_path):
+    whole = readers.open_dataset(pack_of(tmp_path, {f"{n}/a.bin": b"" for n in range(11)}))
+    assert whole.subset(classes=[1, "2"]).total == 2
+    with pytest.raises(packer.PackerError, match="the class '2', or the class '10'"):
+        whole.subset(classes=[2])
+
+
+def test_keyed_weights_are_never_read_by_position(people):
+    import pandas as pd
+
+    weighted = readers.open_dataset(people, class_weights=pd.Series({1: 4, 0: 1}))
+    assert Counter(weighted.targets) == {1: 24, 0: 6}
+    with pytest.raises(packer.PackerError, match="not a dict"):
+        readers.mix([weighted, weighted], weights={0: 1, 1: 3})
+
+
+def test_a_padding_value_must_fit_the_type():
+    with pytest.raises(packer.PackerError, match="cannot hold the padding value -1"):
+        readers.pad_collate([(torch.ones(2, dtype=torch.uint8), 0)], padding_value=-1)

@@ -180,3 +180,12 @@ def test_the_stratified_sampler_resumes(skewed, workers):
     assert batches(second) == batches(unbroken)
     with pytest.raises(packer.PackerError, match="other samples"):
         make(skewed.targets[::-1]).batch_sampler.load_state_dict(first.batch_sampler.state_dict())
+
+
+def test_batches_go_through_the_getitem_of_a_subclass(tmp_path):
+    class WithIndex(readers.MapDataset):
+        def __getitem__(self, index):
+            return *super().__getitem__(index), index
+
+    (batch,) = DataLoader(WithIndex(pack_of(tmp_path, files({"a": 3}))), batch_size=3)
+    assert batch[2].tolist() == [0, 1, 2]
