@@ -54,6 +54,7 @@ def build(
     it was.
     """
     # Imported here so that `packer --help` starts at once.
+    import packer.posix  # noqa: F401
     from packer import builder
     from packer.draft import Request
     from packer.options import Options, choose

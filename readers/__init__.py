@@ -1,5 +1,6 @@
 """Stream packs into PyTorch."""
 
+import packer.posix  # noqa: F401
 from readers.dataset import Hdf5Dataset, LmdbDataset, WdsDataset, open_dataset
 from readers.fuse import fuse
 from readers.loader import Loader

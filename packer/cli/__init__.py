@@ -33,6 +33,8 @@ def main() -> None:
 
     Exit codes: 0 done, 1 failed or damage found, 2 wrong usage, 3 the pack is busy.
     """
+    import packer.posix  # noqa: F401
+
     # numpy would start a thread for each core, and we never multiply matrices.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if reconfigure := getattr(sys.stdout, "reconfigure", None):
