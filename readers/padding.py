@@ -117,7 +117,8 @@ def _tensors(values: list[Any], name: Any) -> list[torch.Tensor]:
         )
         raise UsageError(
             f"pad_collate pads the first axis, but the entry {name!r} also differs in others: "
-            f"{found}. Put time first with transform=, as in `spectrogram.T`."
+            f"{found}. Put time first with transform=, as in `spectrogram.T`, and give "
+            "all audio the same channels."
         )
     # An empty list has neither the type nor the shape of the others.
     dtype, (shape,) = reduce(torch.promote_types, {tensor.dtype for tensor in filled}), shapes

@@ -23,7 +23,9 @@ from packer.units import count
 
 Pinned = Sequence[str] | Document
 
-_HEADER = re.compile(r"(?i)(class|label|categor|name|id\b|index|synset)[\w ,;\t]*")
+_HEADING = r"(?:(?:class|label|categor(?:y|ies)|name|id|index|synset)(?:e?s)?[ _]?)+"
+_HEADER = re.compile(rf"(?i){_HEADING}(?:[,;\t][\w ,;\t]*)?")
+_TITLE = re.compile(rf"(?i){_HEADING}\b[\w ,;\t]*")
 _ID_FIRST = re.compile(r"(?P<id>[0-9]+)(?:\.0)?\s*[\s,;:|]\s*(?P<name>.+)")
 _ID_LAST = re.compile(r"(?P<name>.+?)\s*[\s,;:|]\s*(?P<id>[0-9]+)")
 
@@ -57,7 +59,9 @@ def assign(
         place |= {name: i for i, name in enumerate(final)}
         where = pinned.name if isinstance(pinned, Document) else "--classes"
         missing = [name for name in used if name not in place and _normal(name) not in place]
-        if numeric and (missing or options.label_type == "index"):
+        # With a list of numbers, one new label must not turn all the others from names into ids.
+        by_id = missing and not all(map(str.isdigit, final))
+        if numeric and (by_id or options.label_type == "index"):
             if ids and ids[-1] >= len(final):
                 raise PackerError(
                     f"{where} names {count(len(final), 'class')}, but the label {ids[-1]} occurs. "
@@ -69,6 +73,8 @@ def assign(
             raise PackerError(
                 f"{where} lacks {count(len(missing), 'class')} of the source: "
                 f"{_some(missing)}. It has {_some(final)}. Add to its end, or use --exclude."
+                + " If the labels are places in that list, give --label-type index."
+                * numeric
             )
         new = [place.get(name, place.get(_normal(name), 0)) for name in local]
         if isinstance(pinned, Document) and (idle := {*range(len(final))} - {new[i] for i in ids}):
@@ -81,6 +87,12 @@ def assign(
         return
     else:
         old = set(known)
+        if len(old) > 1 and used and old.isdisjoint(used):
+            layout.warnings.append(
+                f"No sample has any of the pack's classes ({_some(known)}) now, and the new ones "
+                f"({_some(used)}) get ids after those. If a table has a new column, pin the labels "
+                "with --label-column. To number from 0 again, build a new pack."
+            )
         final = [*known, *(name for name in (local if keep_unused else used) if name not in old)]
         place = {name: i for i, name in enumerate(final)}
         new = [place.get(name, 0) for name in local]
@@ -128,11 +140,16 @@ def _from_json(document: Document) -> list[str] | None:
 
 def _from_lines(document: Document, used: Collection[str]) -> list[str]:
     """A name on each line, alone or with its id. The classes in use settle what is unclear."""
+    written = [line.strip() for line in document.text.split("\n") if line.strip()]
+    if all(len(line) == 1 for line in written):  # an alphabet, in which `#` and `,` are names
+        return written
     lines = [_cell(line) for line in document.text.split("\n")]
     lines = [line for line in lines if line and (line in used or not line.startswith("#"))]
     if len(lines) == 1 and lines[0] not in used:
         lines = list(map(_cell, re.split("[,;\t]", lines[0])))
-    if lines and lines[0] not in used and _HEADER.fullmatch(lines[0].replace('"', "")):
+    # Where the list only names integer labels, `label maker` may as well be the first name.
+    header = _HEADER if all(map(str.isdigit, used)) else _TITLE
+    if lines and lines[0] not in used and header.fullmatch(lines[0].replace('"', "")):
         del lines[0]
     if set(lines).isdisjoint(used) or len(lines) < 2:
         for pattern in (_ID_FIRST, _ID_LAST):

@@ -41,11 +41,12 @@ def place(pairs: Pairs) -> Layout:
     label[used] = np.array([class_ids[name] for name in names], np.uint64)
     columns = pairs.files, split[pairs.folder], label[pairs.folder]
     layout = Layout(pairs.fields, tuple(classes), splits, *columns, skipped=pairs.skipped)
-    layout.doubts = _doubts([(t, n, p[depth + 1 :]) for t, n, p in zip(tops, names, parts) if n])
+    classed = [(t, n, p[depth + 1 :]) for t, n, p in zip(tops, names, parts) if n]
+    layout.doubts = _doubts(classed, pairs.fields[0].name)
     return layout
 
 
-def _doubts(folders: list[tuple[str, str, list[str]]]) -> list[str]:
+def _doubts(folders: list[tuple[str, str, list[str]]], field: str) -> list[str]:
     """Signs that the class folders are not classes, from each folder's split, class and rest."""
     by_split, inside = defaultdict(set), defaultdict(set)
     for split, name, rest in folders:
@@ -61,7 +62,14 @@ def _doubts(folders: list[tuple[str, str, list[str]]]) -> list[str]:
                 "be, rename them, or give --labels or --exclude."
             )
     below = next(iter(inside.values()), set())
-    if len(below) > 1 and None not in below and all(its == below for its in inside.values()):
+    nested = len(below) > 1 and None not in below and all(its == below for its in inside.values())
+    if nested and len(inside) == 1:
+        found.append(
+            f"The only class is {_some(inside)}, which holds the folders {_some(below)}. If those "
+            f"are the classes or splits, pack {_some(inside)} itself, or give --field "
+            f"{field}={_some(inside)}."
+        )
+    elif nested:
         found.append(
             f"The classes are {_some(inside)}, each of which holds the folders {_some(below)}. If "
             "those are the classes, pack the folder above them, or name the splits train and val."
@@ -122,7 +130,8 @@ def shifted_ids(listing: Listing, layout: Layout) -> list[str]:
     ours, last = set(layout.classes), max(layout.classes, default="")
     for path in sorted(listing.folders + [p[:-1] for p in listing.ignored if p.endswith(b"/")]):
         split, _, name = text(path).rpartition("/")
-        if layout.splits.get(split) and name not in ours and name < last:
+        beside = listing.wrapper and name == "__MACOSX"  # it lies outside the wrapping folder
+        if layout.splits.get(split) and name not in ours and name < last and not beside:
             return [
                 f"{printable(path)} is hidden or has no samples, so it is not a class. "
                 "ImageFolder would count it, and give later classes other ids."

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
@@ -18,7 +19,7 @@ _WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 def select(paths: Sequence[bytes], options: Options) -> tuple[np.ndarray, list[str]]:
     """Which paths stay, and a warning for each pattern that matches none."""
     wanted, warnings = np.full(len(paths), not options.include), []
-    names = list(map(text, paths)) if options.include or options.exclude else []
+    names = list(map(_composed, map(text, paths))) if options.include or options.exclude else []
     for flag, patterns in (("include", options.include), ("exclude", options.exclude)):
         for pattern in patterns:
             hits = np.fromiter(map(bool, map(_compile(pattern).search, names)), bool, len(names))
@@ -32,14 +33,19 @@ def forget_problems(listing: Listing, options: Options) -> None:
     """A file that is excluded need not be readable."""
     for pattern in map(_compile, options.exclude):
         for problems in (listing.refused, listing.unreadable):
-            for path in [path for path in problems if pattern.search(text(path) + "/")]:
+            for path in [path for path in problems if pattern.search(_composed(text(path)) + "/")]:
                 del problems[path]
+
+
+def _composed(name: str) -> str:
+    """Accents as a keyboard types them. Names from macOS have them decomposed."""
+    return unicodedata.normalize("NFC", name)
 
 
 def _compile(pattern: str) -> re.Pattern[str]:
     """A pattern with a `/` inside starts at the source's top. A folder stands for its files."""
     start = r"\A" if "/" in pattern.rstrip("/") else "(?:\\A|/)"
-    body = re.sub(r"\*{3,}", "**", pattern.removeprefix("./").strip("/"))
+    body = re.sub(r"\*{3,}", "**", _composed(pattern).removeprefix("./").strip("/"))
     parts = []
     for token in _TOKEN.findall(body):
         if token.startswith("[") and len(token) > 2:

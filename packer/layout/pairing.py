@@ -93,7 +93,7 @@ class _Files:
             if not len(its):
                 raise PackerError(
                     f"--field {name}={printable(folder)}: the source has no files in such a "
-                    "folder. Give the folder's path inside the source."
+                    f"folder. Spell it as in its paths, such as {printable(min(self.paths))}."
                 )
             role = int(self._weights(its).argmax())
             kind = "mask" if (is_mask or name == "mask") and role in (IMAGE, ARRAY) else _kind(role)

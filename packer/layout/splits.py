@@ -87,6 +87,7 @@ def _groups(
     column = column_name(normal_column(by), layout.fields)
     if column in layout.columns and layout.metadata:
         found = [json.loads(layout.metadata[i] or b"{}").get(column) for i in samples.tolist()]
+        found = [int(v) if isinstance(v, float) and v.is_integer() else v for v in found]
         groups = [None if value in (None, "") else str(value) for value in found]
         problem = f"has nothing in the column {column}"
     else:

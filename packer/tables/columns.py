@@ -43,10 +43,11 @@ class Columns:
     file: int
     labels: list[int]
     split: int | None
+    group: str  # the column of --split-by, which is metadata even if it is the label
 
     @property
     def metadata(self) -> list[int]:
-        taken = (self.file, self.split, *self.labels)
+        taken = (self.file, self.split, *(i for i in self.labels if self.names[i] != self.group))
         return [i for i, name in enumerate(self.names) if name and i not in taken]
 
 
@@ -74,13 +75,14 @@ def find(table: Table, matcher: Matcher, options: Options) -> Columns:
     split = next(
         (i for i in others if names[i] not in asked and _holds_splits(table, names, i)), None
     )
+    by = normal_column(options.split_by or "")
     if asked:
         none = asked == ["none"] and "none" not in names
         labels = [] if none else [_named(name, names, where) for name in asked]
     else:
-        by = normal_column(options.split_by or "")
-        labels = _label_column(table, names, [i for i in others if i != split and names[i] != by])
-    return Columns(table, names, file, labels, split)
+        free = [i for i in others if names[i] != by or _LABEL_NAME.fullmatch(by)]
+        labels = _label_column(table, names, [i for i in free if i != split])
+    return Columns(table, names, file, labels, split, by)
 
 
 def _take_header(table: Table, matcher: Matcher, wanted: str | None) -> list[str] | None:

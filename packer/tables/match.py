@@ -5,6 +5,7 @@ from __future__ import annotations
 import unicodedata
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 from packer.sources import raw
@@ -36,9 +37,13 @@ class Matcher:
         if (found := self._exact.get(folder + cell, self._exact.get(cell))) is not None:
             return _listed(found), ""
         bare = "/" not in cell and "\\" not in cell
-        if bare and isinstance(only := self._ends(1, False).get(cell), int):
+        if bare and isinstance(only := self._tails.get((1, False), {}).get(cell), int):
             return [only], ""
         parts = [part for part in cell.replace("\\", "/").split("/") if part not in ("", ".")]
+        if not parts or not self._may_be_name(parts[-1].casefold()):
+            return [], ""
+        if bare and isinstance(only := self._ends(1, False).get(cell), int):
+            return [only], ""
         for fold in (False, True):
             for size in range(min(len(parts), self._depth), 0, -1):
                 tail = "/".join(parts[-size:])
@@ -59,6 +64,21 @@ class Matcher:
     def release(self) -> None:
         """Free the memory that only `find` needs."""
         self._exact, self._tails = {}, {}
+        vars(self).pop("_pieces", None)
+
+    def _may_be_name(self, name: str) -> bool:
+        """Titles, headers and labels are tried too, and each would have every index made."""
+        (stems, extensions), (stem, _, extension) = self._pieces, name.rpartition(".")
+        return name in stems or (stem in stems and extension in extensions)
+
+    @cached_property
+    def _pieces(self) -> tuple[set[str], set[str]]:
+        stems, extensions = set(), set()
+        for path in self.paths:
+            stem, dot, extension = path.rpartition("/")[2].casefold().rpartition(".")
+            stems.add(stem if dot else extension)
+            extensions.add(extension)
+        return stems, extensions
 
     def _ends(self, size: int, fold: bool) -> dict[str, int | list[int]]:
         if (size, fold) not in self._tails:

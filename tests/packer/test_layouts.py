@@ -260,6 +260,11 @@ def test_globs(tmp_path, options, kept):
     assert (report.excluded, report.skipped) == (sorted(files.keys() - {*kept.split()}), [])
 
 
+def test_a_glob_matches_decomposed_accents(tmp_path):
+    write(tmp_path / "source", {"cafe\u0301/1": b"", "tea/2": b""})
+    assert rebuild(tmp_path, exclude="caf\xe9").classes == ["tea"]
+
+
 def test_an_excluded_file_need_not_be_readable(tmp_path):
     (write(tmp_path / "source", images(2)) / "cat/gone.jpg").symlink_to("nowhere")
     assert rebuild(tmp_path, exclude="gone.*", strict=True).samples == 2

@@ -398,6 +398,32 @@ def test_classes_name_integer_labels(tmp_path):
         numbered(tmp_path, ["4", "0"], classes=["x", "y", "z", "w"])
 
 
+@pytest.mark.parametrize("names", [["classroom", "kitchen"], ["label maker", "pen"], list("#,a")])
+def test_no_name_of_an_integer_label_is_taken_for_a_header(tmp_path, names):
+    write(tmp_path, {"names.txt": "\n".join(names).encode()})
+    assert numbered(tmp_path, ["0", "1"], classes=tmp_path / "names.txt")[0].classes == names
+
+
+def test_a_list_of_numbers_is_always_matched_by_value(tmp_path):
+    assert numbered(tmp_path, ["1", "2"], classes=["1", "2", "3"])[1][0]["label"] == 0
+    with pytest.raises(PackerError, match="lacks 1 class of the source: 0"):
+        numbered(tmp_path, ["1", "0"], classes=["1", "2", "3"])
+
+
+def test_a_new_column_that_takes_over_the_labels_is_a_warning(tmp_path):
+    numbered(tmp_path, ["pug", "akita"], "file,breed")
+    report, _ = numbered(tmp_path, ["pug,toy", "akita,large"], "file,breed,category")
+    assert "--label-column" in report.warnings[0]
+
+
+def test_the_label_can_be_the_group_of_a_split(tmp_path):
+    table = "file,label\n" + "".join(f"{i},p{i % 10}\n" for i in range(30))
+    files = {f"{i}.bin": b"" for i in range(30)}
+    build(tmp_path, table, files, split="val=0.5", split_by="label")
+    train, val = (readers.open_dataset(tmp_path / "pack", split=s) for s in ("train", "val"))
+    assert sorted([*set(train.targets), *set(val.targets)]) == list(range(10))
+
+
 def test_imagenet_keeps_its_own_ids(tmp_path, imagenet):
     table = shared_file("imagenet-labels.csv")
     out = cli("build", imagenet, "-o", tmp_path / "p", "--labels", table, "--check", "none").stdout
