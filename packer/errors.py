@@ -25,6 +25,10 @@ class DamagedPack(PackerError):
     """Stored bytes are missing or differ from what was written."""
 
 
+class Unreachable(PackerError):
+    """A server failed or refused. That says nothing about the data, so nothing is skipped."""
+
+
 class BadSample(PackerError):
     """A file that cannot be decoded. Decoders give the cause, and callers add the name."""
 

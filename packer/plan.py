@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from packer.shards import groups
+from packer.spans import groups
 from packer.snapshot import Shard
 
 _LARGEST_DEFAULT = 256_000_000

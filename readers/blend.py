@@ -11,7 +11,7 @@ import numpy as np
 
 from packer import index
 from packer.errors import UsageError
-from packer.shards import Rows, groups
+from packer.spans import Rows, groups
 from readers.draw import Draw, Strata
 from readers.origin import PackOrigin
 from readers.view import Supply, View, digest_of
@@ -125,9 +125,14 @@ class Blend(Supply):
             lengths[members] = self._views[part].lengths(own, fields[part], position)
         return lengths
 
-    def read_ahead(self, ids: np.ndarray, rows: Rows, fields: list[list[int]]) -> None:
-        for part, _, own in self.split(rows):
-            self._views[part].prefetch(own, fields[part])
+    def read_ahead(self, ids: np.ndarray, rows: Rows, fields: list[list[int]]) -> bool:
+        parts = self.split(rows)
+        return sum(self._views[p].read_ahead(None, own, fields[p]) for p, _, own in parts) > 0
+
+    def foresee(self, ids: np.ndarray, fields: list[list[int]], owner: object) -> None:
+        for part, _, own in self._by_part(ids):
+            view = self._views[part]
+            view.shards.foresee(view.stored(own), fields[part], owner)
 
     def views(self) -> Sequence[View]:
         return self._views

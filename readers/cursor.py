@@ -47,6 +47,7 @@ class Cursor:
         # Small samples are located several windows at a time, which spreads the fixed costs.
         self._span = max(view.window, min(8192, int((32 << 20) / view.sample_size)))
         self._chunks: dict[int, Rows] = {}
+        self._horizon, self._foreseen, self._cold = view.horizon, 0, False
 
     def batch(self, step: int, collate: Callable[[list[Any]], Any] | None = None) -> Batch | None:
         """None if all its samples were skipped, and no other rank waits for this step."""
@@ -68,6 +69,9 @@ class Cursor:
             yield from self._assembler.samples(rows[::workers])
 
     def rows(self, start: int, stop: int) -> Rows:
+        # Never before the first read, which so gets the network to itself.
+        if self._cold and self._foreseen < min(start + self._horizon, self.share.size):
+            self._foresee(max(start, self._foreseen))
         window = self._span
         parts = [
             self._chunk(number)[max(0, start - number * window) : stop - number * window]
@@ -86,8 +90,13 @@ class Cursor:
         window, size = self._span, self.share.size
         ids = self.share.samples(min(number * window, size), min((number + 1) * window, size))
         rows = self._view.locate(ids)
-        self._view.read_ahead(ids, rows, self._assembler.fields)
+        self._cold |= self._view.read_ahead(ids, rows, self._assembler.fields)
         return rows
+
+    def _foresee(self, start: int) -> None:
+        self._foreseen = min(start + self._horizon, self.share.size)
+        ids = self.share.samples(start, self._foreseen)
+        self._view.foresee(ids, self._assembler.fields, self)
 
     def _stand_in(self, step: int, collate: Callable[[list[Any]], Any] | None) -> Batch:
         """Other ranks would hang if this one missed a step, so repeat a sample that is whole."""

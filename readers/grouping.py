@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from packer.errors import UsageError
-from packer.shards import groups
+from packer.spans import groups
 from readers import labels
 from readers.order import Arranger, Pass, derive, noise, scramble
 from readers.view import Supply, digest_of

@@ -13,7 +13,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from packer.shards import groups
+from packer.spans import groups
 
 # Stepping round a circle by one of these fractions leaves even gaps after any number of steps.
 _EVEN_STEPS = (0.618034, 0.381966, 0.414214, 0.585786, 0.276393, 0.723607, 0.366025, 0.633975)

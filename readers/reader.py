@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import copy
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from difflib import get_close_matches
 from inspect import signature
 from typing import Any, Self
 
+from packer.damage import require_complete
+from packer.errors import DamagedPack
+from packer.units import parse_size
 from packer.history import History
-from packer.store import open_store
+from packer.store import CacheSettings, open_store
 from readers.anchor import Anchor
-from readers.assemble import Assembler, Recipe
+from readers.assemble import Assembler, Recipe, log
 from readers.decoders import PerField, Transform
 from readers.origin import PackOrigin
 from readers.subset import Subset, Where
@@ -25,6 +28,13 @@ Plan = Callable[[View], tuple[PackOrigin, tuple[int | None, int | None]]]
 
 def _everything(whole: View) -> tuple[PackOrigin, tuple[int, int]]:
     return PackOrigin(whole.store, whole.split.name), (0, 1)
+
+
+def _cache(folder: str | os.PathLike[str] | None, size: int | str | None) -> CacheSettings | None:
+    if folder is None and size is None:
+        return None
+    place = None if folder is None else os.path.abspath(os.path.expanduser(folder))
+    return CacheSettings(place, None if size is None else parse_size(size))
 
 
 class Anchored:
@@ -71,6 +81,9 @@ class Reader(Anchored, Recipe):
         exif: bool = True,
         sample_rate: int | None = None,
         on_error: str = "raise",
+        cache_dir: str | os.PathLike[str] | None = None,
+        cache_size: int | str | None = None,
+        storage_options: Mapping[str, Any] | None = None,
         _plan: Plan = _everything,
         **unknown: Any,
     ) -> None:
@@ -82,9 +95,15 @@ class Reader(Anchored, Recipe):
         self.fields, self.as_dict, self.on_error = fields, as_dict, on_error
         self.decode, self.mode, self.exif, self.sample_rate = decode, mode, exif, sample_rate
         self._listed = {}
-        store = open_store(pack)
+        store = open_store(pack, storage_options, _cache(cache_dir, cache_size))
         whole = View(store, History(store).resolve(snapshot), split)
         self._assembler(whole)  # wrong arguments should fail here, not in a worker
+        try:
+            require_complete(store, whole.split.shards)
+        except DamagedPack as error:
+            if on_error == "raise":
+                raise
+            log.warning("%s", error)
         origin, place = _plan(whole)
         view = origin.view(whole.snapshot) if origin.sampling else whole
         self._anchor = Anchor(origin, view, place, snapshot)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -48,6 +49,10 @@ class Supply(ABC):
         return self.draw.total if self.draw else self.count
 
     @property
+    def horizon(self) -> int:
+        return min(filter(None, (view.shards.horizon for view in self.views())), default=0)
+
+    @property
     def strata(self) -> Strata:
         return self.draw.strata if self.draw else Strata(np.array([self.count]), np.ones(1))
 
@@ -90,7 +95,12 @@ class Supply(ABC):
         """How long the field at a position of `fields` is, in no particular unit."""
 
     @abstractmethod
-    def read_ahead(self, ids: np.ndarray, rows: Rows, fields: Any) -> None: ...
+    def read_ahead(self, ids: np.ndarray, rows: Rows, fields: Any) -> bool:
+        """Start on samples that are due soon, or return True if they need `foresee`."""
+
+    @abstractmethod
+    def foresee(self, ids: np.ndarray, fields: Any, owner: object) -> None:
+        """Start to fetch the next `horizon` samples, for as long as `owner` lives."""
 
     @abstractmethod
     def views(self) -> Sequence[View]: ...
@@ -117,6 +127,7 @@ class View(Supply):
         self.count, self.block, self.window = len(self.shards), self.split.block, self.split.window
         self.sample_size = self.shards.size / self.count
         self._members: np.ndarray | None = None  # each sample's number in the shards
+        self._ask_after = 0.0
 
     def narrow(self, ids: np.ndarray) -> None:
         """Keep only these samples, and number them in this order."""
@@ -129,9 +140,12 @@ class View(Supply):
         self.draw = Draw(strata, total, self.block, self.window, weighted)
         self.digest = digest_of(self.digest, *strata)
 
+    def stored(self, ids: np.ndarray) -> np.ndarray:
+        """The samples' numbers in the shards."""
+        return ids if self._members is None else self._members[ids].astype(np.int64)
+
     def locate(self, ids: np.ndarray) -> Rows:
-        stored = ids if self._members is None else self._members[ids].astype(np.int64)
-        return self.shards.locate(stored)
+        return self.shards.locate(self.stored(ids))
 
     def scan(self) -> Iterator[Rows]:
         """All rows in order, a bounded number at a time."""
@@ -157,31 +171,41 @@ class View(Supply):
         sizes = table[:, index.column(field, index.LENGTH)].astype(np.int64)
         return np.where(extents > 0, lengths, sizes)
 
-    def read_ahead(self, ids: np.ndarray, rows: Rows, fields: list[int]) -> None:
-        """Start on these samples' whole blocks, if their neighbours are due soon."""
-        if self.draw:
-            return self.prefetch(rows, fields)
+    def read_ahead(self, ids: np.ndarray | None, rows: Rows, fields: list[int]) -> bool:
+        """With `ids`, it takes the samples' whole blocks."""
         with suppress(DamagedPack):  # reading the sample reports it
-            if not self.shards.cached(rows, fields[0]):
-                blocks = np.unique(ids // self.block)
-                ids = (blocks[:, None] * self.block + np.arange(self.block)).ravel()
-                self.shards.read_ahead(self.locate(ids[ids < self.count]), fields)
+            if self.shards.cached(rows, fields):
+                return False
+            if not self.shards.horizon:
+                exact = ids is None or self.draw
+                self.shards.read_ahead(rows if exact else self.locate(self._blocks(ids)), fields)
+        return self.shards.horizon > 0
 
-    def prefetch(self, rows: Rows, fields: list[int]) -> None:
-        """Start on just these samples."""
-        with suppress(DamagedPack):
-            if not self.shards.cached(rows, fields[0]):
-                self.shards.read_ahead(rows, fields)
+    def foresee(self, ids: np.ndarray, fields: list[int], owner: object) -> None:
+        whole = not self.draw and self.shards.horizon >= self.window
+        self.shards.foresee(self.stored(self._blocks(ids) if whole else ids), fields, owner)
+
+    def _blocks(self, ids: Any) -> np.ndarray:
+        """These samples with their neighbours, which are due in the same window, in order."""
+        blocks, first = np.unique(ids // self.block, return_index=True)
+        around = (blocks[first.argsort(), None] * self.block + np.arange(self.block)).ravel()
+        return around[around < self.count]
 
     def views(self) -> Sequence[View]:
         return [self]
 
     def successor(self) -> int | None:
-        """The latest snapshot's number, if its samples are not these."""
+        """The latest snapshot's number, if its samples are not these.
+
+        A distant store is asked so seldom that short epochs lose 2% of their time at most.
+        """
+        if (started := time.time()) < self._ask_after:
+            return None
         with suppress(PackerError, OSError):
-            if self.store.size(record_name(self.snapshot.number + 1)) is not None:
+            if self.store.size(record_name(self.snapshot.number + 1), patient=False) is not None:
                 head = History(self.store).head
                 return head.number if head.id != self.snapshot.id else None
+        self._ask_after = started + 50 * (time.time() - started) * (self.store.cache is not None)
         return None
 
 

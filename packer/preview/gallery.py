@@ -13,7 +13,7 @@ from packer import index
 from packer.census import Census
 from packer.errors import BadSample, DamagedPack, UsageError, printable
 from packer.preview import tiles
-from packer.shards import Rows, groups
+from packer.spans import Rows, groups
 from packer.units import show_size
 
 READ_BUDGET = 200_000_000

@@ -3,21 +3,36 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
+from typing import Any
 
-from packer.store.base import HIDDEN, Store, explained
-from packer.store.local import LocalStore, digest_file, map_file, replace_file
+from packer.store.base import HIDDEN, CacheSettings, Store, digest_file, explained
+from packer.store.local import LocalStore, map_file, replace_file
+from packer.store.urls import is_url, local_path
 
 __all__ = [
     "HIDDEN",
+    "CacheSettings",
     "LocalStore",
     "Store",
     "digest_file",
     "explained",
+    "is_url",
     "map_file",
     "open_store",
     "replace_file",
 ]
 
 
-def open_store(pack: str | os.PathLike[str]) -> LocalStore:
-    return LocalStore(pack)
+def open_store(
+    pack: str | os.PathLike[str],
+    options: Mapping[str, Any] | None = None,
+    cache: CacheSettings | None = None,
+) -> Store:
+    """`options` go to fsspec. A URL always has a cache, and a folder only if one is given."""
+    if not is_url(pack):
+        return LocalStore(local_path(pack), cache)
+    from packer.store.remote import RemoteStore, WebStore
+
+    kind = WebStore if str(pack).lower().startswith(("http:", "https:")) else RemoteStore
+    return kind(str(pack), options, cache or CacheSettings())

@@ -7,7 +7,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
+
+from xxhash import xxh3_128
 
 from packer.errors import PackerError, printable
 
@@ -17,12 +19,22 @@ A = TypeVar("A")
 R = TypeVar("R")
 
 
+class CacheSettings(NamedTuple):
+    """None stands for the default."""
+
+    folder: str | None = None
+    size: int | None = None
+
+
 class Store(ABC):
     """A file appears whole or not at all."""
 
     given: str  # as the user wrote it, less any secret
     name: str  # the same, safe to print
     identity: str  # the same from any current folder
+    cache: CacheSettings | None = None  # without one, files are mapped where they lie
+    lists = True  # whether `names` and `links` can tell what is there
+    shows_links = True  # whether links are made for a pack that has none
 
     @abstractmethod
     def path(self, name: str) -> str:
@@ -39,13 +51,31 @@ class Store(ABC):
     def names(self, folder: str) -> list[str]: ...
 
     @abstractmethod
-    def size(self, name: str) -> int | None: ...
+    def size(self, name: str, patient: bool = True) -> int | None:
+        """Unless `patient`, a failed request is not tried again."""
 
     def sizes(self, names: Sequence[str]) -> list[int | None]:
         return self.each(self.size, names)
 
     @abstractmethod
     def read(self, name: str) -> bytes | None: ...
+
+    @abstractmethod
+    def read_range(self, name: str, start: int, end: int, size: int) -> bytes:
+        """Part of a file of this size. Raise `FileNotFoundError`, or `EOFError` if it is cut."""
+
+    def serves_ranges(self) -> bool:
+        """Whether `read_range` costs less than the whole file."""
+        return True
+
+    @abstractmethod
+    def download(self, name: str, target: str, size: int | None = None) -> None:
+        """Copy a file to a local path, or raise `FileNotFoundError`. `size` is a hint."""
+
+    def digest(self, name: str) -> str:
+        with self.temporary() as temporary:
+            self.download(name, temporary)
+            return digest_file(temporary)
 
     def each(self, function: Callable[[A], R], items: Iterable[A]) -> list[R]:
         """Call a function that waits for this store, on many items at once where that helps."""
@@ -92,6 +122,14 @@ class Store(ABC):
 
     @abstractmethod
     def unlink(self, visible: str) -> None: ...
+
+
+def digest_file(path: str | Path) -> str:
+    digest = xxh3_128()
+    with open(path, "rb", buffering=0) as file:
+        while piece := file.read(1 << 18):
+            digest.update(piece)
+    return digest.hexdigest()
 
 
 @contextmanager

@@ -16,7 +16,7 @@ from pathlib import Path
 from xxhash import xxh3_128
 
 from packer.errors import PackBusy, PackerError, UsageError, printable
-from packer.store.base import HIDDEN, Store
+from packer.store.base import HIDDEN, CacheSettings, Store, digest_file
 
 _UNSUPPORTED = {errno.EPERM, errno.ENOSYS, errno.EOPNOTSUPP, errno.ENOLCK, errno.EINVAL}
 _ABANDONED_AFTER = 24 * 3600
@@ -33,11 +33,9 @@ os.register_at_fork(after_in_child=_drop_inherited_locks)
 
 
 class LocalStore(Store):
-    def __init__(self, pack: str | os.PathLike[str]) -> None:
-        self.given = os.fspath(pack)
+    def __init__(self, pack: str | os.PathLike[str], cache: CacheSettings | None = None) -> None:
+        self.given, self.cache = os.fspath(pack), cache
         self.name = printable(pack)  # for messages
-        if re.match(r"\w{2,}://", self.given):
-            raise UsageError(f"{self.name} is a URL. A pack must be a folder, or on a mount.")
         self.root = Path(os.path.abspath(pack))
         self.identity = os.fsencode(self.root).decode("utf-8", "surrogateescape")
         self._base = f"{self.root}/{HIDDEN}/"
@@ -57,7 +55,7 @@ class LocalStore(Store):
         except (FileNotFoundError, NotADirectoryError):
             return []
 
-    def size(self, name: str) -> int | None:
+    def size(self, name: str, patient: bool = True) -> int | None:
         try:
             return os.stat(self.path(name)).st_size
         except FileNotFoundError:
@@ -69,6 +67,17 @@ class LocalStore(Store):
                 return file.read()
         except FileNotFoundError:
             return None
+
+    def read_range(self, name: str, start: int, end: int, size: int) -> bytes:
+        with open(self.path(name), "rb") as file:
+            file.seek(start)
+            data = file.read(end - start)
+        if len(data) < end - start:
+            raise EOFError
+        return data
+
+    def download(self, name: str, target: str, size: int | None = None) -> None:
+        shutil.copyfile(self.path(name), target)
 
     def map(self, name: str) -> mmap.mmap:
         return map_file(self.path(name))
@@ -243,14 +252,6 @@ def replace_file(path: Path, data: bytes) -> None:
 def map_file(path: str | Path) -> mmap.mmap:
     with open(path, "rb", buffering=0) as file:
         return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-
-
-def digest_file(path: str | Path) -> str:
-    digest = xxh3_128()
-    with open(path, "rb", buffering=0) as file:
-        while piece := file.read(1 << 18):
-            digest.update(piece)
-    return digest.hexdigest()
 
 
 def _same_file(copy: Path, original: str) -> bool:

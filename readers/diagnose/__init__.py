@@ -254,7 +254,7 @@ def _read(subject: Subject, seconds: float, notes: list[str]) -> stages.Reading:
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     if view.shards.size > memory / 2:
         return once()
-    cached = view.shards.cached(view.locate(np.linspace(0, view.count - 1, 8).astype(int)), 0)
+    cached = view.shards.cached(view.locate(np.linspace(0, view.count - 1, 8).astype(int)), [0])
     first = once()
     if cached:
         notes.append("The pack is in the page cache, so reading did not touch the disk.")
