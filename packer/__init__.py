@@ -46,12 +46,13 @@ def build(
     max_file_size: int | str | None = None,
     max_table_size: int | str | None = None,
     max_expansion: int | None = None,
+    storage_options: Mapping[str, Any] | None = None,
 ) -> Report:
     """Pack `source` into `out`, or bring that pack up to date. See `packer build --help`.
 
     `source` is a folder, an archive, a pack, or a dataset, iterable or array of samples. `out`
-    defaults to `./<source name>-<format>`. On a `PackerError` the pack's last snapshot is as
-    it was.
+    defaults to `./<source name>-<format>`. Both may be URLs, whose `storage_options` go to fsspec.
+    On a `PackerError` the pack's last snapshot is as it was.
     """
     # Imported here so that `packer --help` starts at once.
     import packer.posix  # noqa: F401
@@ -88,8 +89,8 @@ def build(
         max_expansion=max_expansion,
     )
     with ExitStack() as stack:
-        opened = open_source(source, options, out, stack)
-        store = open_store(f"{opened.name}-{format}" if out is None else out)
+        opened = open_source(source, options, out, stack, storage_options)
+        store = open_store(f"{opened.name}-{format}" if out is None else out, storage_options)
         switches = strict, dry_run, rehash, allow_shrink, reconfigure
         if engine == "ray":
             from packer import cluster

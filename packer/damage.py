@@ -47,8 +47,8 @@ def require_complete(store: Store, shards: Sequence[Shard]) -> None:
     if found:
         others = f", and {count(len(found) - 1, 'more file')} too" if len(found) > 1 else ""
         raise DamagedPack(
-            f"{store.name} is incomplete. {_describe(store, *found[0])}{others}. If this is a copy, "
-            f"finish it or use `packer copy`. Otherwise: {repair(found[0][0])}"
+            f"{store.name} is incomplete. {_describe(store, *found[0])}{others}. If this is a "
+            f"copy, finish it or use `packer copy`. Otherwise: {repair(found[0][0])}"
         )
 
 

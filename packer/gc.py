@@ -50,7 +50,8 @@ def _collect(store: Store, keep: float, dry_run: bool) -> dict[str, Any]:
         going = set(numbers) - set(history.tags().values())
         kept = [shard for s in snapshots if s.number not in going for shard in s.content.shards]
         used = {name for shard in (*kept, *unfinished) for name in shard.names}
-        sizes = {name: store.size(name) or 0 for name in stored if name not in used}
+        unused = [name for name in stored if name not in used]
+        sizes = {name: size or 0 for name, size in zip(unused, store.sizes(unused))}
         return [s for s in snapshots if s.number in going], sizes
 
     old, files = choose(expired)
@@ -80,11 +81,13 @@ def _delete(store: Store, snapshots: list[Snapshot], files: Iterable[str]) -> No
         stub = Removed(old.number, old.time, old.action, old.id, old.samples, old.changes)
         store.write(record_name(old.number), snapshot.encode(stub))
         store.delete(f"released/{old.number}")
-    ledger = Ledger(store)
-    for name in files:
+
+    def delete(name: str) -> None:
         folder, _, file = name.partition("/")
-        ledger.forget("damaged" if folder == "shards" else "stamps", file)
+        Ledger(store).forget("damaged" if folder == "shards" else "stamps", file)
         store.delete(name)
+
+    store.each(delete, files)
 
 
 def _generation(name: str) -> int:

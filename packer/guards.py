@@ -13,19 +13,19 @@ from packer.ledger import Skipped
 from packer.options import Options
 from packer.snapshot import Content, Field, Snapshot
 from packer.sources import is_litter, raw
-from packer.store import Store
+from packer.store import LocalStore, Store
 from packer.units import count, show_size
 
 
-def output_is_free(store: Store) -> None:
-    if store.exists() or not os.path.lexists(store.root):
+def output_is_free(store: Store, how: str = "with --out") -> None:
+    if store.exists() or not store.occupied():
         return
-    if not store.root.is_dir():
-        raise PackerError(f"{store.name} is a file. Choose another folder with --out.")
+    if isinstance(store, LocalStore) and not store.root.is_dir():
+        raise PackerError(f"{store.name} is a file. Choose another folder {how}.")
     if others := sorted(n for n in store.links() if not is_litter(os.fsencode(n))):
         raise PackerError(
             f"{store.name} is not a pack and already holds other files, such as "
-            f"{printable(others[0])}. Choose a new or empty folder with --out."
+            f"{printable(others[0])}. Choose a new or empty folder {how}."
         )
 
 
@@ -47,7 +47,11 @@ def not_rolled_back(history: History) -> None:
 
 
 def same_source(head: Snapshot, identity: str) -> bool:
-    return os.path.realpath(raw(head.source)) == os.path.realpath(raw(identity))
+    return same_place(head.source, identity)
+
+
+def same_place(a: str, b: str) -> bool:
+    return os.path.realpath(raw(a)) == os.path.realpath(raw(b))
 
 
 def option_differences(head: Snapshot, options: Options, identity: str) -> list[str]:
@@ -126,6 +130,8 @@ def all_readable(unreadable: Sequence[Skipped]) -> None:
 def room_for(store: Store, size: int) -> None:
     """Pixels can take a hundred times the space of their files, so say how much first."""
     free = store.free_space()
+    if free is None:
+        return print(f"--decoded will write about {show_size(size)}.", file=sys.stderr)
     if size > free:
         raise PackerError(
             f"--decoded would write about {show_size(size)}, but the disk of {store.name} has "

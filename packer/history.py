@@ -15,6 +15,8 @@ from packer.store import Store, explained
 
 TAG = re.compile(r"(?![0-9]+\Z)[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
 
+_MOST_RECORDS = 999_999
+
 T = TypeVar("T")
 
 
@@ -33,14 +35,32 @@ def record_name(number: int) -> str:
     return f"snapshots/{number:06d}.json"
 
 
+def _listed(store: Store) -> list[int]:
+    names = store.names("snapshots")
+    return sorted(int(n[:-5]) for n in names if re.fullmatch(r"[0-9]{6,}\.json", n))
+
+
+def _probed(store: Store) -> list[int]:
+    """Numbers have no gaps, so a few rounds of guesses find the last."""
+    last, guesses = 0, [1, 2, 3, 4, 16, 256, 4096, _MOST_RECORDS]
+    absent = _MOST_RECORDS
+    while guesses:
+        sizes = store.sizes([record_name(number) for number in guesses])
+        absent = min([absent, *(n for n, size in zip(guesses, sizes) if size is None)])
+        last = max([last, *(n for n in guesses if n < absent)])
+        if last == _MOST_RECORDS - 1:  # the server answers whatever is asked
+            return []
+        guesses = list(range(last + 1, absent, (absent - last) // 16 + 1))
+    return list(range(1, last + 1))
+
+
 class History:
     """The sequence as it was when this object was made."""
 
     def __init__(self, store: Store) -> None:
         self.store = store
         with explained(f"read {store.name}"):
-            names = store.names("snapshots")
-        self.numbers = sorted(int(n[:-5]) for n in names if re.fullmatch(r"[0-9]{6,}\.json", n))
+            self.numbers = _listed(store) if store.lists else _probed(store)
         self.next = self.numbers[-1] + 1 if self.numbers else 1
 
     @classmethod
@@ -52,16 +72,27 @@ class History:
             yield
 
     def record(self, number: int) -> Record:
-        where = f"{self.store.name}/.packer/{record_name(number)}"
-        with explained(f"read {where}"):
-            data = self.store.read(record_name(number))
+        return self._decoded(number, self._read(number))
+
+    def _read(self, number: int) -> bytes | None:
+        with explained(f"read {self._where(number)}"):
+            return self.store.read(record_name(number))
+
+    def _where(self, number: int) -> str:
+        return f"{self.store.name}/.packer/{record_name(number)}"
+
+    def _decoded(self, number: int, data: bytes | None) -> Record:
+        where = self._where(number)
         record = None if data is None else snapshot.decode(data, where)
         if record is None or record.number != number:
             raise DamagedPack(f"{where} is missing or misnamed. Copy the pack again.")
         return record
 
     def newest_first(self) -> Iterator[Record]:
-        return map(self.record, reversed(self.numbers))
+        numbers, at = self.numbers[::-1], 0
+        while some := numbers[at : at + min(at + 1, 32)]:  # most searches end soon
+            yield from map(self._decoded, some, self.store.each(self._read, some))
+            at += len(some)
 
     @cached_property
     def _last(self) -> Record:
@@ -100,7 +131,7 @@ class History:
         if wanted is None:
             return head
         text = str(wanted)
-        number = int(text) if text.isascii() and text.isdigit() else self.tags().get(text)
+        number = int(text) if text.isascii() and text.isdigit() else self._tag(text)
         if number not in self.numbers:
             problem = f"has no snapshot or tag {text!r}"
         elif isinstance(record := self.record(number), Snapshot):
@@ -124,21 +155,21 @@ class History:
         return {n for r in self.newest_first() if isinstance(r, Collection) for n in r.removes}
 
     def tags(self) -> dict[str, int]:
-        tags = {}
-        for name in sorted(filter(TAG.fullmatch, self.store.names("tags"))):
-            data = self.store.read(f"tags/{name}")
-            if data is None:
-                continue
-            if not re.fullmatch(rb"[0-9]{1,18}\s*", data):
-                raise DamagedPack(
-                    f"The tag {name} of {self.store.name} is damaged. Set it again with "
-                    "`packer tag --move`, or remove it with `packer tag --delete`."
-                )
-            tags[name] = int(data)
-        return tags
+        names = sorted(self.store.names("tags"))
+        numbers = self.store.each(self._tag, names)
+        return {name: number for name, number in zip(names, numbers) if number is not None}
+
+    def _tag(self, name: str) -> int | None:
+        data = self.store.read(f"tags/{name}") if TAG.fullmatch(name) else None
+        if data is not None and not re.fullmatch(rb"[0-9]{1,18}\s*", data):
+            raise DamagedPack(
+                f"The tag {name} of {self.store.name} is damaged. Set it again with "
+                "`packer tag --move`, or remove it with `packer tag --delete`."
+            )
+        return None if data is None else int(data)
 
     @property
     def held(self) -> bool:
         """Whether a rollback still keeps builds from undoing it."""
-        released = self.store.size(f"released/{self.head.number}") is not None
-        return self.head.action == "rollback" and not released
+        released = f"released/{self.head.number}"
+        return self.head.action == "rollback" and self.store.size(released) is None

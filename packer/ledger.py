@@ -47,8 +47,8 @@ class Ledger:
         self._write(f"stamps/{shard.index}", stamps.astype("<i8").tobytes())
 
     def finished(self) -> list[Finished]:
-        names = sorted(self._store.names("ledger/finished"))
-        return [note for name in names if (note := self._load(f"finished/{name}", Finished))]
+        names = [f"finished/{name}" for name in sorted(self._store.names("ledger/finished"))]
+        return list(filter(None, self._store.each(lambda name: self._load(name, Finished), names)))
 
     def note_finished(self, finished: Finished) -> None:
         self._save(f"finished/{finished.shard.index}", finished)

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import os
 import re
 from contextlib import suppress
 
 from packer.formats import SUFFIXES
 from packer.history import History
 from packer.snapshot import Content, Shard
-from packer.store import Store, digest_file
+from packer.store import Store
 
 _LINK = re.compile(rf".+-[0-9]{{6,}}({'|'.join(map(re.escape, SUFFIXES.values()))})", re.DOTALL)
 
@@ -28,6 +27,8 @@ def update(store: Store) -> None:
     done = None
     while (history := History(store)).next != done and not history.head.content.outside:
         links, found = wanted(history.head.content), store.links()
+        if not _shown(store, found):
+            return
         # Surplus links go first: a shard that takes a lower number must never show twice.
         for name in _surplus(store, links, found):
             store.unlink(name)
@@ -42,12 +43,19 @@ def stale(store: Store, content: Content) -> list[str]:
     if content.outside:
         return []
     links, found = wanted(content), store.links()
+    if not _shown(store, found):
+        return []
     wrong = [
         name
         for name, shard in links.items()
         if found.get(name) != shard.names[0] and _digest(store, name) != shard.digest
     ]
     return sorted(wrong + _surplus(store, links, found))
+
+
+def _shown(store: Store, found: dict[str, str | None]) -> bool:
+    """On an object store a link is a second copy, so it has links only if a sync put them there."""
+    return store.shows_links or any(map(_LINK.fullmatch, found))
 
 
 def _surplus(store: Store, links: dict[str, Shard], found: dict[str, str | None]) -> list[str]:
@@ -59,6 +67,6 @@ def _surplus(store: Store, links: dict[str, Shard], found: dict[str, str | None]
 
 def _digest(store: Store, visible: str) -> str | None:
     with suppress(OSError):
-        if os.path.isfile(store.root / visible):
-            return digest_file(store.root / visible)
+        if store.size(f"../{visible}"):  # reading a pipe would block
+            return store.digest(f"../{visible}")
     return None

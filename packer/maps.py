@@ -29,5 +29,3 @@ class Opened(dict[int, T], Generic[T]):
         value = self[key] = opener(key)
         self._all.append((weakref.ref(self), key))
         return value
-
-

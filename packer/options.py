@@ -14,6 +14,7 @@ from packer import kinds, limits
 from packer.errors import UsageError, printable
 from packer.formats import SUFFIXES
 from packer.recode import Recode
+from packer.store.urls import is_url, public
 from packer.units import parse_size
 
 LABEL_TYPES = ("class", "index", "multi", "float")
@@ -218,6 +219,13 @@ def _inside(path: str, root: str | None) -> str | None:
 
 def _locate(path: str, root: str | None) -> str:
     """A path from the current folder, or else from the source."""
+    if is_url(path):
+        if public(path) != path.rstrip("/"):
+            raise UsageError(
+                f"The URL of {printable(public(path))} has a login or a query, which the pack "
+                "would record. Download the file, and give its path."
+            )
+        return public(path)
     if not os.path.lexists(path) and not os.path.isabs(path):
         return _portable(os.path.normpath(path))
     inside = None if os.path.isdir(path) else _inside(path, root)

@@ -8,8 +8,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from packer.spans import groups
 from packer.snapshot import Shard
+from packer.spans import groups
 
 _LARGEST_DEFAULT = 256_000_000
 _MOST_SAMPLES = 100_000  # in a shard of default size, which bounds a worker's memory

@@ -9,6 +9,7 @@ import msgspec
 
 from packer import links
 from packer.changes import between
+from packer.damage import incomplete
 from packer.errors import DamagedPack, PackerError, UsageError
 from packer.history import TAG, History, retrying
 from packer.ledger import Ledger
@@ -22,9 +23,9 @@ def rollback(store: Store, wanted: int | str) -> dict[str, Any]:
         head, old = history.head, history.resolve(wanted)
         _require_kept(history, old)
         damaged = Ledger(store).damaged()
+        damaged |= {shard.file for shard, _, _ in incomplete(store, old.content.shards)}
         for shard in old.content.shards:
-            whole = store.size(shard.names[0]) == shard.size and store.size(shard.names[1])
-            if not whole or shard.file in damaged:
+            if shard.file in damaged:
                 raise DamagedPack(
                     f"Snapshot {old.number} of {store.name} is damaged in {shard.file}. "
                     "Roll back to another snapshot."

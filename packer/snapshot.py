@@ -51,6 +51,10 @@ class Shard(Struct, frozen=True, omit_defaults=True):
         """Where the shard and its index are stored."""
         return self.outside or f"shards/{self.file}", f"indexes/{self.index}"
 
+    def moved(self, file: str, index: str) -> Shard:
+        """The same shard, stored in a pack under these names."""
+        return msgspec.structs.replace(self, file=file, index=index, outside="")
+
 
 class Split(Struct, frozen=True):
     """A pack without splits has one, named with the empty string."""
@@ -113,7 +117,7 @@ class Changes(Struct, frozen=True):
 class Snapshot(Struct, frozen=True, tag="snapshot"):
     number: Positive
     time: float
-    action: Literal["build", "index", "rollback"]
+    action: Literal["build", "copy", "index", "rollback"]
     id: str
     pack: str  # the first snapshot's id
     generation: int
@@ -149,6 +153,10 @@ class Removed(Struct, frozen=True, tag="removed"):
 
 
 Record = Snapshot | Collection | Removed
+
+
+def file_name(digest: str, generation: int, suffix: str) -> str:
+    return digest + (f"-{generation}" if generation else "") + suffix
 
 
 def encode(record: Record) -> bytes:

@@ -40,5 +40,3 @@ def groups(values: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
         cuts = [0, *(np.flatnonzero(ordered[1:] != ordered[:-1]) + 1).tolist(), len(values)]
         for start, end in pairwise(cuts):
             yield int(ordered[start]), order[start:end]
-
-

@@ -8,6 +8,7 @@ import numpy as np
 
 from packer import index
 from packer.changes import Facts
+from packer.damage import incomplete
 from packer.errors import DamagedPack
 from packer.ledger import Finished, Ledger
 from packer.plan import Holding
@@ -32,9 +33,11 @@ class Stock:
     ) -> None:
         ledger = Ledger(store)
         damaged = ledger.damaged()
+        shards = [*(f.shard for f in finished), *(content.shards if content else ())]
+        damaged |= {shard.file for shard, _, _ in incomplete(store, shards)}
 
         def sound(shard: Shard) -> bool:
-            return shard.file not in damaged and store.size(shard.names[0]) == shard.size
+            return shard.file not in damaged
 
         # A gc that has run since a shard was finished may be about to delete it.
         self.holdings = [
@@ -54,7 +57,7 @@ class Stock:
             self.holdings = [h for h in self.holdings if h not in lost]
             self.unindexed = [h.shard for h in lost if h.committed]
             self._load(store, fields)
-        stamps = [ledger.stamps(h.shard, fields) for h in self.holdings]
+        stamps = store.each(lambda holding: ledger.stamps(holding.shard, fields), self.holdings)
         self.stamps = np.concatenate([np.empty((0, fields), np.int64), *stamps])
         self.holder = np.arange(len(stamps), dtype=np.int32).repeat([len(s) for s in stamps])
 

@@ -13,7 +13,7 @@ from packer.changes import Facts, find, key_order
 from packer.layout import Layout
 from packer.ledger import Skipped
 from packer.pool import Pool, advance
-from packer.sources import Listing, Source, Unreadable, raw
+from packer.sources import Listing, Source, Unreadable, announce, raw
 from packer.stock import UNREAD, Stock
 
 _FILES_PER_TASK, _BYTES_PER_TASK = 4096, 64 << 20
@@ -116,6 +116,7 @@ def _hash(
     source: Source, files: tuple[list[bytes], list[int], list[int]]
 ) -> tuple[np.ndarray, np.ndarray, dict[bytes, str]]:
     origins, stamps, unreadable = [], [], {}
+    announce(source, files[0])
     for path, size, stamp in zip(*files):
         try:
             data, stamp = source.read(path, size, stamp)

@@ -12,7 +12,9 @@ from packer.errors import DamagedPack, PackerError, printable
 from packer.history import History
 from packer.pool import Pool, advance
 from packer.shards import Shards
+from packer.snapshot import Shard
 from packer.store import Store, explained
+from packer.transfer import nearby
 
 
 def unpack(store: Store, target: str, snapshot: int | str | None, pool: Pool) -> dict[str, Any]:
@@ -23,9 +25,9 @@ def unpack(store: Store, target: str, snapshot: int | str | None, pool: Pool) ->
         if os.path.lexists(target) and (not os.path.isdir(target) or os.listdir(target)):
             raise PackerError(f"{printable(target)} is not empty. Unpack into a new folder.")
         os.makedirs(target, exist_ok=True)
-        tasks = (Shards(store, [shard], len(content.fields)) for shard in content.shards)
+        task = partial(_unpack, os.fsencode(os.path.abspath(target)), store, len(content.fields))
         with pool.stage("Unpacking", content.samples, "samples"):
-            results = pool.map(partial(_unpack, os.fsencode(os.path.abspath(target))), tasks)
+            results = pool.map(task, content.shards)
         for path, checksum in (sidecar for result in results for sidecar in result[2]):
             with open(os.fsencode(target) + b"/" + path, "rb") as file:
                 if xxh3_64_intdigest(file.read()) != checksum:
@@ -37,8 +39,16 @@ def unpack(store: Store, target: str, snapshot: int | str | None, pool: Pool) ->
     return {"target": target, "snapshot": found.number, "files": files, "size": size}
 
 
-def _unpack(target: bytes, shards: Shards) -> tuple[int, int, list[tuple[bytes, int]]]:
-    """Also return the sidecars that another sample had written already, with their checksums."""
+# Files and bytes written, and the sidecars that another sample had written, with their checksums.
+_Unpacked = tuple[int, int, list[tuple[bytes, int]]]
+
+
+def _unpack(target: bytes, store: Store, fields: int, shard: Shard) -> _Unpacked:
+    with nearby(store, shard) as (near, copy):
+        return _write(target, Shards(near, [copy], fields))
+
+
+def _write(target: bytes, shards: Shards) -> _Unpacked:
     files, size, folders, shared = 0, 0, {b""}, []
     for rows in shards.pieces():
         for field in range(shards.fields):

@@ -12,15 +12,17 @@ import msgspec
 from xxhash import xxh3_64_intdigest
 
 from packer import formats, index, links
-from packer.errors import DamagedPack
+from packer.errors import DamagedPack, Unreachable
 from packer.history import History
 from packer.ledger import Ledger
 from packer.pool import Pool, advance
-from packer.shards import Shards, repair
+from packer.damage import repair
+from packer.shards import Shards
 from packer.snapshot import Content, Shard
 from packer.sources import text
 from packer.store import Store, explained
 from packer.tars.seen import CHANGED
+from packer.transfer import nearby
 
 
 def verify(
@@ -29,20 +31,21 @@ def verify(
     history = History(store)
     found = history.resolve(snapshot)
     named = {n: s for n, s in links.wanted(found.content).items() if s not in trusted}
-    check = partial(_check, store, msgspec.structs.replace(found.content, splits=()))
+    check = partial(_fetch_and_check, store, msgspec.structs.replace(found.content, splits=()))
     with explained(f"verify {store.name}"):
         with pool.stage("Verifying", sum(s.samples for s in named.values()), "samples"):
             results = pool.map(check, named.values())
         stale = links.stale(store, history.head.content)
 
     damaged, ledger = [], Ledger(store)
+    noted = ledger.damaged()
     for (name, shard), (problem, paths) in zip(named.items(), results):
-        with suppress(OSError):  # the pack may be read-only
+        with suppress(OSError, Unreachable):  # the pack may be read-only
             if problem:
                 file = store.path(shard.names[0])
                 damaged.append({"shard": name, "file": file, "problem": problem, "samples": paths})
                 ledger.note_damaged(shard)
-            else:
+            elif shard.file in noted:
                 ledger.forget("damaged", shard.file)
     return {
         "pack": store.given,
@@ -54,6 +57,11 @@ def verify(
         "stale_links": stale,
         "repair": repair(first) if damaged and (first := found.content.shards[0]).adopted else None,
     }
+
+
+def _fetch_and_check(store: Store, content: Content, shard: Shard) -> tuple[str | None, list[str]]:
+    with nearby(store, shard) as (near, copy):
+        return _check(near, content, copy)
 
 
 def _check(store: Store, content: Content, shard: Shard) -> tuple[str | None, list[str]]:

@@ -20,8 +20,8 @@ from packer.limits import OverLimit
 from packer.options import Options
 from packer.pool import advance
 from packer.shards import Shards
-from packer.snapshot import Field, Shard
-from packer.sources import Source, Unreadable, text
+from packer.snapshot import Field, Shard, file_name
+from packer.sources import Source, Unreadable, announce, text
 from packer.stock import UNREAD
 from packer.store import Store, map_file
 
@@ -114,8 +114,7 @@ def companions(paths: Sequence[bytes], bad: Skipped) -> list[Skipped]:
 
 
 def _name(job: Job, digest: str, suffix: str) -> str:
-    generation = f"-{job.generation}" if job.generation else ""
-    return job.repairs.get(digest, digest + generation + suffix)
+    return job.repairs.get(digest, file_name(digest, job.generation, suffix))
 
 
 def _seal(path: str, table: np.ndarray) -> tuple[str, int]:
@@ -212,6 +211,7 @@ class _Gathering:
         task, accept, done, cells = self._task, self._intakes[field].accept, [], []
         read, paths = task.job.source.read, task.paths[field]
         self.result.read[samples, field] = True
+        announce(task.job.source, map(paths.__getitem__, samples))
         stamps = task.stamps[samples, field].tolist()
         for i, size, stamp in zip(samples, task.sizes[samples, field].tolist(), stamps):
             try:

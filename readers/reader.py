@@ -12,9 +12,9 @@ from typing import Any, Self
 
 from packer.damage import require_complete
 from packer.errors import DamagedPack
-from packer.units import parse_size
 from packer.history import History
 from packer.store import CacheSettings, open_store
+from packer.units import parse_size
 from readers.anchor import Anchor
 from readers.assemble import Assembler, Recipe, log
 from readers.decoders import PerField, Transform

@@ -48,7 +48,9 @@ AND start > ?2 - (SELECT max(stop - start) FROM extents WHERE file = ?1)
 # SQLite must not be in use at a fork, so a connection lasts for one transaction under this lock.
 _turn = threading.RLock()
 os.register_at_fork(
-    before=_turn.acquire, after_in_parent=_turn.release, after_in_child=_turn._at_fork_reinit  # type: ignore[attr-defined]
+    before=_turn.acquire,
+    after_in_parent=_turn.release,
+    after_in_child=_turn._at_fork_reinit,  # type: ignore[attr-defined]
 )
 
 Span = tuple[bytes, int, int]  # a file's digest, and where some bytes of it start and stop

@@ -68,7 +68,9 @@ class Fetched:
         wanted = Wanted(starts, starts + lengths.astype(np.int64))
         if lengths.all() and not fresh and (values := self._fetcher.at_hand(wanted)) is not None:
             return values
-        return self._read(self._with_spare(wanted, len(wanted)), fresh, foreseen=True)
+        inside = np.minimum(wanted.ends, _address(shard, SHARD) + self._sizes[shard, SHARD])
+        wanted = self._with_spare(Wanted(starts, inside), len(wanted))
+        return self._read(wanted, fresh, foreseen=True)
 
     def descriptions(self, rows: Rows, fresh: bool = False) -> list[bytes]:
         base, text_at = _address(rows.shard, INDEX), self._text_at[rows.shard]

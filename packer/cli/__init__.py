@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 import packer
-from packer.cli import bench, build, history, look, run
+from packer.cli import bench, build, copy, history, look, run
 from packer.errors import PackerError
 
 
@@ -49,6 +49,7 @@ for _command in (
     look.verify,
     look.shards,
     look.unpack,
+    copy.copy,
     history.log,
     history.diff,
     history.tag,

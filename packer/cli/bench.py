@@ -72,9 +72,9 @@ def bench(pack: str, as_json: bool, **options: Any) -> None:
     from packer.history import History
     from packer.store import open_store
 
-    History(open_store(pack)).resolve(
-        options["snapshot"]
-    )  # fail before the seconds that torch takes
+    # Fail before the seconds that torch takes.
+    store = open_store(pack)
+    History(store).resolve(options["snapshot"])
     specs = {name: options.pop(name) for name in ("transform", "map", "collate")}
     specs = {name: spec for name, spec in specs.items() if spec is not None}
     with redirect_stdout(sys.stderr):  # the user's code may print
@@ -82,7 +82,7 @@ def bench(pack: str, as_json: bool, **options: Any) -> None:
         click.echo(f"Measuring for about {options['seconds']:g} s", err=True)
         from readers.diagnose import Function, diagnose
 
-        with _blaming(pack, specs):
+        with _blaming(store.given, specs):
             functions = {name: Function(*its) for name, its in loaded.items()}
             result = diagnose(pack, functions=functions, **options)
     output.show(result, as_json, _report(result))

@@ -105,7 +105,8 @@ def _table(table: object, where: str, known: Collection[str]) -> dict[str, Any]:
 
 def _settings(table: object, where: str) -> dict[str, Any]:
     parameters = inspect.signature(packer.build).parameters
-    types = {name: str(p.annotation) for name, p in parameters.items() if name != "dry_run"}
+    types = {name: str(p.annotation) for name, p in parameters.items()}
+    del types["dry_run"], types["storage_options"]  # credentials belong in the environment
     types["keep"] = "str"
     settings = _table(table, where, types)
     for key, value in settings.items():

@@ -78,7 +78,7 @@ def _steps(job: Job, result: dict[str, Any], say: Log) -> None:
     )
 
     # Going by what has been verified also covers shards from a run that was killed.
-    store = open_store(built.pack)
+    store = open_store(job.arguments.get("out") or built.pack)
     ledger, shards = Ledger(store), History(store).resolve(built.snapshot).content.shards
     known = set() if built.shards_repaired else ledger.verified()
     with Pool(job.arguments.get("workers"), progress=True) as pool:

@@ -18,7 +18,7 @@ from packer.layout import Layout
 from packer.layout.inputs import Document, Inputs
 from packer.options import Options
 from packer.sources import raw
-from packer.store import open_store
+from packer.store import is_url, open_store
 from packer.units import count
 
 Pinned = Sequence[str] | Document
@@ -33,7 +33,7 @@ _ID_LAST = re.compile(r"(?P<name>.+?)\s*[\s,;:|]\s*(?P<id>[0-9]+)")
 def read(given: str | tuple[str, ...], inputs: Inputs) -> Pinned:
     if not isinstance(given, str):
         return given
-    if os.path.isabs(given) and os.path.isdir(raw(given)):
+    if is_url(given) or (os.path.isabs(given) and os.path.isdir(raw(given))):
         return History(open_store(given)).resolve(None).content.classes
     return inputs.read(given)
 

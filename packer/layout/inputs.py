@@ -10,6 +10,7 @@ from typing import NamedTuple
 from packer import values
 from packer.errors import BadSample, PackerError, printable
 from packer.sources import Listing, Source, Unreadable, raw, text
+from packer.store import is_url
 from packer.units import show_size
 
 _NOT_TEXT = {b"PK\x03\x04": "a spreadsheet or a zip file", b"PAR1": "a Parquet file"}
@@ -31,6 +32,8 @@ class Inputs:
 
     def read(self, path: str) -> Document:
         name = printable(path)
+        if is_url(path):  # it can only be meant to lie in the source
+            path = path.removeprefix(self._source.identity + "/")
         try:
             folder, data = ("", self._outside(path)) if os.path.isabs(path) else self._inside(path)
         except (OSError, Unreadable) as error:

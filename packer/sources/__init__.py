@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from array import array
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Protocol
 
@@ -64,6 +65,12 @@ class Source(Protocol):
 
     def read(self, path: bytes, size: int, stamp: int) -> tuple[bytes, int]:
         """Return a listed file's bytes, never torn, and their stamp; or raise `Unreadable`."""
+
+
+def announce(source: Source, paths: Iterable[bytes]) -> None:
+    """Say which files are read next, to a source that can fetch many at once."""
+    if expect := getattr(source, "expect", None):
+        expect(paths)
 
 
 def is_litter(name: bytes) -> bool:

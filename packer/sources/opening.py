@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from contextlib import ExitStack
 from typing import Any
 
-from packer.errors import UsageError, printable
+from packer.errors import UsageError
+from packer.guards import same_place
 from packer.options import Options
 from packer.sources import Source
-from packer.store import open_store
+from packer.store import is_url, open_store
 
 
 def open_source(
-    given: Any, options: Options, out: str | os.PathLike[str] | None, stack: ExitStack
+    given: Any,
+    options: Options,
+    out: str | os.PathLike[str] | None,
+    stack: ExitStack,
+    storage_options: Mapping[str, Any] | None = None,
 ) -> Source:
     """`stack` closes the source's scratch files, which lie on the disk of `out`.
 
@@ -22,26 +28,32 @@ def open_source(
     path = os.fsdecode(given) if isinstance(given, str | bytes | os.PathLike) else None
     if options.label_type and not options.labels and path is not None:
         raise UsageError("--label-type needs a table. Give one with --labels FILE.")
-    if path is not None and not os.path.isfile(path) and not open_store(path).exists():
+    store = None if path is None else open_store(path, storage_options)
+    if store and path is not None and not os.path.isfile(path) and not store.exists():
+        if is_url(path):
+            from packer.sources.prefix import Prefix
+            from packer.store.client import Client
+
+            return Prefix(Client(path, storage_options))
         from packer.sources.folder import Folder
 
-        return Folder(path)
+        return Folder(store.given)
 
     from packer.sources.scratch import Scratch
 
-    scratch = Scratch(out, stack)
+    scratch = Scratch(None if is_url(out) else out, stack)
     if path is not None and os.path.isfile(path):
         from packer.sources.archive import Archive
 
         return Archive(path, options, scratch, stack)
     if options.field:
         raise UsageError("--field is for folders and archives. This source has its own fields.")
-    if path is None:
+    if store is None:
         from packer.sources.objects import Objects
 
         return Objects(given, options, scratch)
-    if out is not None and os.path.realpath(out) == os.path.realpath(path):
-        raise UsageError(f"{printable(path)} cannot be its own source. Choose another --out.")
+    if out is not None and same_place(open_store(out).identity, store.identity):
+        raise UsageError(f"{store.name} cannot be its own source. Choose another --out.")
     from packer.sources.pack import Pack
 
-    return Pack(open_store(path), scratch)
+    return Pack(store, scratch)

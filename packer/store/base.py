@@ -82,7 +82,7 @@ class Store(ABC):
         return list(map(function, items))
 
     @abstractmethod
-    def free_space(self) -> int: ...
+    def free_space(self) -> int | None: ...
 
     @abstractmethod
     def temporary(self) -> AbstractContextManager[str]:

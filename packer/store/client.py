@@ -65,9 +65,7 @@ class Client:
     def where(self, name: str) -> str:
         return self._join(self.url, name)
 
-    def call(
-        self, verb: str, name: str, request: Callable[[Any, str], R], retry: bool = True
-    ) -> R:
+    def call(self, verb: str, name: str, request: Callable[[Any, str], R], retry: bool = True) -> R:
         """Run `request(filesystem, path)` until it works or is hopeless.
 
         A missing file and a lost race to create one pass through as the usual `OSError`s.
@@ -92,7 +90,9 @@ class Client:
 
     def whole(self, filesystem: Any, path: str) -> bytes:
         """The request for a small file. Left to itself, s3fs would first ask for the size."""
-        data: bytes = filesystem.cat_file(path, **{"max_concurrency": 1} if self.kind == "s3" else {})
+        data: bytes = filesystem.cat_file(
+            path, **{"max_concurrency": 1} if self.kind == "s3" else {}
+        )
         return data
 
     def _join(self, root: str, name: str) -> str:
@@ -161,7 +161,9 @@ class Client:
             filesystem, root = fsspec.core.url_to_fs(url, **options | fresh)
         except ImportError as error:
             extra = _EXTRAS.get(self.protocol)
-            fix = f"Install it with `pip install 'packer[{extra}]'`" if extra else self._words(error)
+            fix = (
+                f"Install it with `pip install 'packer[{extra}]'`" if extra else self._words(error)
+            )
             raise PackerError(
                 f"{printable(self.url)} needs a library for {self.protocol}:// URLs. {fix}."
             ) from None

@@ -6,16 +6,13 @@ import errno
 import fcntl
 import mmap
 import os
-import re
 import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from xxhash import xxh3_128
-
-from packer.errors import PackBusy, PackerError, UsageError, printable
+from packer.errors import PackBusy, PackerError, printable
 from packer.store.base import HIDDEN, CacheSettings, Store, digest_file
 
 _UNSUPPORTED = {errno.EPERM, errno.ENOSYS, errno.EOPNOTSUPP, errno.ENOLCK, errno.EINVAL}

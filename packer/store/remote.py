@@ -5,7 +5,6 @@ from __future__ import annotations
 import errno
 import os
 import posixpath
-import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from typing import Any, TypeVar
@@ -100,8 +99,8 @@ class RemoteStore(Store):
     def each(self, function: Callable[[A], R], items: Iterable[A]) -> list[R]:
         return threads.requests.map(function, items)
 
-    def free_space(self) -> int:
-        return sys.maxsize
+    def free_space(self) -> None:
+        return None
 
     @contextmanager
     def temporary(self) -> Iterator[str]:

@@ -69,7 +69,7 @@ def diagnose(
     left = "step" if advice.keeps_up(best, demand) else bottleneck  # once the advice is taken
     options, why = advice.build_options(subject, reading.samples, found.stages["pack"], left)
     return {
-        "pack": pack,
+        "pack": subject.view.store.given,
         "format": view.snapshot.content.format,
         "snapshot": view.snapshot.number,
         "split": view.split.name or None,
@@ -252,7 +252,9 @@ def _read(subject: Subject, seconds: float, notes: list[str]) -> stages.Reading:
 
     view = subject.view
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    if view.shards.size > memory / 2:
+    if view.store.cache:
+        notes.append("The pack is behind a URL, so every figure is that of an empty cache.")
+    if view.store.cache or view.shards.size > memory / 2:
         return once()
     cached = view.shards.cached(view.locate(np.linspace(0, view.count - 1, 8).astype(int)), [0])
     first = once()

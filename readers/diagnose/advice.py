@@ -89,7 +89,7 @@ def code(subject: Subject, best: Run) -> str:
     spelled = dict(subject.spelled)
     if best.source == "fused":
         spelled["transform"] = f"readers.fuse({spelled['transform']})"
-    dataset = [repr(subject.pack), *(f"{k}={v!r}" for k, v in subject.options.items())]
+    dataset = [repr(subject.view.store.given), *(f"{k}={v!r}" for k, v in subject.options.items())]
     dataset += [
         "shuffle=True",
         *(f"{k}={spelled[k]}" for k in ("transform", "map") if k in spelled),
@@ -147,7 +147,7 @@ def build_options(
 def tips(subject: Subject, bottleneck: str, best: Run, runs: list[Run]) -> Iterator[str]:
     kinds = {field.kind for field in subject.view.fields}
     if bottleneck == "read":
-        yield "Copy the pack to a faster disk, such as with `cp -a`."
+        yield "Bring the pack to a faster disk, with `packer copy` or the dataset's cache_dir=."
     if bottleneck in ("read", "decode") and len(subject.view.fields) > 1:
         yield "Read only the fields that you need, with fields=[...]."
     if bottleneck == "decode" and "sample_rate" in subject.options:

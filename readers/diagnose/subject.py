@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import shutil
+import tempfile
+import weakref
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -31,7 +34,12 @@ class Subject:
     def open(self, **changes: Any) -> PackDataset:
         options = {**self.options, "transform": self.transform, "map": self.map, **changes}
         options |= {"snapshot": self.view.snapshot.number, "rank": 0, "world_size": 1}
-        return open_dataset(self.pack, shuffle=True, **options)
+        if not self.view.store.cache:
+            return open_dataset(self.pack, shuffle=True, **options)
+        empty = tempfile.mkdtemp(prefix="packer-bench-")
+        dataset = open_dataset(self.pack, shuffle=True, cache_dir=empty, **options)
+        weakref.finalize(dataset, shutil.rmtree, empty, ignore_errors=True)
+        return dataset
 
     def decoders(self) -> list[Decoder]:
         """The ones that the dataset uses, but with a fused pipeline's original in its place."""

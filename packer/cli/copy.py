@@ -1,0 +1,53 @@
+"""`packer copy`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import click
+
+from packer.cli import output
+from packer.cli.output import row
+from packer.errors import printable
+from packer.units import count, show_size
+
+
+@click.command()
+@output.pack_argument
+@click.argument("dest", type=click.Path())
+@click.option("--snapshot", metavar="N|TAG", help="Copy only this one.  [default: all new ones]")
+@click.option("--force", is_flag=True, help="Accept a DEST that is newer, or another pack.")
+@output.workers_option
+@output.json_option
+def copy(
+    pack: str, dest: str, snapshot: str | None, force: bool, workers: int | None, as_json: bool
+) -> None:
+    """Copy a pack, or bring its copy up to date.
+
+    PACK and DEST are folders or URLs such as s3://bucket/pack. Only missing shards are sent,
+    each is checked, and readers of DEST see nothing until all have arrived.
+    """
+    from packer.copy import copy
+    from packer.pool import Pool, cores
+    from packer.store import open_store
+
+    # The processes mostly wait, so even a small machine is better off with several.
+    with Pool(max(4, min(cores(), 16)) if workers is None else workers, progress=True) as pool:
+        result = copy(open_store(pack), open_store(dest), snapshot, force, pool)
+    output.show(result, as_json, _summary(result))
+
+
+def _summary(result: dict[str, Any]) -> Iterable[str]:
+    dest, copied = printable(result["dest"]), result["snapshots"]
+    if copied:
+        what = f"snapshot {copied[-1]['from']} of {printable(result['pack'])}"
+        yield f"Copied {what} to {dest}, where it is snapshot {result['snapshot']}"
+    else:
+        yield f"{dest} is up to date at snapshot {result['snapshot']}"
+    yield row("samples", f"{result['samples']:,}")
+    if len(copied) > 1:
+        yield row("history", count(len(copied) - 1, "earlier snapshot"))
+    if result["tags"]:
+        yield row("tags", ", ".join(result["tags"]))
+    yield row("sent", f"{count(result['shards_sent'], 'shard')}, {show_size(result['bytes_sent'])}")
