@@ -12,11 +12,11 @@ import msgspec
 from xxhash import xxh3_64_intdigest
 
 from packer import formats, index, links
+from packer.damage import repair
 from packer.errors import DamagedPack, Unreachable
 from packer.history import History
 from packer.ledger import Ledger
 from packer.pool import Pool, advance
-from packer.damage import repair
 from packer.shards import Shards
 from packer.snapshot import Content, Shard
 from packer.sources import text

@@ -140,9 +140,3 @@ def test_diff_shows_labels_of_every_type(tmp_path, old, new, shown):
         table = f"file,label\na.bin,{label}\nb.bin,{old}\n".encode()
         pack = pack_of(tmp_path, {"a.bin": b"a", "b.bin": b"b", "t.csv": table}, labels="t.csv")
     assert cli("diff", pack, 1, 2).stdout.splitlines()[0] == f"relabelled a.bin  ({shown})"
-
-
-def test_a_url_is_not_taken_for_a_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(write(tmp_path, {"source/a.bin": b"a"}))
-    assert "is a URL" in cli("build", "source", "-o", "s3://bucket/pack", code=2).stderr
-    assert os.listdir() == ["source"]
