@@ -68,6 +68,7 @@ class Assembler:
             for field, transform in zip(self.fields, transforms)
         ]
         self._require_one_rate()
+        self._require_a_label()
         self.runs_user_code = any(  # which might draw random numbers
             f is not None and not (isinstance(f, Fused) and f.only_converts)
             for f in (recipe.transform, recipe.target_transform, recipe.map)
@@ -129,6 +130,17 @@ class Assembler:
         if not (names := self._content.metadata):
             return [{} for _ in range(len(rows))]
         return [{name: entry.get(name) for name in names} for entry in self._entries(rows)]
+
+    def rates(self, position: int) -> list[int]:
+        """The sample rates that this place of a sample can have, if it is decoded audio."""
+        field, view = self.fields[position], self._view
+        if view.fields[field].kind != "audio" or not self._decoders[position].stacks:
+            return []
+        if self._recipe.sample_rate is not None:
+            return [self._recipe.sample_rate]
+        return sorted(
+            {rate for shard in view.split.shards for f, rate in shard.rates if f == field}
+        )
 
     def finish(self, batch: Batch) -> Any:
         finish = self._decoders[0].finish
@@ -214,14 +226,21 @@ class Assembler:
         rate, view = self._recipe.sample_rate, self._view
         if rate is not None and (not isinstance(rate, int | np.integer) or rate < 1):
             raise UsageError(f"sample_rate={rate!r} must be a whole number of Hz, such as 16000.")
-        for field, its in zip(self.fields, self._decoders):
-            if rate is None and view.fields[field].kind == "audio" and its.stacks:
-                rates = sorted({r for s in view.split.shards for f, r in s.rates if f == field})
-                if len(rates) > 1:
-                    raise UsageError(
-                        f"{view.store.name} has audio at {', '.join(map(str, rates))} Hz. "
-                        f"Pass sample_rate={rates[-1]}, or another rate, to resample it."
-                    )
+        for position in range(len(self.fields)):
+            if len(rates := self.rates(position)) > 1:
+                raise UsageError(
+                    f"{view.store.name} has audio at {', '.join(map(str, rates))} Hz. "
+                    f"Pass sample_rate={rates[-1]}, or another rate, to resample it."
+                )
+
+    def _require_a_label(self) -> None:
+        """torchvision's segmentation datasets give the mask to `target_transform`."""
+        unlabelled = not any(split.labelled for split in self._content.splits)
+        if self._recipe.target_transform is not None and unlabelled and len(self.fields) > 1:
+            raise UsageError(
+                f"target_transform= applies to the label, but {self._view.name} has none. To "
+                f"transform the field {self.names[1]}, use map=, which gets the whole sample."
+            )
 
     def _give_up(self, row: Rows, error: PackerError, field: int = 0) -> object:
         message = f"Cannot read {self.name(row, field)}. {error}"

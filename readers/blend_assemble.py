@@ -34,12 +34,14 @@ class BlendAssembler:
             alike = (
                 part.names == first.names if self._as_dict else len(part.names) == len(first.names)
             )
-            if recipe.as_dict != self._as_dict or not alike:
+            swapped = part.names != first.names and sorted(part.names) == sorted(first.names)
+            if recipe.as_dict != self._as_dict or swapped or not alike:
                 raise UsageError(
                     f"Mixed samples must look alike, but {blend.views()[0].name} has the fields "
                     f"{first.names} and as_dict={self._as_dict}, and {view.name} has {part.names} "
                     f"and as_dict={recipe.as_dict}. Match them with fields= and as_dict=."
                 )
+        self._require_one_rate()
         columns = [name for view in blend.views() for name in view.snapshot.content.metadata]
         label = ["label"] if blend.label_type else []
         transforms = [recipe.transform for recipe in recipes]
@@ -79,6 +81,18 @@ class BlendAssembler:
     def name(self, row: Rows) -> str:
         part, _, own = next(self._blend.split(row))
         return self._parts[part].name(own)
+
+    def _require_one_rate(self) -> None:
+        for position in range(len(self.names)):
+            found: dict[int, str] = {}
+            for part, view in zip(self._parts, self._blend.views()):
+                for rate in part.rates(position):
+                    found.setdefault(rate, view.name)
+            if len(found) > 1:
+                has = " and ".join(f"{name} at {rate} Hz" for rate, name in found.items())
+                raise UsageError(
+                    f"The mix would have audio from {has}. Open each with sample_rate={max(found)}."
+                )
 
     def _by_column(self, rows: Rows) -> Batch | None:
         """Each dataset makes a batch of its own samples, and those batches are interleaved."""

@@ -10,6 +10,7 @@ from typing import Any
 
 from packer import index
 from packer.errors import UsageError
+from packer.options import normal_column
 from readers.assemble import Assembler, Recipe
 from readers.view import View
 
@@ -33,6 +34,7 @@ def records(view: View) -> Iterator[dict[str, Any]]:
 def column(view: View, name: str) -> list[Any]:
     """One entry of every record."""
     known = [*view.snapshot.content.metadata, "path", "key", *["label"] * bool(view.label_type)]
+    name = name if name in known else normal_column(str(name))  # as the table spells it
     if name not in known:
         raise UsageError(f"{view.name} has no column {name!r}. It has {', '.join(known)}.")
     return [record[name] for record in records(view)]
@@ -96,3 +98,9 @@ class Rule:
                     f"The function given as {self._argument} finds no {error} for "
                     f"{record['path']}, which has {', '.join(record)}."
                 ) from error
+            except TypeError as error:
+                error.add_note(
+                    f"The function given as {self._argument} got {record!r:.300}. Values from a "
+                    "CSV table are text, so convert them, as with float()."
+                )
+                raise

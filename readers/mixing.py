@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import logging
 import operator
 from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn
 
 from packer.errors import UsageError
+from packer.tables.read import loosely
 from readers.anchor import Anchor
 from readers.blend import Blend, BlendOrigin
 from readers.blend_assemble import BlendAssembler
@@ -16,6 +18,8 @@ from readers.origin import checked_epoch_size
 from readers.streaming import Streaming
 from readers.view import Supply
 from readers.weights import checked
+
+log = logging.getLogger("readers")
 
 
 def mix(
@@ -47,6 +51,7 @@ def mix(
     origin = BlendOrigin(origins, shares, checked_epoch_size(epoch_size), pinned)
     agreed = all(part._anchor.settled for part in parts)
     blend = Blend(origin, [part._view for part in parts])
+    _warn_of_spellings(blend)
     return Mix(
         parts,
         Anchor(origin, blend, parts[0]._anchor.given, agreed=agreed),
@@ -81,6 +86,16 @@ class Mix(Streaming):
     def _assembler(self, view: Supply) -> BlendAssembler:
         assert isinstance(view, Blend)
         return BlendAssembler(view, self.datasets, self.target_transform)
+
+
+def _warn_of_spellings(blend: Blend) -> None:
+    spelled: dict[str, str] = {}
+    together = [set(view.classes) for view in blend.views()]
+    for name in blend.classes:
+        other = spelled.setdefault(loosely(name), name)
+        if other != name and not any({name, other} <= classes for classes in together):
+            log.warning("In %s, %a and %a are different classes.", blend.name, other, name)
+            return
 
 
 def _checked_parts(datasets: Iterable[PackDataset]) -> list[PackDataset]:

@@ -139,7 +139,14 @@ def _labels(source: Any) -> np.ndarray:
     if isinstance(source, ConcatDataset):
         return np.concatenate([_labels(part) for part in source.datasets])
     if hasattr(source, "targets"):
-        return np.asarray(source.targets)
+        return _array(source.targets)
     if isinstance(source, Dataset):
         raise UsageError(f"This {type(source).__name__} has no `targets`. Give a list of labels.")
-    return np.asarray(source)
+    return _array(source)
+
+
+def _array(labels: Any) -> np.ndarray:
+    try:
+        return np.asarray(labels)
+    except ValueError:  # lists of several lengths, which the caller refuses by their type
+        return np.asarray(labels, object)

@@ -193,3 +193,41 @@ def test_keyed_weights_are_never_read_by_position(people):
 def test_a_padding_value_must_fit_the_type():
     with pytest.raises(packer.PackerError, match="cannot hold the padding value -1"):
         readers.pad_collate([(torch.ones(2, dtype=torch.uint8), 0)], padding_value=-1)
+
+
+def test_a_mix_needs_one_sample_rate(tmp_path):
+    packs = []
+    for rate in (8000, 16000):
+        soundfile.write(out := io.BytesIO(), np.zeros(80), rate, format="WAV")
+        packs.append(pack_of(tmp_path / str(rate), {"a/1.wav": out.getvalue()}))
+    with pytest.raises(packer.PackerError, match="sample_rate=16000"):
+        readers.mix(map(readers.open_dataset, packs))
+    mixed = readers.mix(readers.open_dataset(pack, sample_rate=8000) for pack in packs)
+    assert sorted(len(audio) for audio, _ in mixed) == [40, 80]
+
+
+def test_a_mix_warns_of_one_class_in_two_spellings(tmp_path, caplog):
+    packs = [pack_of(tmp_path / str(i), {f"{n}/1.bin": b""}) for i, n in enumerate(["Cat", "cat"])]
+    assert readers.mix(map(readers.open_dataset, packs)).classes == ["Cat", "cat"]
+    assert "'Cat' and 'cat'" in caplog.text
+
+
+def test_later_fields_are_not_mistaken(tmp_path):
+    pack = pack_of(tmp_path, {"1.jpg": picture(0), "1.txt": b"one"})
+    with pytest.raises(packer.PackerError, match="the field text, use map="):
+        readers.open_dataset(pack, target_transform=str.upper)
+    swapped = readers.open_dataset(pack, fields=["text", "image"])
+    with pytest.raises(packer.PackerError, match="must look alike"):
+        readers.mix([readers.open_dataset(pack), swapped])
+
+
+def test_conditions_on_columns_as_the_table_has_them(people):
+    whole = readers.open_dataset(people)
+    assert whole.subset(where={"Speaker": "ann"}).total == 10
+    with pytest.raises(TypeError, match="CSV table are text"):
+        whole.subset(where=lambda sample: sample["age"] > 3)
+
+
+def test_the_stratified_sampler_refuses_multiple_labels():
+    with pytest.raises(packer.PackerError, match="one class for each sample"):
+        readers.StratifiedBatchSampler([[0, 1], [1]], 2)
