@@ -18,6 +18,13 @@ from packer.units import count, show_size
 
 
 def output_is_free(store: Store, how: str = "with --out") -> None:
+    # An unfinished `packer index` leaves no snapshot, and links would replace the user's tars.
+    top = store.links() if store.exists() and not store.names("snapshots") else {}
+    if tars := [name for name, target in top.items() if name.endswith(".tar") and not target]:
+        raise PackerError(
+            f"{store.name} already holds tars, such as {printable(min(tars))}. Choose a new or "
+            f"empty folder {how}."
+        )
     if store.exists() or not store.occupied():
         return
     if isinstance(store, LocalStore) and not store.root.is_dir():

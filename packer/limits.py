@@ -1,4 +1,4 @@
-"""The default limits on input. Each has a flag that raises it."""
+"""The default limits on input. Most have a flag that raises them."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ MAX_PIXELS = 178_956_970  # where Pillow refuses an image too
 MAX_FILE_SIZE = 2_000_000_000  # as stored, and as decoded audio or arrays
 MAX_TABLE_SIZE = 1_000_000_000
 MAX_EXPANSION = 200  # times an archive's own size
+MAX_INDEX = 1_000_000  # class ids; each below the largest takes a name in the snapshot
 FREE_EXPANSION = 1_000_000_000  # what any archive may hold, however small it is
 
 

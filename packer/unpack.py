@@ -10,10 +10,12 @@ from xxhash import xxh3_64_intdigest
 
 from packer.errors import DamagedPack, PackerError, printable
 from packer.history import History
+from packer.index import LABEL, NO_LABEL
 from packer.pool import Pool, advance
 from packer.shards import Shards
 from packer.snapshot import Shard
 from packer.store import Store, explained
+from packer.tars.samples import divide
 from packer.transfer import nearby
 
 
@@ -55,11 +57,7 @@ def _write(target: bytes, shards: Shards) -> _Unpacked:
             for path, data in zip(shards.paths(rows, field), shards.read(rows, field)):
                 if data is None:
                     continue
-                if {b"", b".", b".."}.intersection(path.split(b"/")):
-                    raise DamagedPack(
-                        f"{shards.store.name} holds the path {printable(path)}, which leads "
-                        "outside the target. Build the pack again from its source."
-                    )
+                _require_inside(shards.store, path)
                 if (folder := path.rpartition(b"/")[0]) not in folders:
                     os.makedirs(target + b"/" + folder, exist_ok=True)
                     folders.add(folder)
@@ -71,5 +69,20 @@ def _write(target: bytes, shards: Shards) -> _Unpacked:
                     if not field:
                         raise
                     shared.append((path, xxh3_64_intdigest(data)))
+        if shards.shards[0].adopted:  # in other packs, folders or tables gave the labels
+            for path, label in zip(shards.paths(rows), rows.table[:, LABEL].tolist()):
+                if label != NO_LABEL:
+                    _require_inside(shards.store, path)
+                    with open(target + b"/" + divide(path)[0] + b".cls", "xb") as file:
+                        size += file.write(b"%d" % label)
+                    files += 1
         advance(len(rows))
     return files, size, shared
+
+
+def _require_inside(store: Store, path: bytes) -> None:
+    if {b"", b".", b".."}.intersection(path.split(b"/")):
+        raise DamagedPack(
+            f"{store.name} holds the path {printable(path)}, which leads outside the target. "
+            "Build the pack again from its source."
+        )

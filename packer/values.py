@@ -26,6 +26,7 @@ _BOMS = (
     ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
 )
 WESTERN = "Windows-1252"
+_PICKLED = "holds pickled Python objects; save it with a numeric dtype"
 _UNKNOWN_WAV_SIZE = 0x7FFF0000  # programs that write to a pipe leave about this, or more
 
 
@@ -69,6 +70,20 @@ def array_rows(data: bytes, limit: int) -> int:
     return 0
 
 
+def pickled(data: bytes) -> bool:
+    """Whether an array, or any in an `.npz`, holds Python objects."""
+    try:
+        if not data.startswith(_ZIP_MAGIC):
+            _header(_head(io.BytesIO(data)))
+            return False
+        with _npz(data, 2**62) as archive:
+            for name in archive.namelist():
+                _header(_head(archive.open(name)))
+    except BadSample as error:
+        return str(error) == _PICKLED
+    return False
+
+
 def _array(data: bytes) -> np.ndarray:
     head = _head(io.BytesIO(data))
     shape, fortran, dtype = _header(head)
@@ -94,7 +109,7 @@ def _header(head: bytes) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
     except Exception as error:  # Python's parser raises all kinds
         raise BadSample(f"not a NumPy array ({error})") from None
     if found[2].hasobject:
-        raise BadSample("holds pickled Python objects; save it with a numeric dtype")
+        raise BadSample(_PICKLED)
     if not found[2].itemsize or not all(0 <= side < 2**40 for side in found[0]):
         raise BadSample("not a NumPy array (its shape or dtype is impossible)")
     return found

@@ -16,6 +16,7 @@ from packer.errors import BadSample, DamagedPack, PackerError, UsageError, print
 from packer.options import choose
 from packer.shards import Rows
 from packer.sources import text
+from packer.tars.samples import key_of
 from readers.decoders import PerField, Target, Transform, collate, decoder
 from readers.fuse import Fused
 from readers.view import View
@@ -40,6 +41,15 @@ class Recipe:
     on_error: str
     sample_rate: int | None = None
 
+    def chosen(self, known: list[str], where: str) -> list[str]:
+        """The names of the fields to read, out of those that the data has."""
+        names = list(([self.fields] if isinstance(self.fields, str) else self.fields) or known)
+        by_field = [s for s in (self.decode, self.mode) if isinstance(s, Mapping)]
+        for name in (*names, *(name for setting in by_field for name in setting)):
+            if name not in known:
+                raise UsageError(f"{where} has no field {name!r}. It has {', '.join(known)}.")
+        return names
+
 
 class Batch(NamedTuple):
     data: Any
@@ -51,13 +61,7 @@ class Assembler:
         choose("on_error", recipe.on_error, "raise", "skip")
         self._view, self._shards, self._recipe = view, view.shards, recipe
         known = [field.name for field in view.fields]
-        asked = [recipe.fields] if isinstance(recipe.fields, str) else recipe.fields
-        self.names = list(asked or known)
-        by_field = [s for s in (recipe.decode, recipe.mode) if isinstance(s, Mapping)]
-        for name in (*self.names, *(name for setting in by_field for name in setting)):
-            if name not in known:
-                has = ", ".join(known)
-                raise UsageError(f"{view.store.name} has no field {name!r}. It has {has}.")
+        self.names = recipe.chosen(known, view.store.name)
         self.fields = [known.index(name) for name in self.names]
         transforms = [recipe.transform] + [None] * (len(self.fields) - 1)
         options, self._content = view.snapshot.options, view.snapshot.content
@@ -157,8 +161,16 @@ class Assembler:
         return function(data)
 
     def name(self, row: Rows, field: int = 0) -> str:
-        path, key = self._shards.paths(row, field)[0], index.key_names(row.table)[0]
+        path, key = self._shards.paths(row, field)[0], self.keys(row)[0]
         return f"{printable(path)} (key {key})"
+
+    def keys(self, rows: Rows) -> list[str]:
+        """What the shards call these samples."""
+        shards = self._shards.shards
+        if not shards[0].adopted:
+            return index.key_names(rows.table)
+        tars = (shards[which].adopted for which in rows.shard.tolist())
+        return list(map(key_of, self._shards.paths(rows), tars))
 
     def _by_column(self, rows: Rows) -> Batch:
         """The same as joining the samples, without ever making them."""
@@ -218,7 +230,7 @@ class Assembler:
         entries = self.metadata(rows) if self._content.metadata else []
         return {
             "path": list(map(text, self._shards.paths(rows))),
-            "key": index.key_names(rows.table),
+            "key": self.keys(rows),
             **{name: [entry[name] for entry in entries] for name in self._content.metadata},
         }
 
@@ -245,11 +257,12 @@ class Assembler:
     def _give_up(self, row: Rows, error: PackerError, field: int = 0) -> object:
         message = f"Cannot read {self.name(row, field)}. {error}"
         if isinstance(error, BadSample):
-            shard = printable(self._view.store.path(self._shards.shards[row.shard[0]].names[0]))
-            message = (
-                f"Cannot decode {self.name(row, field)} in {shard}: {error}. Mend or remove the "
-                "file and run `packer build` again, with its checks on."
-            )
+            shard = self._shards.shards[row.shard[0]]
+            where = printable(self._view.store.path(shard.names[0]))
+            fix = "Mend or remove the file and run `packer build` again, with its checks on."
+            if shard.adopted:
+                fix = "`packer build` converts these tars and leaves out such files."
+            message = f"Cannot decode {self.name(row, field)} in {where}: {error}. {fix}"
         if self._recipe.on_error == "raise":
             raise type(error)(f'{message} To read on without it, pass on_error="skip".') from None
         log.warning("Skipping a sample. %s", message)

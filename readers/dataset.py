@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import operator
 import os
-from typing import Any, ClassVar
+from collections.abc import Sequence
+from typing import Any, ClassVar, cast
 
 from packer.errors import UsageError
+from packer.tars.locate import names_tars
 from readers import weights
 from readers.origin import PackOrigin, checked_epoch_size
 from readers.reader import Reader
 from readers.streaming import Streaming
+from readers.tars import TarStream
 from readers.view import View
 
 
@@ -71,8 +74,15 @@ class Hdf5Dataset(PackDataset):
     format = "hdf5"
 
 
-def open_dataset(pack: str | os.PathLike[str], **arguments: Any) -> PackDataset:
-    """Open a pack of any format. It takes the arguments of `WdsDataset`."""
+def open_dataset(
+    pack: str | os.PathLike[str] | Sequence[str | os.PathLike[str]], **arguments: Any
+) -> PackDataset:
+    """Open a pack of any format. It takes the arguments of `WdsDataset`.
+
+    Tars without an index give a dataset that can only be iterated; see docs/tars.md.
+    """
+    if not isinstance(pack, str | os.PathLike) or names_tars(pack):
+        return cast(PackDataset, TarStream(pack, **arguments))
     dataset = PackDataset(pack, **arguments)
     found = dataset._view.snapshot.content.format
     for kind in (WdsDataset, LmdbDataset, Hdf5Dataset):

@@ -8,7 +8,6 @@ import pickle
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from packer import index
 from packer.errors import UsageError
 from packer.options import normal_column
 from readers.assemble import Assembler, Recipe
@@ -24,7 +23,7 @@ def records(view: View) -> Iterator[dict[str, Any]]:
     """For each sample, its `path`, its `key`, its metadata and its `label` if it has one."""
     source = reader(view)
     for rows in view.scan():
-        columns: dict[str, Any] = {"path": view.paths(rows), "key": index.key_names(rows.table)}
+        columns: dict[str, Any] = {"path": view.paths(rows), "key": source.keys(rows)}
         if view.label_type:
             columns["label"] = source.labels(rows)
         for record, *values in zip(source.metadata(rows), *columns.values()):

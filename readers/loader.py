@@ -20,6 +20,7 @@ from readers.grouping import Grouping, Minimum, checked_minimum
 from readers.order import Deal, Pass, Share, Stage, derive
 from readers.progress import Position, Progress
 from readers.streaming import Streaming
+from readers.tars import TarStream
 from readers.timing import Stopwatch
 from readers.view import Supply
 from readers.work import Tasks, Work, unchanged
@@ -64,6 +65,8 @@ class Loader(DataLoader[Any]):
         min_per_class: Minimum | None = None,
         **options: Any,
     ) -> None:
+        if isinstance(dataset, TarStream):
+            raise UsageError(f"{dataset.needs_index('Loader')} Or use torch's DataLoader.")
         if not isinstance(dataset, Streaming):
             raise UsageError(
                 f"Loader takes a dataset from open_dataset or mix, not a {type(dataset).__name__}. "

@@ -16,6 +16,7 @@ from readers.dataset import PackDataset
 from readers.decoders import Transform
 from readers.origin import checked_epoch_size
 from readers.streaming import Streaming
+from readers.tars import TarStream
 from readers.view import Supply
 from readers.weights import checked
 
@@ -103,6 +104,8 @@ def _checked_parts(datasets: Iterable[PackDataset]) -> list[PackDataset]:
     if not parts:
         raise UsageError("mix() takes a list of datasets, as in mix([a, b]).")
     for part in parts:
+        if isinstance(part, TarStream):
+            raise UsageError(part.needs_index("mix()"))
         if not isinstance(part, PackDataset):
             raise UsageError(
                 f"mix() takes datasets from open_dataset, not a {type(part).__name__}. Give all "

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 import packer
-from packer.cli import bench, build, copy, history, look, run
+from packer.cli import bench, build, copy, history, index, look, run
 from packer.errors import PackerError
 
 
@@ -43,6 +43,7 @@ def main() -> None:
 
 for _command in (
     build.build,
+    index.index,
     look.info,
     look.preview,
     bench.bench,

@@ -87,8 +87,8 @@ def build(as_json: bool, **arguments: Any) -> None:
 
     SOURCE holds class folders, split folders such as train/ and val/ above class folders, or
     unlabelled files. Files with one stem, such as a.jpg and a.txt, are one sample. SOURCE may
-    also be a zip or tar archive, or another pack. Running the same command again reads only
-    what has changed.
+    also be a zip or tar archive, WebDataset tars such as 'data-{000..099}.tar.gz', or another
+    pack. Running the same command again reads only what has changed.
     """
     report = packer.build(**arguments)
     output.warn(report.warnings)

@@ -17,6 +17,7 @@ from packer.limits import OverLimit
 from packer.options import Options
 from packer.snapshot import Snapshot
 from packer.sources import Listing, Source, text
+from packer.tars.locate import has_tar_suffix
 from packer.units import count
 
 
@@ -37,6 +38,11 @@ def arrange(source: Source, listing: Listing, options: Options, head: Snapshot |
     if (layout := listing.layout) is None:
         pairs = pairing.pair(paths, np.flatnonzero(wanted), options)
         layout = folders.place(pairs)
+        if len(layout.files) and has_tar_suffix(text(paths[layout.files[0, 0]])):
+            layout.warnings.append(
+                "Each tar was packed as one sample. For the samples inside WebDataset tars, give "
+                "a pattern such as 'FOLDER/*.tar*', or use `packer index`."
+            )
     else:
         excluded = [i for i in layout.files[~wanted[layout.files[:, 0]]].ravel().tolist() if i >= 0]
         layout.keep(wanted[layout.files[:, 0]])

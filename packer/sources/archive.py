@@ -28,12 +28,12 @@ from packer.sources.scratch import Scratch, read_at
 from packer.units import count, show_size
 
 _SUFFIX = re.compile(r"(\.tar)?(\.(zip|tgz|tbz2?|txz|gz|bz2|xz))?\Z", re.IGNORECASE)
-_IN_PLACE, _SPOOLED, _ZIPPED = range(3)  # a zip member's compression method is added to the last
+_IN_PLACE, SPOOLED, _ZIPPED = range(3)  # a zip member's compression method is added to the last
 _DAMAGE = (tarfile.TarError, zipfile.BadZipFile, EOFError, zlib.error, lzma.LZMAError, ValueError)
 _LINK_HOPS, _LARGEST_HEADER = 16, 1 << 20
 
 
-class _Member(NamedTuple):
+class Member(NamedTuple):
     size: int
     stamp: int
     storage: int
@@ -42,8 +42,11 @@ class _Member(NamedTuple):
     crc: int = 0
 
 
-class _Link(NamedTuple):
+class Link(NamedTuple):
     target: bytes
+
+
+Entry = tuple[bytes, Member | Link | str]  # a name, with the reason if it is of no use
 
 
 class _Header(tarfile.TarInfo):
@@ -67,11 +70,23 @@ class Archive:
         except OSError as error:
             raise PackerError(f"Cannot read {self._shown}: {error.strerror}.") from None
         stack.callback(os.close, self._file)
-        self._version = self._state()
+        self._version, self.zipped = self._state(), False
 
     def scan(self, pool: Pool) -> Listing:
-        listing, members = Listing(), pool.here(self._members, None)
-        found: dict[bytes, _Member | _Link | str] = {}
+        return self.listing(self.members(pool))
+
+    def members(self, pool: Pool) -> list[Entry]:
+        return pool.here(self._members, None)
+
+    def content(self, member: Member) -> bytes:
+        """The bytes of a tar's member, before the scan has ended."""
+        if member.storage == SPOOLED:
+            return self._scratch.fetch(member.offset, member.size)
+        return read_at(self._file, member.offset, min(member.size, self._options.max_file_size))
+
+    def listing(self, members: list[Entry]) -> Listing:
+        listing = Listing()
+        found: dict[bytes, Member | Link | str] = {}
         repeated, ignored = [], set()
         for name, member in members:
             parts = [part for part in name.split(b"/") if part not in (b"", b".")]
@@ -93,9 +108,9 @@ class Archive:
         places = []
         for path, member in found.items():
             for _ in range(_LINK_HOPS):
-                if isinstance(member, _Link):
+                if isinstance(member, Link):
                     member = found.get(member.target, "a link to no file of the archive")
-            if isinstance(member, _Member):
+            if isinstance(member, Member):
                 listing.add(path[len(wrapper) :], member.size, member.stamp or 1)
                 places.append(member[2:])
             else:
@@ -107,7 +122,7 @@ class Archive:
 
     def read(self, path: bytes, size: int, stamp: int) -> tuple[bytes, int]:
         storage, offset, packed, crc = self._scratch.recall(path)
-        if storage == _SPOOLED:
+        if storage == SPOOLED:
             return self._scratch.fetch(offset, size), stamp
         try:
             if storage == _IN_PLACE:
@@ -131,13 +146,13 @@ class Archive:
         if self._state()[:2] != self._version[:2]:
             raise PackerError(f"{self._shown} changed during the build. Run it again.")
 
-    def _members(self, _: None) -> list[tuple[bytes, _Member | _Link | str]]:
+    def _members(self, _: None) -> list[Entry]:
         self._total = 0
         with open(self._file, "rb", closefd=False) as file:
             start = read_at(self._file, 0, 512)
             file.seek(0)
-            is_zip = start.startswith((b"PK\x03\x04", b"PK\x05\x06"))
-            stream = None if is_zip else _decompressed(file, start)
+            self.zipped = is_zip = start.startswith((b"PK\x03\x04", b"PK\x05\x06"))
+            stream = None if is_zip else decompressed(file, start)
             if not (is_zip or stream or start[257:262] == b"ustar" or self._shown.endswith(".tar")):
                 raise PackerError(
                     f"The source {self._shown} is not a folder, nor a zip or tar archive (plain, "
@@ -152,7 +167,7 @@ class Archive:
                     f"{self._shown} is damaged, or not an archive ({error}). Get it again."
                 ) from None
 
-    def _zip(self, file: IO[bytes]) -> Iterator[tuple[bytes, _Member | _Link | str]]:
+    def _zip(self, file: IO[bytes]) -> Iterator[Entry]:
         with zipfile.ZipFile(file) as archive:
             for info in archive.infolist():
                 name = info.filename.encode("utf-8" if info.flag_bits & 0x800 else "cp437")
@@ -168,7 +183,7 @@ class Archive:
                 elif not name.endswith(b"/"):
                     stamp = hash((info.CRC, info.file_size, info.date_time))
                     where = info.header_offset, info.compress_size, info.CRC
-                    yield name, _Member(info.file_size, stamp, _ZIPPED + info.compress_type, *where)
+                    yield name, Member(info.file_size, stamp, _ZIPPED + info.compress_type, *where)
 
     def _unzip(self, path: bytes, method: int, at: int, packed: int, size: int, crc: int) -> bytes:
         """Without `ZipFile`, which would read the whole directory again in every worker."""
@@ -178,7 +193,7 @@ class Archive:
         info.compress_type, info.compress_size, info.file_size, info.CRC = method, packed, size, crc
         return zipfile.ZipExtFile(stored, "r", info).read(size)
 
-    def _tar(self, file: IO[bytes], spool: bool) -> Iterator[tuple[bytes, _Member | _Link | str]]:
+    def _tar(self, file: IO[bytes], spool: bool) -> Iterator[Entry]:
         with tarfile.TarFile(fileobj=file, tarinfo=_Header, encoding="utf-8") as archive:
             while info := archive.next():
                 archive.members.clear()  # type: ignore[attr-defined]
@@ -187,17 +202,17 @@ class Archive:
                 if info.issym():
                     yield name, _symlink(name, raw(info.linkname))
                 elif info.islnk():
-                    yield name, _Link(posixpath.normpath(raw(info.linkname)))
+                    yield name, Link(posixpath.normpath(raw(info.linkname)))
                 elif not info.isfile():
                     yield from () if info.isdir() else [(name, "not a regular file")]
                 elif (spool or info.issparse()) and info.size <= self._options.max_file_size:
                     data = archive.extractfile(info).read()  # type: ignore[union-attr]
                     stamp = xxh3_64_intdigest(data) >> 1
-                    yield name, _Member(info.size, stamp, _SPOOLED, self._scratch.append(data))
+                    yield name, Member(info.size, stamp, SPOOLED, self._scratch.append(data))
                 else:
                     # Equal times prove nothing here, so a changed archive is compared anew.
                     stamp = hash((self._version, info.offset_data))
-                    yield name, _Member(info.size, stamp, _IN_PLACE, info.offset_data)
+                    yield name, Member(info.size, stamp, _IN_PLACE, info.offset_data)
             # `tarfile` ends quietly at a header that is cut short or damaged.
             if file.tell() != archive.offset + tarfile.BLOCKSIZE:
                 raise ValueError("it ends early")
@@ -217,7 +232,7 @@ class Archive:
             )
 
 
-def _decompressed(file: IO[bytes], start: bytes) -> IO[bytes] | None:
+def decompressed(file: IO[bytes], start: bytes) -> IO[bytes] | None:
     import bz2
     import gzip
 
@@ -228,8 +243,8 @@ def _decompressed(file: IO[bytes], start: bytes) -> IO[bytes] | None:
     return None
 
 
-def _symlink(name: bytes, target: bytes) -> _Link:
-    return _Link(posixpath.normpath(posixpath.join(posixpath.dirname(name), target)))
+def _symlink(name: bytes, target: bytes) -> Link:
+    return Link(posixpath.normpath(posixpath.join(posixpath.dirname(name), target)))
 
 
 def _wrapper(paths: list[bytes]) -> bytes:

@@ -12,6 +12,7 @@ from packer.guards import same_place
 from packer.options import Options
 from packer.sources import Source
 from packer.store import is_url, open_store
+from packer.tars.locate import is_pattern
 
 
 def open_source(
@@ -29,7 +30,9 @@ def open_source(
     if options.label_type and not options.labels and path is not None:
         raise UsageError("--label-type needs a table. Give one with --labels FILE.")
     store = None if path is None else open_store(path, storage_options)
-    if store and path is not None and not os.path.isfile(path) and not store.exists():
+    pattern = path is not None and not is_url(path) and is_pattern(path)
+    files = pattern or (path is not None and os.path.isfile(path))
+    if store and path is not None and not files and not store.exists():
         if is_url(path):
             from packer.sources.prefix import Prefix
             from packer.store.client import Client
@@ -42,10 +45,12 @@ def open_source(
     from packer.sources.scratch import Scratch
 
     scratch = Scratch(None if is_url(out) else out, stack)
-    if path is not None and os.path.isfile(path):
-        from packer.sources.archive import Archive
+    if files and path is not None:
+        from packer.sources.tars import TarOrArchive, Tars
 
-        return Archive(path, options, scratch, stack)
+        return (
+            Tars(path, options, scratch) if pattern else TarOrArchive(path, options, scratch, stack)
+        )
     if options.field:
         raise UsageError("--field is for folders and archives. This source has its own fields.")
     if store is None:

@@ -33,6 +33,8 @@ class Pack:
         self._recoded = bool(snapshot.options.keys() & {"max_side", "quality", "decoded"})
         self._shards = Shards(store, content.shards, len(content.fields))
         self._block = max(1, min(256, _BLOCK_BYTES * len(self._shards) // self._shards.size))
+        if content.shards[0].adopted:  # its samples are not in key order
+            self._block = 1
         self._blocks: dict[tuple[int, int], list[bytes]] = {}
 
     def __getstate__(self) -> dict[str, Any]:

@@ -51,6 +51,8 @@ class Scratch:
         return self._size - len(data)
 
     def fetch(self, offset: int, size: int) -> bytes:
+        if self._pending:
+            self._flush()
         return read_at(self._spool, offset, size)
 
     def remember(self, paths: Sequence[bytes], *columns: Any) -> None:

@@ -12,11 +12,11 @@ from itertools import pairwise
 from typing import Any, cast
 
 from packer.errors import PackerError, printable
+from packer.limits import MAX_INDEX
 from packer.snapshot import LabelType
 from packer.tables.read import clean, loosely
 from packer.units import count
 
-MAX_INDEX = 1_000_000  # each id below the largest takes a name in the snapshot
 _INDEX = re.compile(r"0|[1-9][0-9]{0,17}")
 _WHOLE = re.compile(r"\+?([0-9]{1,18})(?:[.,]0*)?")
 _NUMBER = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")

@@ -47,6 +47,8 @@ class Loose(Dataset[Any]):
     @staticmethod
     def exists(subject: Subject) -> bool:
         source = raw(subject.view.snapshot.source)
+        if subject.view.split.shards[0].adopted:  # the source is tars, not loose files
+            return False
         return os.path.isdir(source) and not os.path.exists(source + b"/" + HIDDEN.encode())
 
     def __len__(self) -> int:

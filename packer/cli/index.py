@@ -1,0 +1,62 @@
+"""`packer index`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import click
+
+from packer.cli import output
+from packer.cli.output import row
+from packer.errors import printable
+from packer.units import count
+
+
+@click.command()
+@click.argument("tars", nargs=-1, required=True, type=click.Path(readable=False))
+@click.option("-o", "--out", type=click.Path(), metavar="PACK", help="[default: the tars' folder]")
+@click.option("--classes", metavar="FILE|PACK", help="Names for the ids in .cls files.")
+@click.option(
+    "--labels/--no-labels", default=True, help="Whether .cls is the label, or a text field."
+)
+@output.workers_option
+@click.option("--strict", is_flag=True, help="Fail on files outside any sample.")
+@click.option("--rehash", is_flag=True, help="Read every tar, whatever its times say.")
+@click.option("--allow-shrink", is_flag=True, help="Accept the loss of a split or of most samples.")
+@click.option("--reconfigure", is_flag=True, help="Accept other fields or labels.")
+@output.json_option
+def index(
+    tars: tuple[str, ...], out: str | None, workers: int | None, as_json: bool, **options: Any
+) -> None:
+    """Adopt WebDataset tars as a pack, without changing or copying them.
+
+    TARS are files, folders, globs or patterns such as 'data-{000..099}.tar'. Running the same
+    command again reads only the tars that are new or have changed.
+    """
+    from packer.pool import Pool
+    from packer.tars.adopt import Request, adopt
+
+    with Pool(workers, progress=True) as pool:
+        report = adopt(tars, out, Request(**options), pool)
+    output.warn(report["warnings"])
+    output.show(report, as_json, _summary(report))
+
+
+def _summary(report: dict[str, Any]) -> Iterable[str]:
+    pack, number, seconds = printable(report["pack"]), report["snapshot"], report["seconds"]
+    if report["committed"]:
+        yield f"Indexed snapshot {number} of {pack} in {seconds:.1f} s"
+    else:
+        yield f"{pack} is up to date at snapshot {number} ({seconds:.1f} s)"
+    yield from output.overview(report)
+    yield row("fields", ", ".join(report["fields"]))
+    if number > 1 or not report["committed"]:
+        yield row("changes", output.changes(report))
+        yield row("read", count(report["tars_read"], "tar"))
+    for name, entry, noun in (("dropped", "tars_dropped", "tar"), ("ignored", "ignored", "file")):
+        if found := report[entry]:
+            yield row(name, f"{count(len(found), noun)}, such as {printable(found[0])}")
+    yield from output.skipped(report)
+    split = f", split={next(iter(report['splits']))!r}" if len(report["splits"]) > 1 else ""
+    yield f"Read it with: readers.open_dataset({report['pack']!r}{split}, shuffle=True)"
