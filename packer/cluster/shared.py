@@ -7,14 +7,14 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
 from packer.errors import PackerError, printable
 from packer.pool import Pool
-from packer.sources import Listing, Source, Unreadable, is_litter, raw
+from packer.sources import Listing, Source, Unreadable, announce, is_litter, raw
 from packer.sources.folder import Folder
 
 _WITNESSES = 16
@@ -54,6 +54,9 @@ class SharedSource:
                     if os.listdir(folder) and os.stat(folder).st_ctime_ns < started:
                         raise self._unseen("A node", path, "it finds the folder empty")
         return listing
+
+    def expect(self, paths: Iterable[bytes]) -> None:
+        announce(self._source, paths)
 
     def read(self, path: bytes, size: int, stamp: int) -> tuple[bytes, int]:
         try:

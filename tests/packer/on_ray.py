@@ -9,6 +9,7 @@ from contextlib import chdir
 from functools import partial
 from pathlib import Path
 from unittest.mock import patch
+from urllib.parse import urlsplit
 
 import psutil
 import pytest
@@ -20,8 +21,10 @@ from packer.cluster import node, session
 from packer.history import History
 from packer.intake import Intake
 from packer.sources.folder import Folder
+from packer.sources.prefix import Prefix
 from packer.store import open_store
 from packer.writer import write_shard
+from tests import servers
 from tests.helpers import FORMATS, images, labelled, numbers, picture, python, stored, tree, write
 
 # Each process finds its own current folder here, as each node finds its own disk at one path.
@@ -89,6 +92,20 @@ def builds_and_rebuilds_equal_local_ones():
     assert not packer.build("source", "wds", "ray-wds", workers=1).committed
 
 
+def a_bucket_is_source_and_pack():
+    client = servers.s3_client(urlsplit(os.environ["AWS_ENDPOINT_URL"]).port)
+    for path, data in images(16).items():
+        client.put_object(Bucket="packs", Key=f"source/{path}", Body=data)
+    with patch.object(Prefix, "read", side_effect=AssertionError("the driver read a sample")):
+        build("s3://packs/source", out="s3://packs/pack")
+    packer.build(write("source", images(16)), out="local", workers=1)
+    store = open_store("s3://packs/pack")
+    assert {name: store.read(f"shards/{name}") for name in store.names("shards")} == (
+        shards("local")["shards"]
+    )
+    assert committed("s3://packs/pack") == [1] and not store.names("tmp")
+
+
 def dying(lives, task):
     """Die in the middle of a shard, once for each file in `lives`."""
 
@@ -137,7 +154,7 @@ def an_interrupt_cancels_tasks():
     (pid,) = map(int, os.listdir(notes))
     while psutil.pid_exists(pid):
         time.sleep(0.05)
-    assert build().samples == 40
+    assert not os.path.exists("pack/shard-000000.tar")
 
 
 def a_node_must_see_the_source():
@@ -201,11 +218,12 @@ def the_command_joins_at_the_address():
 CHECKS = [
     listens_only_on_loopback,
     builds_and_rebuilds_equal_local_ones,
+    a_bucket_is_source_and_pack,
     a_node_must_see_the_source,
     a_node_must_see_every_part_of_the_source,
     a_node_must_see_the_pack,
     a_node_must_have_the_same_packer,
+    the_command_joins_at_the_address,
     a_killed_task_is_retried,
     an_interrupt_cancels_tasks,
-    the_command_joins_at_the_address,
 ]

@@ -10,6 +10,7 @@ import psutil
 import pytest
 
 import packer
+from tests import servers
 from tests.helpers import cli, labelled, numbers, pack_of, python, stored, write
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="stands in for nodes with /proc")
@@ -23,7 +24,9 @@ def ray_env():
 
 def test_builds_on_a_running_ray(tmp_path, ray_env):
     script = f"from tests.packer import on_ray; on_ray.main({str(tmp_path)!r})"
-    assert "the_command_joins_at_the_address" in python("-c", script, env=ray_env).stdout
+    with servers.s3_server(tmp_path) as port:
+        passed = python("-c", script, env=ray_env | servers.aws_environment(port)).stdout
+    assert "an_interrupt_cancels_tasks" in passed
 
 
 def test_a_job_starts_ray_and_stops_it(tmp_path, ray_env):
