@@ -3,6 +3,7 @@ import tarfile
 from pathlib import Path
 
 import pytest
+import torch
 
 from tests.helpers import FORMATS
 
@@ -11,6 +12,10 @@ SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
 os.environ.update(
     HF_HUB_DISABLE_TELEMETRY="1", AWS_EC2_METADATA_DISABLED="true", GLOO_SOCKET_IFNAME="lo"
 )
+
+# Tests run side by side, and torch's threads spin while they wait for one that has no core.
+os.environ["OMP_NUM_THREADS"] = "1"
+torch.set_num_threads(1)
 
 
 @pytest.fixture(params=FORMATS, scope="session")

@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -38,6 +39,14 @@ def write(root, files):
     return Path(root)
 
 
+def zipped(path, files):
+    """Add files to a zip, as a source that is far quicker to make and delete than a folder."""
+    with zipfile.ZipFile(path, "a") as archive:
+        for name, data in files.items():
+            archive.writestr(name, data)
+    return path
+
+
 def images(count, classes=("cat", "dog"), start=0):
     return {f"{classes[i % len(classes)]}/{i}.jpg": picture(i) for i in range(start, start + count)}
 
@@ -59,8 +68,12 @@ def rebuild(folder, fmt="wds", **options):
 
 
 def tree(root):
-    files = (path for path in Path(root).rglob("*") if path.is_file())
-    return {str(path.relative_to(root)): path.read_bytes() for path in files}
+    top, found = os.path.join(root, ""), {}
+    for folder, _, names in os.walk(top):
+        for path in filter(os.path.isfile, (os.path.join(folder, name) for name in names)):
+            with open(path, "rb", buffering=0) as file:
+                found[path.removeprefix(top)] = file.read()
+    return found
 
 
 def stored(pack, snapshot=None):

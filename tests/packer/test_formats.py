@@ -32,6 +32,7 @@ from tests.helpers import (
     stored,
     tree,
     write,
+    zipped,
 )
 from tests.pages import blocks
 
@@ -157,12 +158,8 @@ def test_only_empty_files(tmp_path, fmt):
 
 @pytest.fixture(scope="module")
 def tiny_files(tmp_path_factory):
-    source = tmp_path_factory.mktemp("tiny")
-    for i in range(100_000):
-        with open(f"{source}/{i}.bin", "wb") as file:
-            file.write(b"%020d" % i)
-    yield source
-    shutil.rmtree(source)
+    files = {f"{i}.bin": b"%020d" % i for i in range(100_000)}
+    return zipped(tmp_path_factory.mktemp("tiny") / "source.zip", files)
 
 
 def build_in_little_address_space(source, pack, fmt):

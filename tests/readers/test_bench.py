@@ -165,14 +165,16 @@ def test_annotations_need_not_be_alike(tmp_path):
     assert "collate_fn" not in result["code"]
 
 
-def test_a_source_that_has_changed_does_not_stop_it(tmp_path):
-    pack, threads = pack_of(tmp_path, images(8)), torch.get_num_threads()
+def test_a_source_that_has_changed_does_not_stop_it(tmp_path, request):
+    pack = pack_of(tmp_path, images(8))
+    torch.set_num_threads(2)
+    request.addfinalizer(lambda: torch.set_num_threads(1))
     (tmp_path / "source/cat/0.jpg").unlink()
     assert "folder" in cli_json("bench", pack, *QUICK)["ms_per_sample"]
     for name in ("cat", "dog"):
         shutil.rmtree(tmp_path / "source" / name)
     assert "could not be compared" in cli("bench", pack, *QUICK).stdout
-    assert torch.get_num_threads() == threads
+    assert torch.get_num_threads() == 2
 
 
 @pytest.mark.parametrize(

@@ -13,9 +13,10 @@ import pytest
 import torch
 from torch.utils.data import DataLoader
 
+import packer
 import readers
 from packer.shards import Shards
-from tests.helpers import numbers, pack_of, python, rebuild, tree, write
+from tests.helpers import numbers, pack_of, python, tree, zipped
 from tests.readers.loops import augment, batches, dataset, flat, loader, seen
 
 KINDS = {
@@ -129,19 +130,17 @@ def test_unshuffled_lines_up_with_paths_and_targets(numbered):
     assert seen(readers.Loader(ds, 16, shuffle=True)) != seen(found)
 
 
-def test_the_shuffle_is_as_good_as_a_permutation(tmp_path_factory, fmt):
-    folder = tmp_path_factory.mktemp("classes")
-    pack = pack_of(folder, numbers(20_000, classes=100), fmt)
-
-    def labels():
+def test_the_shuffle_is_as_good_as_a_permutation(tmp_path, fmt):
+    def labels(added):
+        source = zipped(tmp_path / "source.zip", added)
+        pack = packer.build(source, fmt, tmp_path / "pack", workers=1).pack
         return [y.tolist() for _, y in loader(pack, 64, drop_last=True)]
 
-    assert np.mean([len(set(batch)) for batch in labels()]) == pytest.approx(47.4, abs=0.6)
-    write(folder / "source", {f"new/{i}.bin": b"0" for i in range(200)})
-    rebuild(folder, fmt)
-    places = np.flatnonzero(np.array(flat(labels())) == 100)
+    first = labels(numbers(20_000, classes=100))
+    assert np.mean([len(set(batch)) for batch in first]) == pytest.approx(47.4, abs=0.6)
+    second = labels({f"new/{i}.bin": b"0" for i in range(200)})
+    places = np.flatnonzero(np.array(flat(second)) == 100)
     assert np.histogram(places, 10, (0, 20_200))[0].min() >= 5
-    shutil.rmtree(folder)
 
 
 def test_a_shuffled_epoch_reads_ahead_in_long_runs(tmp_path, fmt, monkeypatch):

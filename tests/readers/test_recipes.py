@@ -21,7 +21,7 @@ from tests.pages import blocks
 
 @pytest.fixture
 def run(tmp_path, monkeypatch):
-    """Runs a recipe in an empty folder, on one thread, and returns its variables."""
+    """Runs a recipe in an empty folder and returns its variables."""
 
     def recipe(heading, fmt="wds", **given):
         build = partial(packer.build, format=fmt, workers=1)
@@ -32,10 +32,7 @@ def run(tmp_path, monkeypatch):
         return given
 
     monkeypatch.chdir(tmp_path)
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield recipe
-    torch.set_num_threads(threads)
+    return recipe
 
 
 def encoded(array, format="PNG"):
