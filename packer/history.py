@@ -101,8 +101,10 @@ class History:
         if self.store.exists():
             cause = "has no snapshot yet. Run `packer build` to its end"
         elif self.store.occupied():
-            cause = "is not a pack. Give the folder that `packer build` wrote, or adopt "
-            cause += "WebDataset tars with `packer index`"
+            cause = (
+                "is not a pack. Give the folder that `packer build` wrote, with its hidden .packer "
+                "folder, or adopt WebDataset tars with `packer index`"
+            )
         else:
             cause = "does not exist. Check the path, or make the pack with `packer build`"
         raise PackerError(f"{self.store.name} {cause}.")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import mmap
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -26,6 +27,7 @@ class Mapped:
     """Nothing here is checked but sizes. `fresh` asks to go past any copy, and there is none."""
 
     horizon = 0  # the samples for `foresee` at a time; the kernel needs no such notice
+    capacity = math.inf  # the samples that can be held until they are read
     mappable: int | None = None  # a bound on the bytes that should stay mapped
 
     def __init__(self, store: LocalStore, shards: Sequence[Shard], fields: int) -> None:

@@ -35,7 +35,7 @@ class Shards:
         self.size = sum(shard.size for shard in shards)
         self._salts = np.array([index.salt(shard.digest) for shard in shards], np.uint64)
         self._files = _files(store, shards, fields)
-        self.horizon = self._files.horizon
+        self.horizon, self.capacity = self._files.horizon, self._files.capacity
         self._resident = min(_RESIDENT, self._files.mappable or _RESIDENT)
         self._touched, self._described = 0, False
 

@@ -182,7 +182,8 @@ class View(Supply):
         return self.shards.horizon > 0
 
     def foresee(self, ids: np.ndarray, fields: list[int], owner: object) -> None:
-        whole = not self.draw and self.shards.horizon >= self.window
+        # Whole blocks reach into the windows at both ends, which takes room.
+        whole = not self.draw and self.shards.capacity >= 12 * self.window
         self.shards.foresee(self.stored(self._blocks(ids) if whole else ids), fields, owner)
 
     def _blocks(self, ids: Any) -> np.ndarray:

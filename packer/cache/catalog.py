@@ -135,16 +135,18 @@ class Transaction:
     def __init__(self, catalog: Catalog, db: sqlite3.Connection) -> None:
         self._catalog, self._db = catalog, db
 
-    def find(self, spans: Iterable[Span]) -> list[list[tuple[int, int, int, int]]]:
-        """For each span, the extents that touch it: start, stop, segment and place in that."""
+    def find(self, spans: Iterable[Span], keep: bool) -> list[list[tuple[int, int, int, int]]]:
+        """For each span, the extents that touch it: start, stop, segment and place in that.
+
+        With `keep` they count as used. A pack that does not fit is better off without: what it
+        fetched first, it has read first.
+        """
         found = [self._db.execute(_OVERLAPPING, span).fetchall() for span in spans]
         segments = {extent[2] for extents in found for extent in extents}
         lost = {segment for segment in segments if not self._is_there(segment)}
         self.drop(lost)
-        now = time.time()
-        self._db.executemany(
-            "UPDATE segments SET used = ? WHERE id = ?", ((now, s) for s in segments - lost)
-        )
+        used = [(time.time(), segment) for segment in segments - lost if keep]
+        self._db.executemany("UPDATE segments SET used = ? WHERE id = ?", used)
         return [[extent for extent in extents if extent[2] not in lost] for extents in found]
 
     def claim(self, spans: Sequence[Span]) -> Segment | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -44,6 +45,7 @@ class Fetched:
         # The horizon in use and the two after it must fit in the cache together.
         room = _HORIZON_BYTES if fetcher.fits else min(_HORIZON_BYTES, fetcher.room // 4)
         self.horizon = max(1, min(_HORIZON_SAMPLES, int(room / max(1, self._each))))
+        self.capacity = math.inf if fetcher.fits else fetcher.room / self._each
         # An evicted segment takes room on the disk for as long as it is mapped.
         self.mappable = None if fetcher.fits else fetcher.room // 8
 

@@ -202,7 +202,7 @@ class Fetcher:
         bases = (around.starts & ~_OFFSET).tolist()
         rows = {
             (base + start, base + stop, segment, at - base - start)
-            for base, extents in zip(bases, transaction.find(self._spans(around)))
+            for base, extents in zip(bases, transaction.find(self._spans(around), self.fits))
             for start, stop, segment, at in extents
         }
         known = self._known if len(self._known) < _REMEMBERED else Extents()
