@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import errno
+import logging
 import os
 import posixpath
 import random
@@ -184,6 +185,7 @@ def _http_options(url: str, options: dict[str, Any]) -> dict[str, Any]:
     """Secrets travel beside the URL, because fsspec logs that."""
     import aiohttp
 
+    logging.getLogger("fsspec.http").addFilter(_has_no_traceback)  # which would show the query
     parts, headers = urlsplit(url), {"Accept-Encoding": "identity"}
     if parts.username:
         login = unquote(f"{parts.username}:{parts.password or ''}")
@@ -196,6 +198,10 @@ def _http_options(url: str, options: dict[str, Any]) -> dict[str, Any]:
         "headers": headers | options.get("headers", {}),
         "client_kwargs": session | options.get("client_kwargs", {}),
     }
+
+
+def _has_no_traceback(record: logging.LogRecord) -> bool:
+    return not record.exc_info
 
 
 def _s3_options(url: str, options: dict[str, Any]) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from benchmarks import report
 from benchmarks.settings import ROOT, Failed, Missing, Settings, log
 
 # `read` empties the page cache, so it comes last.
-SECTIONS = ["pack", "scale", "rebuild", "images", "read"]
+SECTIONS = ["pack", "scale", "rebuild", "images", "remote", "read"]
 
 
 def parse() -> tuple[list[str], Settings]:

@@ -120,18 +120,24 @@ def _tar_sample(process: Process, sample: dict[str, bytes]) -> tuple[Any, int]:
     return process(sample["jpg"]) if process else sample["jpg"], int(sample["cls"])
 
 
-def web_dataset(path: Path, batch: int, workers: int, process: Process = None) -> Iterable:
-    shards = sorted(map(str, path.glob("*.tar")))
+def web_dataset(
+    path: Path, batch: int, workers: int, process: Process = None, base: str | None = None
+) -> Iterable:
+    """`base` is a URL that shows the same files."""
+    shards = sorted(f"{base or path}/{tar.name}" for tar in path.glob("*.tar"))
     dataset = webdataset.WebDataset(shards, shardshuffle=len(shards), empty_check=False)
     dataset = dataset.shuffle(SHUFFLE_BUFFER).map(partial(_tar_sample, process))
     return DataLoader(dataset, batch, **_options(workers, process))
 
 
-def lit_data(path: Path, batch: int, workers: int, process: Process = None) -> Iterable:
+def lit_data(
+    path: Path | str, batch: int, workers: int, process: Process = None, **options: Any
+) -> Iterable:
     # LitData gives views of its memory map, which cannot leave a worker.
     convert = process or (bytes if workers else None)
     transform = {"transform": lambda sample: (convert(sample[0]), sample[1])} if convert else {}
-    dataset = litdata.StreamingDataset(str(path), shuffle=True, batch_decode="all", **transform)
+    options |= {"shuffle": True, "batch_decode": "all", **transform}
+    dataset = litdata.StreamingDataset(str(path), **options)
     return litdata.StreamingDataLoader(dataset, batch_size=batch, **_options(workers, process))
 
 

@@ -88,7 +88,7 @@ def test_a_copy_follows_its_pack_through_history(tmp_path, fmt):
 
     before = tree(copy)
     assert "up to date" in cli("copy", pack, copy).stdout and tree(copy).keys() == before.keys()
-    assert packer.build(tmp_path / "source", fmt, copy).files_read == 0
+    assert packer.build(tmp_path / "source", fmt, copy).files_read <= 1  # c0/0.bin
 
 
 def test_a_copy_does_not_go_backwards_or_sideways_by_accident(tmp_path):

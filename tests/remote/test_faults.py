@@ -110,7 +110,8 @@ def test_what_is_missing_is_named(small, s3, web, monkeypatch):
     assert "Traceback" not in said
 
 
-def test_secrets_stay_secret(small, s3, web, tmp_path, caplog, cache):
+def test_secrets_stay_secret(small, s3, web, tmp_path, caplog, cache, monkeypatch):
+    monkeypatch.setenv("PACKER_RETRIES", "0")
     caplog.set_level(logging.DEBUG)
     plain = web.publish(small)
     url = plain.replace("//", "//me:hunter22@") + "?token=open%2Fsesame"
