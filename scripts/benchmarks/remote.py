@@ -178,8 +178,8 @@ def run(settings: Settings) -> Section:
         for what, source in sets.items():
             tables += _measure(settings, what, source, port, proxy, targets)
     method = (
-        f"SeaweedFS runs on the same machine, behind a proxy that adds {1000 * DELAY:.0f} ms to each "
-        "request. Both share the cores with the contenders, so the processor is the limit, not a "
+        f"SeaweedFS runs on the same machine, behind a proxy that adds {1000 * DELAY:.0f} ms to "
+        "each request. Both share the cores with the contenders, so the processor limits, not a "
         f"network. Samples stay undecoded, in shuffled batches of {BATCH}. A first epoch runs in "
         "a new process with an empty cache, at the contender's best worker count, and is timed "
         "from opening the dataset. webdataset reads the tars over HTTP, unsigned. The plain "
