@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import signal
 import subprocess
 import sys
@@ -14,7 +15,19 @@ import packer
 from packer.history import History
 from packer.store import open_store
 from tests import servers
-from tests.helpers import ROOT, cli, cli_json, labelled, pack_of, rebuild, stored, tree, write
+from tests.helpers import (
+    ROOT,
+    cli,
+    cli_json,
+    images,
+    labelled,
+    pack_of,
+    rebuild,
+    stored,
+    tree,
+    write,
+)
+from tests.pages import blocks
 from tests.readers.loops import batches, loader
 from tests.remote.packs import padded
 
@@ -190,3 +203,13 @@ def test_class_ids_and_jobs_take_urls(tmp_path, small, s3):
     jobs = f'[jobs.a]\nsource = "source"\nout = "{url}-a"\nclasses = "{url}"\nworkers = 1\n'
     cli("run", write(tmp_path, {"jobs.toml": jobs.encode()}) / "jobs.toml")
     assert cli_json("info", f"{url}-a")["classes"] == ["c0", "c1", "c2"]
+
+
+def test_the_examples_in_the_docs(tmp_path, s3, monkeypatch):
+    monkeypatch.chdir(write(tmp_path / "images", images(70)).parent)
+    for line in blocks("remote.md", "sh")[0].replace("s3://packs/images", s3.url).splitlines():
+        cli(*shlex.split(line, comments=True)[1:])
+    found = {}
+    exec(blocks("remote.md", "python")[0].replace("s3://packs/images", s3.url), found)
+    assert found["images"].shape == (6, 3, 16, 16)
+    assert stored("images-copy") == labelled(images(70))
