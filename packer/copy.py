@@ -46,6 +46,10 @@ def copy(
     def attempt() -> dict[str, Any]:
         ours = History(target)
         head = ours.head if ours.numbers else None
+        if head and head.content.outside:  # links would replace the user's own tars
+            raise PackerError(
+                f"{target.name} holds tars that `packer index` adopted. Give another DEST."
+            )
         due = _due(theirs, latest, head, force)
         due = due if wanted is None else [latest] * (not head or head.id != latest.id)
         if due and head:
@@ -99,13 +103,16 @@ def copy(
 def _due(theirs: History, latest: Snapshot, head: Snapshot | None, force: bool) -> list[Snapshot]:
     """Oldest first."""
     due, condemned = list[Snapshot](), set[int]()
+    present = {shard.names[0] + shard.file for shard in latest.content.shards}
     for record in theirs.newest_first():
         if isinstance(record, Collection):
             condemned.update(record.removes)
         elif head and record.id == head.id:
             return due
         elif isinstance(record, Snapshot) and record.number not in condemned:
-            due.insert(0, record)
+            # Only the latest snapshot's tars are sure to be there still.
+            lost = {s.names[0] + s.file for s in record.content.shards if s.outside} - present
+            due[:0] = [] if lost else [record]
     if head and not force:
         raise PackerError(
             f"The latest snapshot of the destination, number {head.number}, is none of "

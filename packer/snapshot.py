@@ -40,7 +40,7 @@ class Shard(Struct, frozen=True, omit_defaults=True):
     # The name of a tar that another tool wrote, with which its samples' paths start.
     adopted: str = ""
     # Where that tar lies, if not in the pack: relative to the `.packer` folder, or absolute.
-    outside: Annotated[str, Meta(pattern=r"\A((\.\.)?/[^\x00]+)?\Z")] = ""
+    outside: Annotated[str, Meta(pattern=r"\A((\.\.)?(/(?!\.\.(/|\Z))[^/\x00]+)+)?\Z")] = ""
 
     @property
     def digest(self) -> str:

@@ -16,7 +16,8 @@ from packer.damage import INDEX, MISSING, SHARD, damaged
 from packer.errors import DamagedPack
 from packer.snapshot import Shard
 from packer.spans import Rows
-from packer.store import CacheSettings, Store
+from packer.store import CacheSettings, LocalStore, Store
+from packer.tars import seen
 
 _HORIZON_BYTES, _HORIZON_SAMPLES = 512 << 20, 1 << 17
 _WASTE = 1.03  # the bytes that may be fetched, against the samples' part of their shards
@@ -29,6 +30,11 @@ class Fetched:
     def __init__(
         self, store: Store, settings: CacheSettings, shards: Sequence[Shard], fields: int
     ) -> None:
+        if isinstance(store, LocalStore):  # a label could change without failing a checksum
+            for shard in shards:
+                there = shard.outside and store.size(shard.outside) is not None
+                if there and not seen.unchanged(store, shard):
+                    raise damaged(store, shard, SHARD, seen.CHANGED)
         files = [
             File(name, bytes.fromhex(digest[:32]), size)
             for s in shards

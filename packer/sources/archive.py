@@ -25,6 +25,7 @@ from packer.options import Options
 from packer.pool import Pool, advance
 from packer.sources import Listing, Unreadable, is_litter, raw, shared_start, text
 from packer.sources.scratch import Scratch, read_at
+from packer.tars import walk
 from packer.units import count, show_size
 
 _SUFFIX = re.compile(r"(\.tar)?(\.(zip|tgz|tbz2?|txz|gz|bz2|xz))?\Z", re.IGNORECASE)
@@ -160,6 +161,8 @@ class Archive:
                 )
             try:
                 return list(self._zip(file) if is_zip else self._tar(stream or file, bool(stream)))
+            except walk.BadTar as error:
+                raise PackerError(f"{self._shown} is damaged: it {error}. Get it again.") from None
             except (*_DAMAGE, OSError, NotImplementedError, RecursionError) as error:
                 if isinstance(error, OSError) and error.errno:
                     raise
@@ -193,7 +196,38 @@ class Archive:
         info.compress_type, info.compress_size, info.file_size, info.CRC = method, packed, size, crc
         return zipfile.ZipExtFile(stored, "r", info).read(size)
 
-    def _tar(self, file: IO[bytes], spool: bool) -> Iterator[Entry]:
+    def _tar(self, file: IO[bytes], spool: bool) -> list[Entry]:
+        def counted(size: int) -> bytes:
+            if size > _LARGEST_HEADER:  # before it takes the memory
+                self._expand(size)
+                return file.read(size)
+            self._expand(len(data := file.read(size)))
+            return data
+
+        found, limit = list[Entry](), self._options.max_file_size
+        members = walk.walk(counted, limit) if spool else walk.walk(file.read, 0, file.seek)
+        for name, kind, offset, size, data in members:
+            if kind == walk.SPARSE:
+                file.seek(0)
+                self._total = 0
+                return list(self._sparse_tar(file, spool))
+            if kind == walk.LINK:
+                found.append((name, Link(data or b"")))
+            elif kind == walk.OTHER:
+                found.append((name, "not a regular file"))
+            else:
+                found.append((name, self._member(size, offset, data if spool else None)))
+            advance(1)
+        return found
+
+    def _member(self, size: int, offset: int, data: bytes | None) -> Member:
+        if data is not None:
+            return Member(size, xxh3_64_intdigest(data) >> 1, SPOOLED, self._scratch.append(data))
+        # Equal times prove nothing here, so a changed archive is compared anew.
+        return Member(size, hash((self._version, offset)), _IN_PLACE, offset)
+
+    def _sparse_tar(self, file: IO[bytes], spool: bool) -> Iterator[Entry]:
+        """`tarfile` is several times slower, but it can fill in the holes."""
         with tarfile.TarFile(fileobj=file, tarinfo=_Header, encoding="utf-8") as archive:
             while info := archive.next():
                 archive.members.clear()  # type: ignore[attr-defined]
@@ -207,12 +241,9 @@ class Archive:
                     yield from () if info.isdir() else [(name, "not a regular file")]
                 elif (spool or info.issparse()) and info.size <= self._options.max_file_size:
                     data = archive.extractfile(info).read()  # type: ignore[union-attr]
-                    stamp = xxh3_64_intdigest(data) >> 1
-                    yield name, Member(info.size, stamp, SPOOLED, self._scratch.append(data))
+                    yield name, self._member(info.size, info.offset_data, data)
                 else:
-                    # Equal times prove nothing here, so a changed archive is compared anew.
-                    stamp = hash((self._version, info.offset_data))
-                    yield name, Member(info.size, stamp, _IN_PLACE, info.offset_data)
+                    yield name, self._member(info.size, info.offset_data, None)
             # `tarfile` ends quietly at a header that is cut short or damaged.
             if file.tell() != archive.offset + tarfile.BLOCKSIZE:
                 raise ValueError("it ends early")
@@ -223,7 +254,10 @@ class Archive:
 
     def _count(self, size: int) -> None:
         advance(1)
-        self._total += size + tarfile.BLOCKSIZE
+        self._expand(size + tarfile.BLOCKSIZE)
+
+    def _expand(self, size: int) -> None:
+        self._total += size
         ratio, own = self._options.max_expansion, self._version[0]
         if self._total > max(limits.FREE_EXPANSION, ratio * own):
             raise PackerError(

@@ -10,6 +10,7 @@ import msgspec
 import numpy as np
 
 from packer import index
+from packer.changes import Facts, key_order
 from packer.formats import SUFFIXES
 from packer.history import History
 from packer.layout import Layout, to_json
@@ -33,8 +34,7 @@ class Pack:
         self._recoded = bool(snapshot.options.keys() & {"max_side", "quality", "decoded"})
         self._shards = Shards(store, content.shards, len(content.fields))
         self._block = max(1, min(256, _BLOCK_BYTES * len(self._shards) // self._shards.size))
-        if content.shards[0].adopted:  # its samples are not in key order
-            self._block = 1
+        self._order: int | None = None  # where the scratch has the samples in key order
         self._blocks: dict[tuple[int, int], list[bytes]] = {}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -44,13 +44,16 @@ class Pack:
         return pool.here(self._list, None)
 
     def read(self, path: bytes, size: int, stamp: int) -> tuple[bytes, int]:
-        """Both packs keep their samples in key order, so a sample's neighbours are due next."""
+        """The new pack takes samples in key order, so a sample's neighbours there are due next."""
         sample, field = self._scratch.recall(path)
         block, at = divmod(sample, self._block)
         if (found := self._blocks.get((block, field))) is None:
             if len(self._blocks) >= _BLOCKS:
                 self._blocks = {}
             ids = np.arange(sample - at, min(sample - at + self._block, len(self._shards)))
+            if self._order is not None:
+                listed = self._scratch.fetch(self._order + 8 * (sample - at), 8 * len(ids))
+                ids = np.frombuffer(listed, np.int64)
             found = self._blocks[block, field] = self._shards.read(self._shards.locate(ids), field)
         return found[at], stamp
 
@@ -77,7 +80,11 @@ class Pack:
             start += len(rows)
             advance(len(rows))
         first = np.unique(files, return_index=True)[1][-len(listing.paths) :]
-        self._scratch.remember(listing.paths, *np.divmod(first, shards.fields))
+        samples, fields = np.divmod(first, shards.fields)
+        if content.shards[0].adopted:  # only our own shards are in key order already
+            order = key_order(Facts.of(shards).keys).astype(np.int64)
+            self._order, samples = self._scratch.append(order.tobytes()), order.argsort()[samples]
+        self._scratch.remember(listing.paths, samples, fields)
 
         targets = None
         if content.label_type in ("multi", "float"):

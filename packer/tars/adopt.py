@@ -24,7 +24,7 @@ from packer.pool import Pool
 from packer.snapshot import Changes, Content, Shard, Snapshot, Split
 from packer.sources import Listing, text
 from packer.sources.folder import Folder
-from packer.store import Store, explained, open_store
+from packer.store import Store, explained, is_url, open_store
 from packer.tars import locate, schema
 from packer.tars.indexer import Task, index_tar
 from packer.tars.locate import Tar
@@ -49,7 +49,7 @@ class Request:
 
 def adopt(given: Sequence[str], out: str | None, request: Request, pool: Pool) -> dict[str, Any]:
     started = time.monotonic()
-    if remote := next(filter(locate.is_url, [*given, out or ""]), None):
+    if remote := next(filter(is_url, [*given, out or ""]), None):
         raise UsageError(
             f"{locate.shown(remote)} is a URL. Index the tars on a disk or a mount, then publish "
             "them with `packer copy`."

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from packer.errors import PackerError, UsageError, printable
 from packer.layout.splits import is_split
 from packer.sources import is_litter, raw, shared_start, text
-from packer.store import HIDDEN
+from packer.store import HIDDEN, is_url, urls
 
 _SUFFIX = re.compile(r"\.(tar(\.(gz|bz2|xz|zstd?))?|tgz|tbz2?|txz)\Z", re.IGNORECASE)
 _PATTERN = re.compile(r"\{.*(\.\.|,).*\}|[*?]|\[.+\]")
@@ -28,13 +28,9 @@ class Tar(NamedTuple):
         return shown(self.path)
 
 
-def is_url(given: str) -> bool:
-    return bool(re.match(r"\w{2,}://", given))
-
-
 def shown(given: str) -> str:
     """Without the password and the signature that a URL may have."""
-    return printable(re.sub(r"(?<=://)[^/]*@|\?.*", "", given) if is_url(given) else given)
+    return printable(urls.public(given) if is_url(given) else given)
 
 
 def has_tar_suffix(name: str) -> bool:
@@ -47,7 +43,7 @@ def is_pattern(given: str) -> bool:
 
 def names_tars(given: str | os.PathLike[str]) -> bool:
     """Whether this means tars rather than a pack."""
-    path = os.fsdecode(given)
+    path = urls.local_path(os.fsdecode(given))
     if path.startswith("pipe:"):
         return True
     if is_url(path):
@@ -60,7 +56,7 @@ def names_tars(given: str | os.PathLike[str]) -> bool:
 def find(given: Iterable[str | os.PathLike[str]]) -> tuple[str, list[Tar]]:
     """Return the folder that holds all the tars, and the tars in the order given."""
     paths, folders = list[str](), set[str]()
-    for argument in map(os.fsdecode, given):
+    for argument in map(urls.local_path, map(os.fsdecode, given)):
         if argument.startswith("pipe:"):
             raise UsageError(
                 "A pipe: would run a command, which packer never does. Give paths or URLs."

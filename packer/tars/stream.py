@@ -13,7 +13,9 @@ from typing import IO, Any
 from packer.errors import DamagedPack, PackerError, printable
 from packer.sources import raw
 from packer.sources.archive import decompressed
-from packer.tars import locate, samples, walk
+from packer.store import explained, is_url
+from packer.store.download import Download
+from packer.tars import samples, walk
 from packer.tars.locate import Tar
 
 Members = dict[bytes, tuple[bytes, bytes]]  # by extension, each one's path and bytes
@@ -62,41 +64,10 @@ def _divide(name: bytes) -> tuple[bytes | None, bytes | None]:
 
 
 def _open(tar: Tar, options: Mapping[str, Any] | None, stack: ExitStack) -> IO[bytes]:
-    try:
-        if locate.is_url(tar.path):
-            import fsspec
-
-            system, path = fsspec.url_to_fs(tar.path, **options or {})
-            # Without blocks, HTTP makes one request, and needs no support for ranges.
-            whole = {"block_size": 0} if tar.path.startswith("http") else {}
-            source = stack.enter_context(system.open(path, "rb", **whole))
-        else:
-            source = stack.enter_context(io.FileIO(tar.path))
-        file = io.BufferedReader(_Raw(source), 1 << 20)
+    with explained(f"read {tar.shown}"):
+        source = Download(tar.path, options) if is_url(tar.path) else io.FileIO(tar.path)
+        file = stack.enter_context(io.BufferedReader(source, 1 << 20))
         return decompressed(file, file.peek(512)[:512]) or file
-    except Exception as error:  # each protocol's client has its own errors
-        raise _unreadable(tar, error) from None
-
-
-def _unreadable(tar: Tar, error: Exception) -> PackerError:
-    if isinstance(error, ImportError):
-        return PackerError(f"Cannot read {tar.shown}: {error}. Install packer[s3] or packer[http].")
-    # A client's own message may quote a signed URL.
-    cause = getattr(error, "strerror", None) or type(error).__name__
-    return PackerError(f"Cannot read {tar.shown}: {cause}. Check the path and the access to it.")
-
-
-class _Raw(io.RawIOBase):
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file = file
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        data = self._file.read(len(buffer))
-        buffer[: len(data)] = data
-        return len(data)
 
 
 class _Checked:
@@ -116,7 +87,7 @@ class _Checked:
                         f"{self._tar.shown} stores {printable(name)} as a link, which a stream "
                         "cannot follow. `packer index` and `packer build` can."
                     )
-        except Exception as error:
+        except (PackerError, OSError, *_DAMAGE) as error:
             self.error = self._explain(error)
             raise PackerError from None
         data = bytes(self._ready[:size])
@@ -134,4 +105,4 @@ class _Checked:
         if isinstance(error, _DAMAGE) or (isinstance(error, OSError) and not error.errno):
             problem = error if isinstance(error, walk.BadTar) else f"is damaged ({error})"
             return DamagedPack(f"{self._tar.shown} {problem}. Get it again, or leave it out.")
-        return _unreadable(self._tar, error)
+        return PackerError(f"Cannot read {self._tar.shown}: {error}. Check the disk.")

@@ -20,8 +20,10 @@ class BadTar(Exception):
     """The cause alone. Callers add the name."""
 
 
-def walk(read: Callable[[int], bytes], limit: int) -> Iterator[Member]:
-    """`read` gives fewer bytes than asked for only at the end, and is called until then."""
+def walk(
+    read: Callable[[int], bytes], limit: int, seek: Callable[[int], object] | None = None
+) -> Iterator[Member]:
+    """`read` gives fewer bytes than asked for only at the end. `seek` passes over large members."""
     at, extended = 0, dict[bytes, bytes]()
     while (header := read(_BLOCK)) != _END:
         size, flag = _size(header, at), header[156:157]
@@ -62,6 +64,8 @@ def walk(read: Callable[[int], bytes], limit: int) -> Iterator[Member]:
             padded, content = size + -size % _BLOCK, None
             if size <= limit:
                 content = _exactly(read, padded, at)[:size]
+            elif seek:
+                seek(min(at + padded, 2**62))
             else:
                 for done in range(0, padded, _PIECE):
                     _exactly(read, min(_PIECE, padded - done), at + done)

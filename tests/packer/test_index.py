@@ -245,7 +245,7 @@ def test_sparse_and_compressed_tars_are_sent_to_build(tmp_path):
     files = write(tmp_path / "loose", {"0.bin": b"start", "0.cls": b"1"})
     os.truncate(files / "0.bin", 1 << 20)
     expected = [((files / "0.bin").read_bytes(), 1)]
-    for number, flags in enumerate([["-S"], ["-S", "--format=posix"], ["-z"]]):
+    for number, flags in enumerate([["-S"], ["-S", "--format=posix"], ["-z"], ["-Sz"]]):
         tar = tmp_path / f"{number}.tar"
         subprocess.run(["tar", *flags, "-cf", tar, "0.bin", "0.cls"], cwd=files, check=True)
         assert "`packer build`" in index(tar, code=1)
@@ -271,6 +271,8 @@ def test_a_changed_tar_is_noticed_and_indexed_again(data, change):
         tar.unlink()
     with pytest.raises(DamagedPack, match=r"data-001\.tar.*`packer index` again"):
         read(data)
+    with pytest.raises(DamagedPack, match="`packer index` again"):
+        read(data, cache_dir=data.parent / "cache")
     verdict = cli("verify", data, "--workers", 1, code=1).stdout
     assert "data-001.tar" in verdict and "`packer index` again" in verdict
     report = index(data)
@@ -341,7 +343,7 @@ def test_wrong_requests_are_explained(data, tmp_path):
 
 
 def rewritten(pack, change):
-    """Change each shard of the latest snapshot, as a crafted pack or a copy would."""
+    """Change each shard of the latest snapshot, as a crafted pack would."""
     store, replace = open_store(pack), msgspec.structs.replace
     head = History(store).head
     splits = tuple(replace(s, shards=tuple(map(change, s.shards))) for s in head.content.splits)
@@ -359,20 +361,21 @@ def test_a_crafted_path_is_never_written_or_deleted(data, tmp_path):
     index(data)
     assert cli_json("gc", data, "--keep", 0)["snapshots_removed"] == [1]
     assert not victim.is_symlink() and victim.read_bytes() == b"mine"
+    rewritten(data, lambda s: msgspec.structs.replace(s, outside="../../victim"))
+    assert "is damaged" in cli("info", data, code=1).stderr
 
 
-def test_an_adopted_tar_can_be_stored_as_an_ordinary_shard(data):
-    expected = index(data) and read(data)
-
-    def store(shard):
-        os.renames(data / shard.adopted, data / ".packer" / "shards" / shard.file)
-        return msgspec.structs.replace(shard, outside="")
-
-    rewritten(data, store)
-    cli("gc", data)
-    verdict = cli_json("verify", data, "--workers", 1)
+def test_a_copy_stores_the_tars_and_never_comes_back_over_them(data, tmp_path):
+    index(data)
+    write_tar(data / "data-001.tar", {"new.jpg": picture(99), "new.cls": b"0"})
+    index(data)
+    copy, before = tmp_path / "copy", tree(data)
+    cli("copy", data, copy, "--workers", 1)
+    verdict = cli_json("verify", copy, "--workers", 1)
     assert (verdict["ok"], verdict["stale_links"]) == (True, [])
-    assert read(data) == stock(tars(data), "jpg", "txt", "json") == expected
+    assert read(copy) == stock(tars(copy), "jpg", "txt", "json") == read(data)
+    assert "adopted" in cli("copy", copy, data, "--force", code=1).stderr
+    assert [tar.read_bytes() for tar in tars(data)] == [before[tar.name] for tar in tars(data)]
 
 
 def test_an_adopted_pack_converts(data, tmp_path, fmt):

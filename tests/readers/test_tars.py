@@ -2,6 +2,7 @@
 
 import functools
 import http.server
+import itertools
 import os
 import pickle
 import threading
@@ -146,8 +147,18 @@ def test_late_surprises_are_raised_or_logged(tmp_path, monkeypatch, caplog):
             list(readers.open_dataset(tar, on_error="skip", **RAW))
 
 
-def test_urls(tars):
-    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tars[0].parent)
+class Flaky(http.server.SimpleHTTPRequestHandler):
+    """Every other download breaks off."""
+
+    turns = itertools.cycle([True, False])
+
+    def copyfile(self, source, target):
+        data = source.read()
+        target.write(data[: len(data) // 2] if next(self.turns) else data)
+
+
+def test_urls_are_retried_and_keep_their_secrets(tars):
+    handler = functools.partial(Flaky, directory=tars[0].parent)
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         try:
