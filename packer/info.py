@@ -55,6 +55,7 @@ def summary(
         "shards": len(content.shards),
         "size": sum(shard.size for shard in content.shards),
         "skipped": [{"path": s.path, "reason": s.reason} for s in skipped],
+        "skipped_known": knows_skipped(history, found),
         "warnings": [*findings.warnings(census, skipped), *content_warnings(content)],
     }
 

@@ -45,6 +45,8 @@ def _info(result: dict[str, Any], duplicates: bool) -> Iterable[str]:
         yield row("targets", f"{printable(split)}: {shown}" if split else shown)
     yield from _copies(result["duplicates"], duplicates)
     yield from output.skipped(result)
+    if not result["skipped_known"]:
+        yield row("skipped", "not known; only the latest build's skipped files are recorded")
     yield from _balance(result)
 
 

@@ -49,7 +49,7 @@ def preview(
         duplicates=duplicates,
         fields=fields,
         targets=targets,
-        knows_skipped=info.knows_skipped(history, found),
+        knows_skipped=result["skipped_known"],
     )
     with explained(f"write {printable(target)}"):
         replace_file(target, data)

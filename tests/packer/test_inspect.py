@@ -314,3 +314,10 @@ def test_preview_does_not_import_torch(tmp_path):
     pack = pack_of(tmp_path, images(2))
     imports = python("-X", "importtime", "-m", "packer", "preview", pack, cwd=tmp_path).stderr
     assert " jinja2\n" in imports and " torch\n" not in imports
+
+
+def test_info_says_when_it_cannot_know_the_skipped_files(tmp_path):
+    pack = pack_of(tmp_path, images(4) | {"cat/bad.jpg": b""})
+    assert cli_json("info", pack)["skipped_known"]
+    cli("rollback", pack, 1)
+    assert "not known" in cli("info", pack).stdout
