@@ -18,10 +18,13 @@ from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
 from packer.errors import PackerError, Unreachable, UsageError, printable
 from packer.store import threads, urls
+from packer.store.signed import SignedReads
 
 R = TypeVar("R")
 
 _EXTRAS = {"s3": "s3", "s3a": "s3", "http": "http", "https": "http"}
+# Any other option might say how to connect, which only s3fs heeds.
+_PLAIN_OPTIONS = {"anon", "endpoint_url", "key", "profile", "secret", "token"}
 _LOCAL_FAULTS = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS}
 _HOPELESS = TypeError, ValueError, ImportError, NotImplementedError
 _CREDENTIALS = {
@@ -32,6 +35,7 @@ _CREDENTIALS = {
 
 # By process. A child keeps its parent's, since finalizing one would close the parent's sockets.
 _connections: dict[tuple[int, str], tuple[Any, str]] = {}
+_signed: dict[tuple[int, str], SignedReads] = {}
 _locks: dict[int, threading.Lock] = {}
 _exiting = threading.Event()
 
@@ -88,6 +92,17 @@ class Client:
             f"Cannot {verb} {printable(self.where(name))}: {cause}, on each of {attempt} tries. "
             "Check the network and the server; PACKER_RETRIES and PACKER_TIMEOUT allow more time."
         )
+
+    def shortcut(self, name: str, start: int, end: int) -> bytes | None:
+        """Try for a range in the cheapest way that the store has."""
+        if self.kind != "s3" or not self._options.keys() <= _PLAIN_OPTIONS:
+            return None
+        key = os.getpid(), self._key
+        reads = _signed.get(key) or _signed.setdefault(key, SignedReads(self._sign, patience()))
+        return reads.read(name, start, end)
+
+    def _sign(self, name: str, seconds: int) -> str:
+        return str(self.call("read", name, lambda fs, path: fs.url(path, seconds)))
 
     def whole(self, filesystem: Any, path: str) -> bytes:
         """The request for a small file. Left to itself, s3fs would first ask for the size."""
@@ -214,6 +229,7 @@ def _s3_options(url: str, options: dict[str, Any]) -> dict[str, Any]:
         "connect_timeout": patience(),
         "read_timeout": patience(),
         "max_pool_connections": 2 * threads.CONNECTIONS,
+        "signature_version": "s3v4",
         "retries": {"total_max_attempts": 1},
     }
     return {**options, "config_kwargs": config | options.get("config_kwargs", {})}

@@ -80,7 +80,8 @@ class RemoteStore(Store):
             return data
 
         try:
-            return self._call("read", name, request)
+            quick = self._client.shortcut(posixpath.join(HIDDEN, name), start, end)
+            return quick or self._call("read", name, request)
         except PackerError:
             with suppress(PackerError):
                 if self.size(name, patient=False) not in (None, size):

@@ -40,6 +40,14 @@ def test_faults_are_retried_and_then_name_the_shard(small, server, monkeypatch, 
         seen(broken)
 
 
+def test_signed_urls_save_work_but_are_not_needed(small, s3, tmp_path):
+    url, expected = s3.publish(small), batches(loader(small, 50))
+    assert batches(loader(url, 50)) == expected
+    assert all("X-Amz-Signature" in request.path for request in s3.sent())
+    s3.rule = lambda request: 403 if "X-Amz-Signature" in request.path else None
+    assert batches(loader(url, 50, cache_dir=tmp_path)) == expected
+
+
 def test_a_short_reply_is_asked_for_again(small, web):
     shortened = set()
 
