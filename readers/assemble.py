@@ -41,7 +41,7 @@ class Recipe:
     on_error: str
     sample_rate: int | None = None
 
-    def chosen(self, known: list[str], where: str) -> list[str]:
+    def _chosen(self, known: list[str], where: str) -> list[str]:
         """The names of the fields to read, out of those that the data has."""
         names = list(([self.fields] if isinstance(self.fields, str) else self.fields) or known)
         by_field = [s for s in (self.decode, self.mode) if isinstance(s, Mapping)]
@@ -61,7 +61,7 @@ class Assembler:
         choose("on_error", recipe.on_error, "raise", "skip")
         self._view, self._shards, self._recipe = view, view.shards, recipe
         known = [field.name for field in view.fields]
-        self.names = recipe.chosen(known, view.store.name)
+        self.names = recipe._chosen(known, view.store.name)
         self.fields = [known.index(name) for name in self.names]
         transforms = [recipe.transform] + [None] * (len(self.fields) - 1)
         options, self._content = view.snapshot.options, view.snapshot.content

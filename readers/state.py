@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping
 from typing import Annotated, Any, TypeVar
 
@@ -10,7 +11,7 @@ from msgspec import Meta, Struct
 
 from packer.errors import PackerError, UsageError
 from readers.anchor import Anchor, require_same_ids
-from readers.view import Supply
+from readers.view import Supply, digest_of
 
 VERSION = 1
 _START_ANEW = (
@@ -19,6 +20,7 @@ _START_ANEW = (
 
 Count = Annotated[int, Meta(ge=0, lt=2**62)]
 Ranks = Annotated[int, Meta(gt=0, le=2**20)]
+Mark = Annotated[str, Meta(pattern=r"\A([0-9]{1,18}:[0-9a-f]+)?\Z")]
 Size = Annotated[int, Meta(gt=0, lt=2**40)]
 
 
@@ -31,7 +33,7 @@ class _Position(Struct, frozen=True, kw_only=True, omit_defaults=True):
     turn: Count
     sampling: str = ""  # the arguments that choose, weigh and group samples, in words
     digest: str = ""  # what they came to on that snapshot; see `Supply.digest`
-    classes: str = ""  # see `Supply.class_mark`
+    classes: Mark = ""  # see `Supply.class_mark`
 
 
 class LoaderState(_Position, frozen=True, kw_only=True, tag="loader"):
@@ -49,7 +51,7 @@ S = TypeVar("S", LoaderState, WorkerState)
 
 def dump(state: LoaderState | WorkerState) -> dict[str, Any]:
     """Lists for tuples, so that it compares equal after a trip through JSON."""
-    plain = {"version": VERSION, **msgspec.to_builtins(state)}
+    plain = {"version": VERSION, **msgspec.to_builtins(state), "checksum": _checksum(state)}
     return {name: _listed(value) for name, value in plain.items()}
 
 
@@ -72,6 +74,13 @@ def parse(plain: Mapping[str, Any], kind: type[S], split: str, shuffle: bool, sa
                 f"up to {VERSION}. Upgrade packer."
             )
         state = msgspec.convert(plain, kind)
+        if plain["checksum"] != _checksum(state):
+            raise UsageError(
+                "This loader state was changed or damaged after state_dict() returned it. Restore "
+                "it from another checkpoint, or call set_epoch() to start a fresh epoch."
+            )
+    except UsageError:
+        raise
     except (ValueError, LookupError, TypeError) as error:
         raise UsageError(
             f"This is not a state that state_dict() returned for this kind of loader ({error!r})."
@@ -118,6 +127,11 @@ def view_for(state: LoaderState | WorkerState, anchor: Anchor) -> Supply:
         )
     require_digest(state, view.digest)
     return view
+
+
+def _checksum(state: LoaderState | WorkerState) -> str:
+    """Any other seed or step would be a valid state too, and silently repeat samples."""
+    return digest_of(json.dumps(msgspec.to_builtins(state), sort_keys=True))
 
 
 def _listed(value: Any) -> Any:

@@ -20,7 +20,7 @@ log = logging.getLogger("readers")
 class TarAssembler:
     def __init__(self, found: schema.Schema, recipe: Recipe, name: str) -> None:
         self._schema, self._recipe = found, recipe
-        self._names = recipe.chosen([field.name for field in found.fields], name)
+        self._names = recipe._chosen([field.name for field in found.fields], name)
         self._places = [[field.name for field in found.fields].index(n) for n in self._names]
         transforms = [recipe.transform] + [None] * (len(self._names) - 1)
         settings = recipe.decode, recipe.mode, recipe.exif

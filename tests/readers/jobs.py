@@ -13,7 +13,7 @@ from pathlib import Path
 import torch.distributed as dist
 
 
-def run_ranks(function, *arguments, ranks=2):
+def run_ranks(function, *arguments, ranks=2, limit=200):
     """Return each rank's result, or None if one of them was killed."""
     context = multiprocessing.get_context("forkserver")
     with tempfile.TemporaryDirectory() as folder:
@@ -25,7 +25,7 @@ def run_ranks(function, *arguments, ranks=2):
             process.start()
         try:
             while running := [p for p in processes if p.exitcode is None]:
-                assert wait([p.sentinel for p in running], 200), "the job hangs"
+                assert wait([p.sentinel for p in running], limit), "the job hangs"
                 if any(p.exitcode for p in processes):
                     break
             codes = [p.exitcode for p in processes]

@@ -134,7 +134,8 @@ def test_wrong_states_are_refused(numbered):
     state = loader(numbered(50), 4).state_dict()
     for wrong, message in [
         ({**state, "version": 99}, "Upgrade"),
-        ({**state, "shuffle": False}, "shuffle=False"),
+        ({**state, "seed": 1}, "changed or damaged"),
+        (loader(numbered(50), 4, shuffle=False).state_dict(), "shuffle=False"),
         ({**state, "stages": [[0, 1, False, 1]]}, "not a state"),
         ({"model": 1}, "not a state"),
         (None, "not a state"),
