@@ -65,23 +65,22 @@ class Nights:
     def __init__(self, folder, fmt, seed):
         self._folder, self._fmt, self._rng = folder, fmt, random.Random(seed)
         self._files, self._names = {}, iter(range(10**9))
-        self.counts = collections.Counter()
+        self.counts, self._seconds = collections.Counter(), {}
         self._change(FILES, 0)
         self.build()
 
     def run(self, stop):
         while not stop.is_set():
             self._change(*(self._rng.randrange(40) for _ in range(2)))
-            self.build(self._rng.choice([None, self._rng.uniform(0.2, 3)]))
+            self.build(self._rng.random() < 0.5)
             if self._rng.random() < 0.3:
-                patience = self._rng.choice([None, self._rng.uniform(0.2, 1.5)])
-                self._packer(["gc", "pack", "--keep", f"{KEEP}s"], patience)
+                self._packer(["gc", "pack", "--keep", f"{KEEP}s"], self._rng.random() < 0.5)
 
-    def build(self, patience=None):
+    def build(self, kill=False):
         found = [(p, p.split("/")[0], xxh3_64_hexdigest(data)) for p, data in self._files.items()]
         write(self._folder / "states", {fingerprint(found): b""})
         options = ["--format", self._fmt, "--shard-size", "40kB", "--workers", "2"]
-        self._packer(["build", "source", "-o", "pack", *options], patience)
+        self._packer(["build", "source", "-o", "pack", *options], kill)
 
     def _change(self, added, deleted):
         rng, source = self._rng, self._folder / "source"
@@ -94,12 +93,16 @@ class Nights:
         write(source, files)
         self._files |= files
 
-    def _packer(self, arguments, patience):
+    def _packer(self, arguments, kill):
+        """A kill comes in the second half of the time that the command last took."""
+        started, usual = time.monotonic(), self._seconds.get(arguments[0], 1)
+        patience = usual * self._rng.uniform(0.5, 1) if kill else None
         command = [sys.executable, "-m", "packer", *arguments]
         options = {"cwd": self._folder, "env": {"PYTHONPATH": str(ROOT)}, "timeout": patience}
         try:
             subprocess.run(command, check=True, stdout=subprocess.DEVNULL, **options)
             self.counts[arguments[0]] += 1
+            self._seconds[arguments[0]] = time.monotonic() - started
         except subprocess.TimeoutExpired:  # it was sent SIGKILL
             self.counts[f"killed {arguments[0]}"] += 1
 

@@ -16,6 +16,7 @@ from packer.errors import PackBusy, PackerError, printable
 from packer.store.base import HIDDEN, CacheSettings, Store, digest_file
 
 _UNSUPPORTED = {errno.EPERM, errno.ENOSYS, errno.EOPNOTSUPP, errno.ENOLCK, errno.EINVAL}
+_UNSUPPORTED.add(errno.ENOTSUP)  # which differs from EOPNOTSUPP on macOS
 _ABANDONED_AFTER = 24 * 3600
 _held_locks: set[int] = set()
 
@@ -268,6 +269,9 @@ def _sync(path: str) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
+        if hasattr(fcntl, "F_FULLFSYNC") and os.path.isdir(path):
+            with suppress(OSError):  # on macOS, only this empties the drive's own cache
+                fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
     except OSError as error:
         if error.errno != errno.EINVAL:  # some file systems cannot sync a folder
             raise
