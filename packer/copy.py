@@ -16,8 +16,8 @@ import msgspec
 from packer import guards, links, transfer
 from packer.changes import between
 from packer.damage import SHARD, incomplete
-from packer.errors import PackerError, UsageError
-from packer.history import History, retrying
+from packer.errors import DamagedPack, PackerError, UsageError
+from packer.history import History, Overtaken, retrying
 from packer.ledger import Ledger
 from packer.pool import Pool, advance
 from packer.snapshot import Changes, Collection, Content, Shard, Snapshot, file_name
@@ -40,11 +40,12 @@ def copy(
     """Without `wanted`, it takes every snapshot after the one that the target has reached."""
     if guards.same_place(source.identity, target.identity):
         raise UsageError(f"{source.name} cannot be copied onto itself. Give another DEST.")
-    theirs, sent = History(source), list[int]()
-    latest = theirs.resolve(wanted)
+    History(source).resolve(wanted)  # a wrong source must not leave an empty target behind
+    sent, may_go_back = list[int](), force or wanted is not None
 
     def attempt() -> dict[str, Any]:
-        ours = History(target)
+        theirs, ours = History(source), History(target)
+        latest = theirs.resolve(wanted)
         head = ours.head if ours.numbers else None
         if head and head.content.outside:  # links would replace the user's own tars
             raise PackerError(
@@ -61,8 +62,13 @@ def copy(
         }
         copies = _names(ours, [shard for shard, _ in originals.values()])
         parcels = list(_parcels(source, target, originals, copies))
-        with pool.stage("Copying", len(parcels), "shards"):
-            sent.extend(pool.map(_send, parcels))
+        try:
+            with pool.stage("Copying", len(parcels), "shards"):
+                sent.extend(pool.map(_send, parcels))
+        except DamagedPack:
+            if History(source).generation != theirs.generation:  # its gc may have taken the file
+                raise Overtaken from None
+            raise
 
         copied = []
         for number, snapshot in enumerate(due, ours.next):
@@ -73,6 +79,7 @@ def copy(
                 time=time.time(),
                 action="copy",
                 generation=ours.generation,
+                class_ids=_class_ids(head, snapshot) if may_go_back else snapshot.class_ids,
                 content=content,
                 changes=_changes(target, head, content),
             )
@@ -180,16 +187,29 @@ def _renamed(content: Content, copies: dict[tuple[str, str], Shard]) -> Content:
     return replace(content, splits=tuple(splits))
 
 
+def _class_ids(head: Snapshot | None, snapshot: Snapshot) -> tuple[str, ...]:
+    """As in a rollback, going back to an older snapshot frees no id."""
+    ids = snapshot.class_ids
+    older = head and head.pack == snapshot.pack and head.class_ids[: len(ids)] == ids
+    return head.class_ids if head and older else ids
+
+
 def _changes(target: Store, head: Snapshot | None, content: Content) -> Changes:
     return between(target, head.content, content) if head else Changes(added=content.samples)
 
 
 def _copy_tags(theirs: History, ours: History) -> list[str]:
     """Add the tags that the target lacks, where it has their snapshots."""
-    added, known = [], ours.tags()
+    added, known = {}, ours.tags()
     for name, number in theirs.tags().items():
         if name not in known and isinstance(record := theirs.record(number), Snapshot):
             same = ours.find(record.id)
-            if same and same.number not in ours.condemned():
-                added += [name] * ours.store.create(f"tags/{name}", b"%d\n" % same.number)
-    return added
+            kept = same and same.number not in ours.condemned()
+            if same and kept and ours.store.create(f"tags/{name}", b"%d\n" % same.number):
+                added[name] = same.number
+    # gc reads the tags again after its announcement, so one of us sees the other.
+    condemned = History(ours.store).condemned() if added else set()
+    for name in [name for name, number in added.items() if number in condemned]:
+        ours.store.delete(f"tags/{name}")
+        del added[name]
+    return list(added)

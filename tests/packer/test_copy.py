@@ -1,5 +1,6 @@
 """`packer copy` between folders, and copies made by other tools."""
 
+import contextlib
 import itertools
 import shutil
 import subprocess
@@ -7,6 +8,10 @@ import subprocess
 import pytest
 
 import packer
+from packer import transfer
+from packer.gc import collect
+from packer.history import History
+from packer.store import LocalStore, open_store
 from tests.faults import fail_at
 from tests.helpers import (
     cli,
@@ -21,7 +26,7 @@ from tests.helpers import (
     tree,
     write,
 )
-from tests.readers.loops import batches, loader, seen
+from tests.readers.loops import batches, dataset, loader, seen
 
 
 @pytest.mark.parametrize(
@@ -135,3 +140,48 @@ def test_a_copy_may_be_killed_at_any_write(tmp_path):
         assert stored(copy) == labelled(new)
         assert cli_json("verify", copy, "--workers", 1)["stale_links"] == []
     assert step > 10
+
+
+def test_a_copy_goes_on_when_gc_takes_an_old_snapshot_from_under_it(tmp_path, monkeypatch):
+    pack, copy, send = pack_of(tmp_path, numbers(6)), tmp_path / "copy", transfer.send
+    write(tmp_path / "source", {"c0/0.bin": b"9"})
+    rebuild(tmp_path)
+
+    def after_gc(*arguments):
+        collect(open_store(pack), 0, False)
+        return send(*arguments)
+
+    monkeypatch.setattr(transfer, "send", after_gc)
+    assert cli_json("copy", pack, copy, "--workers", 1)["snapshots"] == [{"from": 2, "to": 1}]
+    assert stored(copy) == stored(pack)
+
+
+def test_a_copy_leaves_no_tag_on_a_snapshot_that_gc_is_removing(tmp_path, monkeypatch):
+    pack, copy, create = pack_of(tmp_path, numbers(6)), tmp_path / "copy", LocalStore.create
+    cli("tag", pack, "first")
+    write(tmp_path / "source", numbers(7))
+    rebuild(tmp_path)
+
+    def after_gc(store, name, data):
+        if name.startswith("tags/"):
+            collect(store, 0, False)
+        return create(store, name, data)
+
+    monkeypatch.setattr(LocalStore, "locked", lambda *_: contextlib.nullcontext())  # as in a bucket
+    monkeypatch.setattr(LocalStore, "create", after_gc)
+    assert cli_json("copy", pack, copy, "--workers", 1)["tags"] == []
+    assert History(open_store(copy)).tags() == {}
+
+
+def test_copying_an_older_snapshot_frees_no_class_id(tmp_path):
+    pack, copy = pack_of(tmp_path, numbers(6)), tmp_path / "copy"
+    write(tmp_path / "source", {"later/6.bin": b"6"})
+    rebuild(tmp_path)
+    cli("copy", pack, copy, "--workers", 1)
+    running = dataset(copy)
+    cli("copy", pack, copy, "--snapshot", 1, "--workers", 1)
+    assert running.refresh() and running.total == 6
+
+    shutil.rmtree(tmp_path / "source/later")
+    write(tmp_path / "source", {"last/7.bin": b"7"})
+    assert packer.build(tmp_path / "source", out=copy, workers=1).classes.index("last") == 4
