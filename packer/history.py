@@ -158,12 +158,14 @@ class History:
         return {n for r in self.newest_first() if isinstance(r, Collection) for n in r.removes}
 
     def tags(self) -> dict[str, int]:
-        names = sorted(self.store.names("tags"))
+        with explained(f"read the tags of {self.store.name}"):
+            names = sorted(self.store.names("tags"))
         numbers = self.store.each(self._tag, names)
         return {name: number for name, number in zip(names, numbers) if number is not None}
 
     def _tag(self, name: str) -> int | None:
-        data = self.store.read(f"tags/{name}") if TAG.fullmatch(name) else None
+        with explained(f"read the tags of {self.store.name}"):
+            data = self.store.read(f"tags/{name}") if TAG.fullmatch(name) else None
         if data is not None and not re.fullmatch(rb"[0-9]{1,18}\s*", data):
             raise DamagedPack(
                 f"The tag {name} of {self.store.name} is damaged. Set it again with "

@@ -202,12 +202,13 @@ class View(Supply):
         """
         if (started := time.time()) < self._ask_after:
             return None
+        newer = None
         with suppress(PackerError, OSError):
             if self.store.size(record_name(self.snapshot.number + 1), patient=False) is not None:
                 head = History(self.store).head
-                return head.number if head.id != self.snapshot.id else None
+                newer = head.number if head.id != self.snapshot.id else None
         self._ask_after = started + 50 * (time.time() - started) * (self.store.cache is not None)
-        return None
+        return newer
 
 
 def _mark(classes: Sequence[str]) -> str:

@@ -58,11 +58,9 @@ class Fetched:
     def rows(self, shard: np.ndarray, number: np.ndarray, fresh: bool = False) -> np.ndarray:
         starts = _address(shard, INDEX) + index.HEADER.size + number * self._width
         wanted = Wanted(starts, starts + self._width)
-        if fresh:
-            self._fetcher.reread(wanted)
-        elif len(wanted) and not self._fetcher.holds(wanted):
+        if len(wanted) and not fresh and not self._fetcher.holds(wanted):
             self._prefer_whole(shard, np.zeros_like(self._bounds_at), self._bounds_at)
-        table = self._fetcher.gather(wanted, self._width).view("<u8")
+        table = self._fetcher.gather(wanted, self._width, fresh).view("<u8")
         return table.reshape(len(shard), self._width // 8)
 
     def table(self, which: int) -> np.ndarray:
@@ -86,9 +84,7 @@ class Fetched:
         wanted = Wanted(starts, starts + 16, spare=64)
         if len(wanted) and not fresh and not self._fetcher.holds(wanted):
             self._prefer_whole(rows.shard, self._bounds_at, self._sizes[:, INDEX])
-        elif fresh:
-            self._fetcher.reread(wanted)
-        bounds = self._fetcher.gather(wanted, 16).view("<i8").reshape(-1, 2)
+        bounds = self._fetcher.gather(wanted, 16, fresh).view("<i8").reshape(-1, 2)
         room = (self._sizes[rows.shard, INDEX] - text_at).clip(0)
         starts, ends = (base + text_at + column.clip(0, room) for column in bounds.T)
         return self._read(Wanted(starts, ends, spare=64), fresh)

@@ -96,16 +96,18 @@ class Fetcher:
         self._take(wanted, np.arange(len(wanted)), cached)
         wrong = wanted[np.array([old not in (None, new) for old, new in zip(cached, fresh)])]
         if wrong:
-            segments = set(self._known.segments[self._known.find(wrong)[0]].tolist())
+            known = self._known  # other threads replace it
+            places, held = known.find(wrong)
+            segments = set(known.segments[places[held]].tolist())
             self._transact(lambda transaction: transaction.drop(segments))
             self._known = Extents()
         return fresh
 
-    def gather(self, wanted: Wanted, width: int) -> np.ndarray:
-        """Like `read` for ranges of one width, as an array of opaque values."""
+    def gather(self, wanted: Wanted, width: int, fresh: bool = False) -> np.ndarray:
+        """`read`, or with `fresh` `reread`, ranges of one width into an array of opaque values."""
         known, kind = self._known, np.dtype((np.void, width))
         places, held = known.find(wanted)
-        if held.all():
+        if held.all() and not fresh:
             found = np.empty(len(wanted), kind)
             with suppress(LookupError):
                 for place, members in groups(places):
@@ -113,7 +115,8 @@ class Fetcher:
                     each = np.ndarray((max(0, len(data) - width + 1),), kind, data, strides=(1,))
                     found[members] = each[wanted.starts[members] + known.shifts[place]]
                 return found
-        joined = b"".join(value.ljust(width, b"\0") for value in self.read(wanted))
+        values = self.reread(wanted) if fresh else self.read(wanted)
+        joined = b"".join(value.ljust(width, b"\0") for value in values)
         return np.frombuffer(bytearray(joined), kind)
 
     def fill(self, wanted: Wanted) -> None:
@@ -227,7 +230,8 @@ class Fetcher:
 
         def by_range(i: int) -> None:
             name, _, size = self._files[files[i]]
-            with self._naming(files[i]):
+            # An OSError that got further would pass for a fault of the cache's disk.
+            with explained(f"read {store.name}"), self._naming(files[i]):
                 data = store.read_range(name, starts[i], ends[i], size)
             keep(i, data)
 

@@ -35,11 +35,12 @@ class Crew:
     def submit(self, function: Callable[[A], R], item: A) -> Future[R]:
         future: Future[R] = Future()
         with self._added:
+            # First, so that a thread that cannot start leaves nothing to wait for.
+            if self._threads < min(self._size, self._unfinished + 1):
+                threading.Thread(target=self._work, daemon=True).start()
+                self._threads += 1
             self._todo.append((future, function, item))
             self._unfinished += 1
-            if self._threads < min(self._size, self._unfinished):
-                self._threads += 1
-                threading.Thread(target=self._work, daemon=True).start()
             self._added.notify()
         return future
 

@@ -11,9 +11,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import packer
-from packer.cache.catalog import Segment
+from packer.cache.catalog import Segment, Transaction
 from packer.cache.ranges import Extents, Wanted
 from packer.store import LocalStore
+from packer.store.threads import Crew
 from tests.helpers import flip, pack_of, rebuild, write
 from tests.readers.loops import batches, loader, seen
 from tests.remote.packs import pack_size, padded, size
@@ -161,3 +162,49 @@ def test_extents_hold_exactly_what_lies_inside_one(stored, asked):
     for (a, n), segment, found in zip(asked, extents.segments[places], held):
         holders = [i for i, (b, m) in enumerate(stored) if b <= a and a + n <= b + m]
         assert segment in holders if found else not holders
+
+
+def test_a_bad_entry_that_cannot_be_dropped_is_not_taken_for_damage(small, web, cache, monkeypatch):
+    def paths(pack):
+        return [(b["file"].tolist(), b["path"]) for b in loader(pack, 100, as_dict=True)]
+
+    def full(_, segments):
+        if segments:
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    url, expected = web.publish(small), paths(small)
+    assert paths(url) == expected
+    for path in segments(cache):
+        path.write_bytes(bytes(path.stat().st_size))
+    monkeypatch.setattr(Transaction, "drop", full)
+    assert paths(url) == expected
+
+
+def test_a_failing_mount_is_not_blamed_on_the_cache(small, tmp_path, monkeypatch, caplog):
+    def failing(*_):
+        raise OSError(errno.EIO, "Input/output error")
+
+    monkeypatch.setattr(LocalStore, "read_range", failing)
+    with pytest.raises(packer.PackerError, match=f"Cannot read {small}: Input/output error"):
+        seen(loader(small, 50, cache_dir=tmp_path))
+    assert "Cannot fill the cache" not in caplog.text
+
+
+def test_a_superseded_reader_seldom_asks_again(tmp_path, web):
+    pack = pack_of(tmp_path, padded(5))
+    view = loader(web.publish(pack), 5).dataset._view
+    write(tmp_path / "source", padded(6))
+    rebuild(tmp_path)
+    assert view.successor() == 2
+    assert view._ask_after
+
+
+def test_requests_go_on_after_a_thread_could_not_start(monkeypatch):
+    def refuse(_):
+        raise RuntimeError("can't start new thread")
+
+    crew = Crew(1)
+    with monkeypatch.context() as patch, pytest.raises(RuntimeError):
+        patch.setattr(threading.Thread, "start", refuse)
+        crew.submit(abs, -1)
+    assert crew.submit(abs, -2).result(30) == 2
