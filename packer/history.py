@@ -99,11 +99,12 @@ class History:
         if self.numbers:
             return self.record(self.numbers[-1])
         if self.store.exists():
-            cause = "has no snapshot yet. Run `packer build` to its end"
+            cause = "has no snapshot yet. Run its `packer build` or `packer copy` to the end"
         elif self.store.occupied():
             cause = (
                 "is not a pack. Give the folder that `packer build` wrote, with its hidden .packer "
-                "folder, or adopt WebDataset tars with `packer index`"
+                "folder, which `cp PACK/*` leaves behind and `packer copy` does not. Adopt other "
+                "WebDataset tars with `packer index`"
             )
         else:
             cause = "does not exist. Check the path, or make the pack with `packer build`"

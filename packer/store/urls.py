@@ -7,7 +7,10 @@ import re
 from collections.abc import Iterator, Mapping
 from urllib.parse import unquote
 
+from packer.errors import UsageError
+
 _URL = re.compile(r"(?!file://)([A-Za-z][\w+.-]+::)*[A-Za-z][\w+.-]+://")
+_ONE_SLASH = re.compile(r"(s3a?|gs|gcs|az|abfss?|hf|https?):/(?!/)", re.IGNORECASE)
 _LOGIN = re.compile(r"(?<=://)(?:[^/@]*|[^/@:]*:[^@]*)@")  # a password may hold a slash
 _QUERY = re.compile(r"\?.*", re.DOTALL)
 _SECRET_OPTION = re.compile(r"key|secret|token|pass|auth|cred|sas|connection_string|cookie", re.I)
@@ -29,6 +32,11 @@ def public(url: str) -> str:
 
 def local_path(given: str | os.PathLike[str]) -> str:
     path = os.fspath(given)
+    if slip := _ONE_SLASH.match(path):  # the rest may hold a password
+        raise UsageError(
+            f"{slip[0]}... lacks a slash, and would be a local folder. Write {slip[0]}/..., "
+            "in Python as a str, since pathlib drops the second slash."
+        )
     return unquote(path.removeprefix("file://")) if path.startswith("file://") else path
 
 

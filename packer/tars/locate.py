@@ -6,6 +6,7 @@ import glob
 import os
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from packer.store import HIDDEN, is_url, urls
 
 _SUFFIX = re.compile(r"\.(tar(\.(gz|bz2|xz|zstd?))?|tgz|tbz2?|txz)\Z", re.IGNORECASE)
 _PATTERN = re.compile(r"\{.*(\.\.|,).*\}|[*?]|\[.+\]")
+_OUR_HEADER = re.compile(rb"[0-9a-f]{20}\..{115}0{11}\0", re.DOTALL)  # our key, and no time
 _MOST = 1_000_000
 
 
@@ -49,7 +51,10 @@ def names_tars(given: str | os.PathLike[str]) -> bool:
     if is_url(path):
         return has_tar_suffix(path.partition("?")[0])
     if os.path.isdir(path):
-        return not os.path.isdir(os.path.join(path, HIDDEN, "snapshots")) and bool(_inside(path))
+        if os.path.isdir(os.path.join(path, HIDDEN, "snapshots")):
+            return False
+        # A pack that lost its hidden folder would stream without its classes, paths and checksums.
+        return bool(found := _inside(path)) and not _is_ours(found[0])
     return is_pattern(path) or has_tar_suffix(path)
 
 
@@ -154,6 +159,14 @@ def _entries(folder: str) -> list[str]:
 
 def _is_tar(path: str) -> bool:
     return has_tar_suffix(path) and not os.path.isdir(path)
+
+
+def _is_ours(path: str) -> bool:
+    if not os.path.exists(path):
+        return os.path.islink(path) and HIDDEN in os.readlink(path)
+    with suppress(OSError), open(path, "rb") as file:
+        return bool(_OUR_HEADER.match(file.read(148)))
+    return False
 
 
 def _relative(path: str, base: str) -> str:
