@@ -14,6 +14,9 @@ from packer.errors import PackerError
 
 
 class _Group(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)  # in the order in which a user needs them
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -30,6 +33,8 @@ class _Group(click.Group):
 @click.version_option(packer.__version__, prog_name="packer")
 def main() -> None:
     """Pack many small files into WebDataset, LMDB or HDF5 shards for PyTorch.
+
+    Start with `packer build FOLDER`. Each command has its own --help.
 
     Exit codes: 0 done, 1 failed or damage found, 2 wrong usage, 3 the pack is busy.
     """

@@ -7,6 +7,7 @@ import inspect
 import math
 import os
 import re
+import shutil
 import sys
 import textwrap
 import traceback
@@ -37,14 +38,25 @@ def _finite(_: object, __: object, value: float | None) -> float | None:
     return value
 
 
-@click.command()
+@click.command(short_help="Find out why training waits for data.", epilog=output.URL_HELP)
 @output.pack_argument
 @click.option("--transform", metavar="MODULE:NAME", help="Your transform, such as train:augment.")
 @click.option("--map", metavar="MODULE:NAME", help="Your function of a whole sample.")
 @click.option("--collate", metavar="MODULE:NAME", help="Your collate function.")
-@click.option("--batch-size", type=click.IntRange(min=1), default=64, show_default=True)
 @click.option(
-    "--step-ms", type=float, callback=_finite, help="Your model's time for one batch, in ms."
+    "--batch-size",
+    type=click.IntRange(min=1),
+    default=64,
+    show_default=True,
+    metavar="N",
+    help="Your batch size.",
+)
+@click.option(
+    "--step-ms",
+    type=float,
+    metavar="MS",
+    callback=_finite,
+    help="Your model's time for one batch, in ms.",
 )
 @click.option(
     "--workers",
@@ -52,13 +64,16 @@ def _finite(_: object, __: object, value: float | None) -> float | None:
     metavar="N,N",
     help="Worker counts to try, beside 0.  [default: several, up to the cores]",
 )
-@click.option("--split", help="[default: train, or else the largest]")
+@click.option(
+    "--split", metavar="NAME", help="The split to read.  [default: train, or else the largest]"
+)
 @output.snapshot_option
 @click.option(
     "--seconds",
     type=float,
     callback=_finite,
     default=20,
+    metavar="S",
     show_default=True,
     help="About how long to measure.",
 )
@@ -171,6 +186,7 @@ def _report(result: dict[str, Any]) -> Iterable[str]:
         f"{printable(result['pack'])}{split}: {count(result['samples'], 'sample')}, "
         f"batches of {result['batch_size']}, {count(result['cores'], 'core')}\n"
     )
+    width = min(100, shutil.get_terminal_size((100, 0)).columns)
     stages = result["ms_per_sample"]
     table = [["ms per sample", *(_COLUMNS[source] for source in stages)]]
     for stage in stages["pack"]:
@@ -181,14 +197,14 @@ def _report(result: dict[str, Any]) -> Iterable[str]:
     yield ""
     yield from map(str.rstrip, aligned(_rates(result)))
     yield f"\nBottleneck: {result['bottleneck']}"
-    yield textwrap.fill(result["verdict"], 100, break_on_hyphens=False) + "\n"
+    yield textwrap.fill(result["verdict"], width, break_on_hyphens=False) + "\n"
     yield from (f"  {printable(line)}" for line in result["code"].splitlines())
     yield ""
     if options := result["build_options"]:
         flags = " ".join([*options, "--reconfigure"])
         yield f"Add to the pack's `packer build` command: {flags}"
     for text in (result["build_advice"], *result["tips"], *(f"Note: {n}" for n in result["notes"])):
-        yield textwrap.fill(text, 100, subsequent_indent="  ", break_on_hyphens=False)
+        yield textwrap.fill(text, width, subsequent_indent="  ", break_on_hyphens=False)
 
 
 def _rates(result: dict[str, Any]) -> list[list[str]]:

@@ -17,11 +17,21 @@ from packer.pool import ENGINES
 from packer.units import count, show_size
 
 
-@click.command()
+@click.command(context_settings={"allow_extra_args": True})
 @click.argument("source", type=click.Path(readable=False))
-@click.option("--format", type=click.Choice(list(SUFFIXES)), default="wds", show_default=True)
 @click.option(
-    "-o", "--out", type=click.Path(), metavar="PACK", help="[default: ./<source name>-<format>]"
+    "--format",
+    type=click.Choice(list(SUFFIXES)),
+    default="wds",
+    show_default=True,
+    help="WebDataset tars, LMDB or HDF5. Our readers take all three.",
+)
+@click.option(
+    "-o",
+    "--out",
+    type=click.Path(),
+    metavar="PACK",
+    help="A folder, or a URL such as s3://bucket/pack.  [default: ./<source name>-<format>]",
 )
 @click.option(
     "--shard-size", metavar="SIZE", help="Such as 256MB.  [default: 16 shards, of at most 256MB]"
@@ -46,7 +56,13 @@ from packer.units import count, show_size
 @click.option("--rehash", is_flag=True, help="Compare every file's bytes, whatever its times say.")
 @click.option("--allow-shrink", is_flag=True, help="Accept the loss of over half the samples.")
 @click.option("--reconfigure", is_flag=True, help="Accept another source or other options.")
-@click.option("--labels", multiple=True, metavar="FILE", help="A table: CSV, TSV or JSON Lines.")
+@click.option(
+    "--labels",
+    type=output.PATH,
+    multiple=True,
+    metavar="FILE",
+    help="A table: CSV, TSV or JSON Lines.",
+)
 @click.option("--file-column", metavar="C", help="The table's column of file names.")
 @click.option("--label-column", multiple=True, metavar="C", help="Its column of labels, or none.")
 @click.option(
@@ -54,7 +70,12 @@ from packer.units import count, show_size
     type=click.Choice(["class", "index", "multi", "float"]),
     help="Names, ids, several of either, or numbers.  [default: a guess]",
 )
-@click.option("--classes", metavar="FILE|PACK", help="Take class ids from a list or another pack.")
+@click.option(
+    "--classes",
+    type=output.PATH,
+    metavar="FILE|PACK",
+    help="Take class ids from a list or another pack.",
+)
 @click.option(
     "--field", multiple=True, metavar="NAME=DIR[:mask]", help="One of several parallel folders."
 )
@@ -70,10 +91,14 @@ from packer.units import count, show_size
     "--max-pixels", type=int, metavar="N", help=f"In one image.  [default: {limits.MAX_PIXELS}]"
 )
 @click.option(
-    "--max-file-size", metavar="SIZE", help=f"[default: {show_size(limits.MAX_FILE_SIZE)}]"
+    "--max-file-size",
+    metavar="SIZE",
+    help=f"Larger files are skipped.  [default: {show_size(limits.MAX_FILE_SIZE)}]",
 )
 @click.option(
-    "--max-table-size", metavar="SIZE", help=f"[default: {show_size(limits.MAX_TABLE_SIZE)}]"
+    "--max-table-size",
+    metavar="SIZE",
+    help=f"Of a table or a class list.  [default: {show_size(limits.MAX_TABLE_SIZE)}]",
 )
 @click.option(
     "--max-expansion",
@@ -87,9 +112,18 @@ def build(as_json: bool, **arguments: Any) -> None:
 
     SOURCE holds class folders, split folders such as train/ and val/ above class folders, or
     unlabelled files. Files with one stem, such as a.jpg and a.txt, are one sample. SOURCE may
-    also be a zip or tar archive, WebDataset tars such as 'data-{000..099}.tar.gz', or another
-    pack. Running the same command again reads only what has changed.
+    also be a zip or tar archive, WebDataset tars such as 'data-{000..099}.tar.gz', another pack,
+    or a URL such as s3://bucket/images. Running the same command again reads only what has
+    changed.
     """
+    if extra := click.get_current_context().args:
+        raise click.UsageError(
+            f"Give one SOURCE, not {len(extra) + 1}. Name the pack with --out, and put quotes "
+            "around a pattern."
+        )
+    size = arguments["shard_size"] or ""
+    if size.isdecimal() and len(size) < 7:
+        output.warn([f"--shard-size {size} counts bytes, not samples. Give a unit, as in 256MB."])
     report = packer.build(**arguments)
     output.warn(report.warnings)
     output.show(vars(report), as_json, _summary(report))

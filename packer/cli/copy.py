@@ -18,7 +18,12 @@ from packer.units import count, show_size
 @click.argument("dest", type=click.Path())
 @click.option("--snapshot", metavar="N|TAG", help="Copy only this one.  [default: all new ones]")
 @click.option("--force", is_flag=True, help="Accept a DEST that is newer, or another pack.")
-@output.workers_option
+@click.option(
+    "--workers",
+    type=click.IntRange(min=0),
+    metavar="N",
+    help="Processes.  [default: 4 to 16, by the cores]",
+)
 @output.json_option
 def copy(
     pack: str, dest: str, snapshot: str | None, force: bool, workers: int | None, as_json: bool
@@ -26,7 +31,8 @@ def copy(
     """Copy a pack, or bring its copy up to date.
 
     PACK and DEST are folders or URLs such as s3://bucket/pack. Only missing shards are sent,
-    each is checked, and readers of DEST see nothing until all have arrived.
+    each is checked, and readers of DEST see nothing until all have arrived. If it is
+    interrupted, run it again.
     """
     from packer.copy import copy
     from packer.pool import Pool, cores

@@ -13,7 +13,7 @@ from packer.errors import printable
 from packer.units import count, parse_duration, show_size
 
 
-@click.command()
+@click.command(short_help="List the snapshots.", epilog=output.URL_HELP)
 @pack_argument
 @json_option
 def log(pack: str, as_json: bool) -> None:
@@ -34,7 +34,7 @@ def _entry(entry: dict[str, Any]) -> str:
     )
 
 
-@click.command()
+@click.command(short_help="Show what changed between two snapshots.", epilog=output.URL_HELP)
 @pack_argument
 @click.argument("a")
 @click.argument("b")
@@ -61,7 +61,7 @@ def _differences(result: dict[str, Any]) -> Iterable[str]:
     yield f"Changes from snapshot {result['from']} to {result['to']}: {counts}"
 
 
-@click.command()
+@click.command(short_help="Name a snapshot, and keep it from gc.", epilog=output.WRITABLE_URL_HELP)
 @pack_argument
 @click.argument("name")
 @click.argument("snapshot", metavar="[N]", required=False)
@@ -84,7 +84,7 @@ def tag(
     output.show(result, as_json, [line])
 
 
-@click.command()
+@click.command(short_help="Go back to an earlier snapshot.", epilog=output.WRITABLE_URL_HELP)
 @pack_argument
 @click.argument("snapshot", metavar="[N]", required=False)
 @click.option("--release", is_flag=True, help="Let builds change the pack again.")
@@ -108,7 +108,7 @@ def rollback(pack: str, snapshot: str | None, release: bool, as_json: bool) -> N
     output.show(result, as_json, [line])
 
 
-@click.command()
+@click.command(short_help="Delete old snapshots and their shards.", epilog=output.WRITABLE_URL_HELP)
 @pack_argument
 @click.option(
     "--keep",

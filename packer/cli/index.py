@@ -13,10 +13,18 @@ from packer.errors import printable
 from packer.units import count
 
 
-@click.command()
+@click.command(short_help="Adopt WebDataset tars as a pack, in place.")
 @click.argument("tars", nargs=-1, required=True, type=click.Path(readable=False))
-@click.option("-o", "--out", type=click.Path(), metavar="PACK", help="[default: the tars' folder]")
-@click.option("--classes", metavar="FILE|PACK", help="Names for the ids in .cls files.")
+@click.option(
+    "-o",
+    "--out",
+    type=click.Path(),
+    metavar="PACK",
+    help="Where the index goes.  [default: the tars' folder]",
+)
+@click.option(
+    "--classes", type=output.PATH, metavar="FILE|PACK", help="Names for the ids in .cls files."
+)
 @click.option(
     "--labels/--no-labels", default=True, help="Whether .cls is the label, or a text field."
 )
@@ -31,8 +39,9 @@ def index(
 ) -> None:
     """Adopt WebDataset tars as a pack, without changing or copying them.
 
-    TARS are files, folders, globs or patterns such as 'data-{000..099}.tar'. Running the same
-    command again reads only the tars that are new or have changed.
+    TARS are files, folders, globs or patterns such as 'data-{000..099}.tar', on a disk or a mount.
+    Running the same command again reads only the tars that are new or have changed. Publish the
+    result with `packer copy`.
     """
     from packer.pool import Pool
     from packer.tars.adopt import Request, adopt

@@ -17,7 +17,9 @@ from packer.units import count, show_size
 _CLASSES_SHOWN, _BAR = 20, 24
 
 
-@click.command()
+@click.command(
+    short_help="Show samples, splits, classes and faults in the data.", epilog=output.URL_HELP
+)
 @pack_argument
 @snapshot_option
 @click.option("--duplicates", is_flag=True, help="List every group of exact duplicates.")
@@ -91,10 +93,15 @@ def _balance(result: dict[str, Any]) -> Iterable[str]:
             yield f"  ... {hidden:,} more; --json has them all"
 
 
-@click.command()
+@click.command(short_help="Write an HTML page of samples and statistics.", epilog=output.URL_HELP)
 @pack_argument
 @click.option(
-    "-o", "--out", type=click.Path(), metavar="FILE", help="[default: ./<pack name>-preview.html]"
+    "-o",
+    "--out",
+    type=click.Path(),
+    callback=output.local,
+    metavar="FILE",
+    help="The page.  [default: ./<pack name>-preview.html]",
 )
 @click.option(
     "--per-class",
@@ -127,7 +134,7 @@ def preview(
     raise SystemExit(1 if result["damaged"] else 0)
 
 
-@click.command()
+@click.command(short_help="Check every byte, and name what is damaged.", epilog=output.URL_HELP)
 @pack_argument
 @snapshot_option
 @workers_option
@@ -163,9 +170,9 @@ def _verdict(result: dict[str, Any]) -> Iterable[str]:
     yield result["repair"] or rebuild
 
 
-@click.command()
+@click.command(short_help="List shard paths for stock readers.", epilog=output.URL_HELP)
 @pack_argument
-@click.option("--split", help="List only this split.")
+@click.option("--split", metavar="NAME", help="List only this split.")
 @snapshot_option
 @json_option
 def shards(pack: str, split: str | None, snapshot: str | None, as_json: bool) -> None:
@@ -180,16 +187,16 @@ def shards(pack: str, split: str | None, snapshot: str | None, as_json: bool) ->
         click.echo(b"\n".join(os.fsencode(shard["path"]) for shard in result))
 
 
-@click.command()
+@click.command(short_help="Write a pack's files into a new folder.", epilog=output.URL_HELP)
 @pack_argument
-@click.argument("target", metavar="DIR", type=click.Path())
+@click.argument("target", metavar="DIR", type=click.Path(), callback=output.local)
 @snapshot_option
 @workers_option
 @json_option
 def unpack(
     pack: str, target: str, snapshot: str | None, workers: int | None, as_json: bool
 ) -> None:
-    """Write a pack's files into a new folder, under their source paths."""
+    """Write a pack's files into a new or empty local folder, under their source paths."""
     from packer.pool import Pool
     from packer.store import open_store
     from packer.unpack import unpack

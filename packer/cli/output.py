@@ -13,6 +13,12 @@ from packer.units import count, show_size
 
 CHANGES = ("added", "edited", "deleted", "moved", "relabelled")
 
+URL_HELP = "PACK is a folder, or a URL such as s3://bucket/pack or https://host/pack."
+WRITABLE_URL_HELP = "PACK is a folder, or a URL such as s3://bucket/pack."
+
+# For completion only: the commands have better words for a path that is wrong.
+PATH = click.Path(readable=False)
+
 pack_argument = click.argument("pack", type=click.Path())
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 snapshot_option = click.option(
@@ -21,6 +27,17 @@ snapshot_option = click.option(
 workers_option = click.option(
     "--workers", type=click.IntRange(min=0), metavar="N", help="Processes.  [default: every core]"
 )
+
+
+def local(_: object, __: object, value: str | None) -> str | None:
+    """As a path, a URL would silently make a local folder named for its scheme."""
+    from packer.store.urls import is_url, local_path, public
+
+    if value is not None and is_url(value):
+        raise click.BadParameter(
+            f"{printable(public(value))} is a URL. Give a path on this machine."
+        )
+    return value and local_path(value)
 
 
 def show(result: object, as_json: bool, lines: Iterable[str]) -> None:

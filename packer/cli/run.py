@@ -11,18 +11,21 @@ from packer.errors import PackBusy, printable
 from packer.units import count
 
 
-@click.command()
-@click.argument("jobs", metavar="JOBS.toml", type=click.Path())
+@click.command(short_help="Build, verify and gc the packs of a jobs file.")
+@click.argument("jobs", metavar="JOBS.toml", type=click.Path(), callback=output.local)
 @output.json_option
 def run(jobs: str, as_json: bool) -> None:
     """Build, verify and gc several packs, and write a report and Prometheus metrics.
 
-    \b
     The file has a table for each pack, with the options of `packer build`:
+
+    \b
       [jobs.images]
       source = "/data/images"
       out = "/packs/images"
       keep = "7d"
+
+    `source` and `out` may be URLs such as s3://bucket/pack.
     """
     from packer.jobs import config, runner
 
