@@ -12,9 +12,10 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from packer import index
-from packer.shards import Rows, Shards
+from packer.shards import Shards
 from packer.snapshot import Content
 from packer.sources import text
+from packer.spans import Rows
 from packer.store import Store
 
 _STEP = 16384
@@ -71,8 +72,7 @@ class Census:
         content, rows, found = self.content, self.shards.locate(ids), []
         splits = [content.splits[split] for split in self.split_of(ids).tolist()]
         numbers = rows.table[:, index.LABEL].tolist()
-        for split, number, description in zip(splits, numbers, self.shards.descriptions(rows)):
-            paths, stored = index.parse_description(description, len(content.fields))
+        for split, number, (paths, stored) in zip(splits, numbers, self.shards.described(rows)):
             metadata = json.loads(stored or b"{}")
             if not split.labelled:
                 label = None
@@ -123,9 +123,7 @@ class Census:
 
     def _listed(self, rows: Rows) -> list[Any]:
         """The labels that the index keeps with the metadata."""
-        fields, descriptions = self.shards.fields, self.shards.descriptions(rows)
-        parts = (index.parse_description(description, fields)[1] for description in descriptions)
-        return [entry["label"] for entry in json.loads(b"[%s]" % b",".join(parts))]
+        return [entry["label"] for entry in self.shards.metadata(rows)]
 
     def _duplicates(self, origins: np.ndarray) -> Duplicates:
         ordered = np.sort(origins)

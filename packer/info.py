@@ -111,8 +111,8 @@ def diff(store: Store, a: int | str, b: int | str) -> dict[str, Any]:
 
     def named(shards: Shards, content: Content, ids: np.ndarray) -> list[dict[str, Any]]:
         rows, found = shards.locate(ids), []
-        for number, said in zip(rows.table[:, index.LABEL].tolist(), shards.descriptions(rows)):
-            paths, metadata = index.parse_description(said, shards.fields)
+        numbers = rows.table[:, index.LABEL].tolist()
+        for number, (paths, metadata) in zip(numbers, shards.described(rows)):
             label = json.loads(metadata or b"{}").get("label")
             if number != index.NO_LABEL:
                 label = content.classes[number]

@@ -5,16 +5,17 @@ from __future__ import annotations
 import re
 from contextlib import suppress
 
-from packer.formats import SUFFIXES
+from packer import formats
 from packer.history import History
 from packer.snapshot import Content, Shard
 from packer.store import Store
 
-_LINK = re.compile(rf".+-[0-9]{{6,}}({'|'.join(map(re.escape, SUFFIXES.values()))})", re.DOTALL)
+_SUFFIX = "|".join(map(re.escape, formats.SUFFIXES.values()))
+_LINK = re.compile(rf".+-[0-9]{{6,}}({_SUFFIX})", re.DOTALL)
 
 
 def wanted(content: Content) -> dict[str, Shard]:
-    suffix = SUFFIXES[content.format]
+    suffix = formats.suffix(content.format)
     return {
         shard.adopted if shard.outside else f"{split.name or 'shard'}-{number:06d}{suffix}": shard
         for split in content.splits

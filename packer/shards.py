@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -100,6 +101,16 @@ class Shards:
             if not wrong.any():
                 return texts
         raise self._damaged(rows.shard[wrong][0], INDEX, "has a path that fails its check")
+
+    def described(self, rows: Rows) -> Iterator[tuple[list[bytes], bytes]]:
+        """Each sample's source paths by field, and its metadata as stored."""
+        return (index.parse_description(d, self.fields) for d in self.descriptions(rows))
+
+    def metadata(self, rows: Rows) -> list[dict[str, Any]]:
+        """With `label` among it, for the label types that do not fit in a row."""
+        parts = (stored or b"{}" for _, stored in self.described(rows))
+        entries: list[dict[str, Any]] = json.loads(b"[%s]" % b",".join(parts))
+        return entries
 
     def paths(self, rows: Rows, field: int = 0) -> list[bytes]:
         return [index.parse_description(d, self.fields)[0][field] for d in self.descriptions(rows)]

@@ -89,7 +89,7 @@ def _files(store: Store, content: Content) -> Iterator[tuple[bytes, int]]:
         try:
             for rows in shards.scan():
                 sizes = index.columns(rows.table, index.LENGTH).tolist()
-                for description, its_sizes in zip(shards.descriptions(rows), sizes):
-                    yield from zip(index.parse_description(description, fields)[0], its_sizes)
+                for (paths, _), its_sizes in zip(shards.described(rows), sizes):
+                    yield from zip(paths, its_sizes)
         except DamagedPack:
             continue

@@ -106,8 +106,8 @@ def _samples(shards: Shards) -> tuple[Counter[tuple[str, int]], list[str]]:
         for key, label in zip(keys, rows.table[:, index.LABEL].tolist()):
             if label != index.NO_LABEL:
                 members[key, xxh3_64_intdigest(b"%d" % label)] += 1
-        for key, description in zip(keys, shards.descriptions(rows)):
-            if metadata := index.parse_description(description, shards.fields)[1]:
+        for key, (_, metadata) in zip(keys, shards.described(rows)):
+            if metadata:
                 members[key, xxh3_64_intdigest(metadata)] += 1
         for field in range(shards.fields):
             sums = rows.table[:, index.column(field, index.CHECKSUM)].tolist()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,8 +13,8 @@ import torch
 from packer import decode, index, limits
 from packer.errors import BadSample, DamagedPack, PackerError, UsageError, printable
 from packer.options import choose
-from packer.shards import Rows
 from packer.sources import text
+from packer.spans import Rows
 from packer.tars.samples import key_of
 from readers.decoders import PerField, Target, Transform, collate, decoder
 from readers.fuse import Fused
@@ -127,13 +126,13 @@ class Assembler:
         if self._content.label_type in ("class", "index"):
             labels: list[Any] = rows.table[:, index.LABEL].tolist()
             return labels
-        return [entry["label"] for entry in self._entries(rows)]
+        return [entry["label"] for entry in self._shards.metadata(rows)]
 
     def metadata(self, rows: Rows) -> list[dict[str, Any]]:
         """From the index. Every sample has every column, with None for a gap."""
         if not (names := self._content.metadata):
             return [{} for _ in range(len(rows))]
-        return [{name: entry.get(name) for name in names} for entry in self._entries(rows)]
+        return [{name: entry.get(name) for name in names} for entry in self._shards.metadata(rows)]
 
     def rates(self, position: int) -> list[int]:
         """The sample rates that this place of a sample can have, if it is decoded audio."""
@@ -217,12 +216,6 @@ class Assembler:
         if self._content.label_type == "float":
             return [torch.tensor(x) if isinstance(x, list) else Target(x) for x in labels]
         return labels
-
-    def _entries(self, rows: Rows) -> list[dict[str, Any]]:
-        fields, descriptions = self._shards.fields, self._shards.descriptions(rows)
-        parts = (index.parse_description(d, fields)[1] or b"{}" for d in descriptions)
-        entries: list[dict[str, Any]] = json.loads(b"[%s]" % b",".join(parts))
-        return entries
 
     def _extras(self, rows: Rows) -> dict[str, list[Any]]:
         if not self._recipe.as_dict:

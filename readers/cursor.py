@@ -9,7 +9,7 @@ from contextlib import nullcontext
 from typing import Any, Protocol
 
 from packer.errors import PackerError, UsageError
-from packer.shards import Rows
+from packer.spans import Rows
 from readers import seeding
 from readers.assemble import Batch
 from readers.order import Arranger, Pass, Share, derive

@@ -7,6 +7,7 @@ import os
 from collections.abc import Sequence
 from typing import Any, ClassVar, cast
 
+from packer import formats
 from packer.errors import UsageError
 from packer.tars.locate import names_tars
 from readers import weights
@@ -85,8 +86,8 @@ def open_dataset(
         return cast(PackDataset, TarStream(pack, **arguments))
     dataset = PackDataset(pack, **arguments)
     found = dataset._view.snapshot.content.format
+    formats.require_known(found)
     for kind in (WdsDataset, LmdbDataset, Hdf5Dataset):
         if kind.format == found:
             dataset.__class__ = kind  # they differ in name only, and the pack opens just once
-            return dataset
-    raise UsageError(f"{pack} is in the unknown format {found!r}. Upgrade packer.")
+    return dataset

@@ -9,7 +9,7 @@ from typing import Any
 from torch.utils.data import IterableDataset
 
 from packer.errors import UsageError
-from packer.shards import Rows
+from packer.spans import Rows
 from readers.cursor import Maker
 from readers.order import Deal, Pass, Share, Stage
 from readers.reader import Anchored

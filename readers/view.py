@@ -15,9 +15,10 @@ from xxhash import xxh3_64
 from packer import index
 from packer.errors import DamagedPack, PackerError, UsageError
 from packer.history import History, record_name
-from packer.shards import Rows, Shards
+from packer.shards import Shards
 from packer.snapshot import Snapshot
 from packer.sources import text
+from packer.spans import Rows
 from packer.store import Store
 from readers.draw import Draw, Strata
 from readers.order import Order, Shuffle, Stored, derive

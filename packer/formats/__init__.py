@@ -11,6 +11,7 @@ from packer.errors import PackerError
 if TYPE_CHECKING:
     import numpy as np
 
+# A format is a module of this package that fits `Format`, and an entry here.
 SUFFIXES = {"wds": ".tar", "lmdb": ".lmdb", "hdf5": ".h5"}
 # A sample's metadata is written like one more field, after the others.
 METADATA, METADATA_EXTENSION = "meta", "meta.json"
@@ -34,7 +35,16 @@ class Format(Protocol):
         """Read every member, labels as decimal text too, with the format's own library."""
 
 
-def load(name: str) -> Format:
+def require_known(name: str) -> None:
     if name not in SUFFIXES:
         raise PackerError(f"This packer does not know the format {name!r}. Upgrade packer.")
+
+
+def suffix(name: str) -> str:
+    require_known(name)
+    return SUFFIXES[name]
+
+
+def load(name: str) -> Format:
+    require_known(name)
     return cast(Format, import_module(f"packer.formats.{name}"))

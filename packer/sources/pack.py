@@ -66,8 +66,7 @@ class Pack:
             label[start : start + len(rows)] = rows.table[:, index.LABEL]
             sizes = index.columns(rows.table, index.LENGTH).tolist()
             stamps = (index.columns(rows.table, index.CHECKSUM) >> np.uint64(1)).tolist()
-            for i, description in enumerate(shards.descriptions(rows)):
-                paths, entry = index.parse_description(description, shards.fields)
+            for i, (paths, entry) in enumerate(shards.described(rows)):
                 metadata.append(entry)
                 for field, path in enumerate(paths):
                     if path:

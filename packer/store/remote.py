@@ -29,8 +29,10 @@ class RemoteStore(Store):
         self.given = self.identity = self._client.url
         self.name = printable(self.given)
 
-    def _call(self, verb: str, name: str, request: Callable[[Any, str], R], **how: bool) -> R:
-        return self._client.call(verb, posixpath.join(HIDDEN, name), request, **how)
+    def _call(
+        self, verb: str, name: str, request: Callable[[Any, str], R], retry: bool = True
+    ) -> R:
+        return self._client.call(verb, posixpath.join(HIDDEN, name), request, retry)
 
     def path(self, name: str) -> str:
         return self._client.where(posixpath.join(HIDDEN, name))

@@ -17,6 +17,7 @@ from torchvision import transforms
 
 from packer.errors import PackerError, UsageError, printable
 from packer.history import History
+from packer.pool import cores
 from packer.store import open_store
 from readers.diagnose import advice, rates, stages
 from readers.diagnose.advice import Run
@@ -75,7 +76,7 @@ def diagnose(
         "split": view.split.name or None,
         "samples": view.count,
         "source": view.snapshot.source if "folder" in found.stages else None,
-        "cores": rates.cores(),
+        "cores": cores(),
         "batch_size": batch_size,
         "step_ms": step_ms,
         "ms_per_sample": found.stages,

@@ -11,7 +11,7 @@ import numpy as np
 from torch.utils.data import Dataset
 from torchvision.transforms.functional import pil_to_tensor
 
-from packer import decode, index
+from packer import decode
 from packer.errors import PackerError, printable
 from packer.sources import raw
 from packer.store import HIDDEN
@@ -31,8 +31,7 @@ class Loose(Dataset[Any]):
         ids = np.random.default_rng(0).choice(view.count, min(view.count, _SAMPLES), replace=False)
         rows = view.locate(ids)
         self._root = raw(view.snapshot.source) + b"/"
-        described = view.shards.descriptions(rows)
-        self._paths = [index.parse_description(d, len(view.fields))[0] for d in described]
+        self._paths = [paths for paths, _ in view.shards.described(rows)]
         self._labels = labels.reader(view)._targets(rows) if view.split.labelled else None
         self._transform = subject.unfused
         self._map = subject.map

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator
 from time import perf_counter
 from typing import Any
@@ -10,15 +9,12 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader
 
+from packer.pool import cores
 from readers.diagnose.loose import Loose
 from readers.diagnose.subject import Subject
 from readers.loader import Loader
 
 _MOST_WORKERS = 32
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def worker_counts(waits: bool) -> list[int]:
