@@ -16,7 +16,7 @@ def test_real_images_pack_unpack_and_train(request, data, fmt, tmp_path, monkeyp
     source = source / "train" if data == "cifar" else source
     monkeypatch.chdir(tmp_path)
     (tmp_path / "images").symlink_to(source)
-    (command,) = re.findall(r"^packer (build .*)", "".join(blocks("README.md", "sh")), re.MULTILINE)
+    (command,) = re.findall(r"\$ packer (build .*)", "".join(blocks("README.md", "console")))
     cli(*shlex.split(command.replace("wds", fmt), comments=True))
     assert cli_json("unpack", f"images-{fmt}", "back")["files"] == (
         50_000 if data == "cifar" else 500
@@ -41,7 +41,10 @@ def test_real_images_pack_unpack_and_train(request, data, fmt, tmp_path, monkeyp
     optimizer = torch.optim.SGD(model.parameters(), 1.0)
     code = blocks("README.md", "python")[0].replace("images-wds", f"images-{fmt}")
     with pytest.raises(Enough):
-        exec(code, {"train_step": train_step})
+        exec(code, names := {"train_step": train_step})
+        for _ in range(2):  # an epoch of the photos has 8 steps
+            for batch in names["loader"]:
+                train_step(*batch)
     assert losses[-1] < losses[0]
 
 

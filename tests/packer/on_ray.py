@@ -26,6 +26,7 @@ from packer.store import open_store
 from packer.writer import write_shard
 from tests import servers
 from tests.helpers import FORMATS, images, labelled, numbers, picture, python, stored, tree, write
+from tests.pages import run_page
 
 # Each process finds its own current folder here, as each node finds its own disk at one path.
 OWN = Path("/proc/self/cwd")
@@ -215,7 +216,14 @@ def the_command_joins_at_the_address():
     assert stored("source-wds") == labelled(files)
 
 
+def the_documented_command_works():
+    write("images", files := images(2))
+    run_page("cluster.md")
+    assert stored("images-wds") == labelled(files)
+
+
 CHECKS = [
+    the_documented_command_works,
     listens_only_on_loopback,
     builds_and_rebuilds_equal_local_ones,
     a_bucket_is_source_and_pack,

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 import signal
 import subprocess
 import sys
@@ -27,7 +26,7 @@ from tests.helpers import (
     tree,
     write,
 )
-from tests.pages import blocks
+from tests.pages import run_page
 from tests.readers.loops import batches, loader
 from tests.remote.packs import padded
 
@@ -207,9 +206,6 @@ def test_class_ids_and_jobs_take_urls(tmp_path, small, s3):
 
 def test_the_examples_in_the_docs(tmp_path, s3, monkeypatch):
     monkeypatch.chdir(write(tmp_path / "images", images(70)).parent)
-    for line in blocks("remote.md", "sh")[0].replace("s3://packs/images", s3.url).splitlines():
-        cli(*shlex.split(line, comments=True)[1:])
-    found = {}
-    exec(blocks("remote.md", "python")[0].replace("s3://packs/images", s3.url), found)
+    found = run_page("remote.md", {"s3://packs/images": s3.url})
     assert found["images"].shape == (6, 3, 16, 16)
     assert stored("images-copy") == labelled(images(70))

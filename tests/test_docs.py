@@ -1,0 +1,136 @@
+"""Every example in the docs is run by some test, and what the pages name exists."""
+
+import os
+import re
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from packer.cli import main
+from tests.helpers import ROOT, cli, images, labelled, picture, stored, write
+from tests.pages import PAGES, Block, blocks, commands, parse, path_of, run_page
+
+# Pages whose examples need more than `run_page`: the test file, and the languages that it runs.
+OWN_WAY = {
+    "batches.md": ("readers/test_choosing.py", "python"),
+    "commands.md": ("test_docs.py", "bash"),
+    "distributed.md": ("readers/test_frameworks.py", "python"),
+    "format.md": ("packer/test_formats.py", "sh python"),
+    "layouts.md": ("packer/test_layout_docs.py", "sh python"),
+    "nightly.md": ("packer/test_run.py", "toml"),
+    "recipes.md": ("readers/test_recipes.py", "python"),
+    "sampling.md": ("readers/test_choosing.py", "python"),
+    "tars.md": ("packer/test_index.py", "sh python"),
+}
+BY_HEADING = ("distributed.md", "recipes.md")
+# Single commands are exempted in `pages.EXEMPT`. These are whole blocks, by page and language.
+EXEMPT_BLOCKS = {
+    ("benchmarks.md", "sh"): "installs the benchmark's peers, and runs it",
+    ("nightly.md", "cron"): "a scheduler's file; test_run.py runs its command",
+    ("nightly.md", "ini"): "a scheduler's file; test_run.py has systemd check it",
+    ("nightly.md", "yaml"): "a scheduler's file; test_run.py checks it against the schema",
+}
+TESTS = {
+    path.relative_to(ROOT / "tests").as_posix(): path.read_text()
+    for path in (ROOT / "tests").rglob("*.py")
+}
+
+
+def is_covered(page, block):
+    if block.language == "text" or (page, block.language) in EXEMPT_BLOCKS:
+        return True
+    if block.language in ("sh", "console") and not commands(block):
+        return True
+    if any(re.search(rf'run_page\(\s*"{page}"', source) for source in TESTS.values()):
+        return block.language in ("python", "sh", "console")
+    file, languages = OWN_WAY.get(page, (None, ""))
+    return (
+        block.language in languages.split()
+        and f'{page}"' in TESTS[file]
+        and (page not in BY_HEADING or f'"{block.heading}"' in TESTS[file])
+    )
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_no_example_is_left_out(page):
+    left = [block for block in parse(path_of(page).read_text()) if not is_covered(page, block)]
+    assert left == [], "Run the page with run_page, or list its test in OWN_WAY."
+
+
+@pytest.mark.parametrize(
+    ("page", "language"),
+    [("new.md", "python"), ("recipes.md", "python"), ("batches.md", "sh"), ("README.md", "")],
+)
+def test_an_example_that_nothing_runs_is_noticed(page, language):
+    assert not is_covered(page, Block("A new heading", language, "packer info pack\n"))
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_commands_and_flags_in_the_text_exist(page):
+    for name, rest in re.findall(r"`packer ([a-z]+)([^`]*)`", path_of(page).read_text()):
+        known = {
+            flag for its in main.commands[name].params for flag in its.opts + its.secondary_opts
+        }
+        assert set(re.findall(r"(?<![\w-])--[a-z-]+", rest)) <= known | {"--help"}, name + rest
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_lead_somewhere(page):
+    path = path_of(page)
+    prose = re.sub(r"(?s)```.*?```", "", path.read_text())
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
+        target = path.parent / file if file else path
+        assert target.exists(), file
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text().lower())
+            assert anchor in [re.sub(r"[^\w -]", "", its).replace(" ", "-") for its in headings]
+
+
+@pytest.fixture
+def files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write("images", files := images(6))
+    return files
+
+
+def test_building_reading_and_fast_images(files):
+    run_page("building.md")
+    assert stored("images-wds") == labelled(files)
+    assert run_page("reading.md")["images"].shape == (6, 3, 16, 16)
+    found = run_page("images.md", {"num_workers=4": "num_workers=0"})
+    assert next(iter(found["loader"]))[0].shape == (6, 3, 224, 224)
+
+
+def test_moving_from_imagefolder(files):
+    found = run_page("imagefolder.md")
+    for (old, old_label), (new, label) in zip(found["before"], found["after"], strict=True):
+        assert torch.equal(old, new) and old_label == label
+    assert found["images"].shape == (6, 3, 224, 224)
+
+
+def test_inspecting(files, tmp_path, monkeypatch):
+    counts = {"train/bird": 8, "train/fish": 51, "train/lizard": 3, "val/bird": 5, "val/fish": 6}
+    paths = [f"{folder}/{n}.jpg" for folder, count in counts.items() for n in range(count)]
+    pets = {path: picture(n % 70) for n, path in enumerate(paths)}
+    cli("build", write("pets", pets | {"train/fish/bad.jpg": b"<html>"}), "--workers", 1)
+    cli("build", "images", "--format", "lmdb", "-o", "photos-lmdb", "--workers", 1)
+    write(".", {"pet_train.py": b"from torchvision.transforms import ToTensor as augment"})
+    monkeypatch.setattr(sys, "path", sys.path[:])
+
+    def command(*arguments):
+        if arguments[0] != "bench":
+            return cli(*arguments).stdout
+        assert "Bottleneck: " in cli(*arguments, "--seconds", 0.2, "--workers", 0).stdout
+
+    run_page("inspecting.md", {"train:augment": "pet_train:augment"}, command=command)
+    assert (tmp_path / "fish.html").read_text().count("<img") >= 57
+
+
+def test_completion_in_bash():
+    (line,) = blocks("commands.md", "bash")
+    typed = "COMP_WORDS=(packer ver) COMP_CWORD=1; _packer_completion packer; echo $COMPREPLY"
+    path = os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"]
+    env = os.environ | {"PATH": path}
+    assert subprocess.check_output(["bash", "-c", line + typed], env=env) == b"verify\n"
