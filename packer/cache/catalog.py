@@ -7,6 +7,7 @@ and a lock that dies with its owner. Nothing here is synced or trusted: readers 
 
 from __future__ import annotations
 
+import errno
 import fcntl
 import mmap
 import os
@@ -18,7 +19,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import IO, TypeVar
 
 from packer.store import CacheSettings, explained, map_file, spare
 from packer.store.client import patience
@@ -52,6 +53,8 @@ os.register_at_fork(
     after_in_parent=_turn.release,
     after_in_child=_turn._at_fork_reinit,  # type: ignore[attr-defined]
 )
+
+_stuck: set[str] = set()  # the folders whose lock was last waited for in vain
 
 Span = tuple[bytes, int, int]  # a file's digest, and where some bytes of it start and stop
 
@@ -90,14 +93,15 @@ class Catalog:
         with explained("use the cache, whose place is set by cache_dir= or PACKER_CACHE_DIR"):
             root = os.path.expanduser(given) if given else spare.folder("cache")
             self.folder = os.path.join(os.path.abspath(root), "ranges-1")
-            self.transact(lambda _: None)
+            with suppress(TimeoutError):
+                self.transact(lambda _: None)
             self.size = settings.size or min(_DEFAULT_SIZE, shutil.disk_usage(root).total // 10)
 
     def transact(self, work: Callable[[Transaction], R]) -> R:
         """Run `work` with the catalog to itself. A damaged catalog empties the cache."""
         os.makedirs(self.folder, exist_ok=True)
         with _turn, open(f"{self.folder}/lock", "ab") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+            self._take(lock)
             with suppress(sqlite3.Error):
                 return self._attempt(work)
             self._remove(r"catalog.*")
@@ -105,6 +109,20 @@ class Catalog:
                 return self._attempt(work)
             except sqlite3.Error as error:
                 raise OSError(None, str(error), self.folder) from None
+
+    def _take(self, lock: IO[bytes]) -> None:
+        """The holder may be suspended, as by Ctrl-Z, so wait for a while and only once."""
+        started = time.monotonic()
+        while True:
+            with suppress(BlockingIOError):
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                _stuck.discard(self.folder)
+                return
+            waited = time.monotonic() - started
+            if self.folder in _stuck or waited > 2 * patience():
+                _stuck.add(self.folder)
+                raise TimeoutError(errno.ETIMEDOUT, "another process holds its lock")
+            time.sleep(min(0.01, 0.0002 + waited / 10))
 
     def _attempt(self, work: Callable[[Transaction], R]) -> R:
         address = Path(self.folder, "catalog").as_uri() + "?nolock=1"

@@ -1,5 +1,6 @@
 import contextlib
 import errno
+import fcntl
 import multiprocessing
 import os
 import signal
@@ -208,3 +209,16 @@ def test_requests_go_on_after_a_thread_could_not_start(monkeypatch):
         patch.setattr(threading.Thread, "start", refuse)
         crew.submit(abs, -1)
     assert crew.submit(abs, -2).result(30) == 2
+
+
+def test_a_suspended_job_does_not_hang_those_that_share_its_cache(
+    small, tmp_path, monkeypatch, caplog
+):
+    monkeypatch.setenv("PACKER_TIMEOUT", "0.05")
+    expected = batches(loader(small, 100))
+    with open(write(tmp_path, {"ranges-1/lock": b""}) / "ranges-1/lock") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        reading = loader(small, 100, cache_dir=tmp_path)
+        assert batches(reading) == expected
+    assert "another process holds" in caplog.text and not segments(tmp_path)
+    assert len(seen(reading)) == 200 and segments(tmp_path)
