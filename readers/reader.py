@@ -90,6 +90,8 @@ class Reader(Anchored, Recipe):
         for name in unknown:
             known = {*signature(Reader).parameters, *signature(type(self)).parameters}
             close = "".join(f" Did you mean {n}=?" for n in get_close_matches(name, known, 1))
+            if name in ("batch_size", "num_workers", "drop_last", "collate_fn"):
+                close = " Give it to readers.Loader."
             raise TypeError(f"A dataset has no argument {name}=.{close}")
         self.transform, self.target_transform, self.map = transform, target_transform, map
         self.fields, self.as_dict, self.on_error = fields, as_dict, on_error

@@ -37,7 +37,10 @@ def local_path(given: str | os.PathLike[str]) -> str:
             f"{slip[0]}... lacks a slash, and would be a local folder. Write {slip[0]}/..., "
             "in Python as a str, since pathlib drops the second slash."
         )
-    return unquote(path.removeprefix("file://")) if path.startswith("file://") else path
+    if path.startswith("file://"):
+        return unquote(path.removeprefix("file://"))
+    # ImageFolder expands it too, and a shell does not in `--out=~/pack`.
+    return os.path.expanduser(path) if path.startswith("~/") else path
 
 
 def scrubbed(message: str, url: str, options: Mapping[str, object]) -> str:

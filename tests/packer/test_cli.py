@@ -95,6 +95,18 @@ def test_a_url_that_went_through_pathlib_is_not_taken_for_a_folder():
         readers.open_dataset(Path("s3://packs/images"))
 
 
+def test_a_tilde_is_the_home_folder(pack, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    cli("build", "source", "--out=~/new", "--workers", 1)
+    assert len(readers.MapDataset("~/new")) == readers.open_dataset(tmp_path / "new").total == 20
+    assert sorted(os.listdir()) == ["pack", "source"]
+
+
+def test_a_loaders_argument_given_to_a_dataset_is_sent_on(pack):
+    with pytest.raises(TypeError, match=r"batch_size=\. Give it to readers\.Loader"):
+        readers.open_dataset(pack, batch_size=8)
+
+
 @pytest.mark.parametrize("follow", [True, False])
 def test_a_pack_without_its_hidden_folder_does_not_open_as_loose_tars(pack, tmp_path, follow):
     for link in links(pack):
