@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 
 from packer import guards, links, plan, stock
-from packer.changes import between
+from packer.changes import since
 from packer.draft import Draft, Request, scan
 from packer.history import retrying
 from packer.pool import Pool
@@ -29,7 +29,7 @@ def run(request: Request, pool: Pool) -> Report:
             return _report(draft, draft.head, *draft.predict(), started)
         shards, written = _write(draft, pool)
         content, head = draft.content(shards), draft.head
-        changes = between(store, head.content, content) if head else Changes(added=content.samples)
+        changes = since(store, head, content)
         snapshot = _commit(draft, content, changes)
         with explained(f"update the links of {store.name}, whose snapshot is safe"):
             links.update(store)
@@ -122,25 +122,11 @@ def _commit(draft: Draft, content: Content, changes: Changes) -> Snapshot:
     head, options = draft.head, draft.request.options.recorded()
     if head and (head.content, head.options) == (content, options) and draft.same_source:
         return head
-    content_id = content.identify()
-    snapshot = Snapshot(
-        number=draft.history.next,
-        time=time.time(),
-        action="build",
-        id=content_id,
-        pack=head.pack if head else content_id,
-        generation=draft.history.generation,
-        source=draft.request.source.identity,
-        options=options,
-        class_ids=content.classes,
-        changes=changes,
-        content=content,
-    )
     if head and head.options != options:  # what was bad under those may be good under these
         draft.ledger.note_skipped([])
         draft.skipped_before = []
-    draft.history.commit(snapshot)
-    return snapshot
+    source = draft.request.source.identity
+    return draft.history.commit_content("build", content, changes, source, options)
 
 
 def _tidy(draft: Draft) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from packer import index
 from packer.shards import Shards
-from packer.snapshot import Changes, Content
+from packer.snapshot import Changes, Content, Snapshot
 from packer.store import Store
 
 
@@ -99,11 +99,13 @@ def differing(store: Store, a: Content, b: Content) -> tuple[Shards, Shards]:
     return old, new
 
 
-def between(store: Store, a: Content, b: Content) -> Changes:
+def since(store: Store, head: Snapshot | None, content: Content) -> Changes:
     """Count the changes. The samples of a shard whose index is lost count as absent."""
+    if head is None:
+        return Changes(added=content.samples)
     old, new = (
         Shards(store, [s for i, s in enumerate(side.shards) if side.indexed(i)], side.fields)
-        for side in differing(store, a, b)
+        for side in differing(store, head.content, content)
     )
     return compare(Facts.of(old), Facts.of(new)).counts()
 

@@ -14,13 +14,13 @@ from typing import Any
 import msgspec
 
 from packer import guards, links, transfer
-from packer.changes import between
+from packer.changes import since
 from packer.damage import SHARD, incomplete
 from packer.errors import DamagedPack, PackerError, UsageError
 from packer.history import History, Overtaken, retrying
 from packer.ledger import Ledger
 from packer.pool import Pool, advance
-from packer.snapshot import Changes, Collection, Content, Shard, Snapshot, file_name
+from packer.snapshot import Collection, Content, Shard, Snapshot, file_name
 from packer.store import Store, explained
 
 
@@ -81,7 +81,7 @@ def copy(
                 generation=ours.generation,
                 class_ids=_class_ids(head, snapshot) if may_go_back else snapshot.class_ids,
                 content=content,
-                changes=_changes(target, head, content),
+                changes=since(target, head, content),
             )
             ours.commit(head)
             copied.append({"from": snapshot.number, "to": number})
@@ -192,10 +192,6 @@ def _class_ids(head: Snapshot | None, snapshot: Snapshot) -> tuple[str, ...]:
     ids = snapshot.class_ids
     older = head and head.pack == snapshot.pack and head.class_ids[: len(ids)] == ids
     return head.class_ids if head and older else ids
-
-
-def _changes(target: Store, head: Snapshot | None, content: Content) -> Changes:
-    return between(target, head.content, content) if head else Changes(added=content.samples)
 
 
 def _copy_tags(theirs: History, ours: History) -> list[str]:

@@ -18,7 +18,7 @@ from packer.ledger import Ledger
 from packer.notices import Notices
 from packer.options import Options
 from packer.pool import Pool
-from packer.snapshot import Changes, Content, Shard, Split
+from packer.snapshot import Changes, Content, Shard
 from packer.sources import Listing, Source
 from packer.stock import Stock
 from packer.store import Store
@@ -67,11 +67,8 @@ class Draft:
 
     def content(self, shards: dict[str, list[Shard]]) -> Content:
         """The next snapshot with these shards, if nothing speaks against it."""
-        layout, splits = self.layout, []
-        for name, its in shards.items():
-            if its:
-                order = plan.order_parameters(sum(s.samples for s in its), sum(s.size for s in its))
-                splits.append(Split(name, layout.splits[name], *order, tuple(its)))
+        layout = self.layout
+        splits = [plan.make_split(n, layout.splits[n], its) for n, its in shards.items() if its]
         self._require_enough({split.name: split.samples for split in splits})
         if self.request.strict:  # not sooner, so that one run names every bad file
             guards.nothing_bad(self.notices.bad + self.notices.outdated)

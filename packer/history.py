@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import re
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
-from typing import TypeVar
+from typing import Any, Literal, TypeVar
 
 from packer import snapshot
 from packer.errors import DamagedPack, PackBusy, PackerError
-from packer.snapshot import Collection, Record, Snapshot
+from packer.snapshot import Changes, Collection, Content, Record, Snapshot
 from packer.store import Store, explained
 
 TAG = re.compile(r"(?![0-9]+\Z)[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
@@ -153,6 +154,31 @@ class History:
     def commit(self, record: Record) -> None:
         if not self.store.create(record_name(record.number), snapshot.encode(record)):
             raise Overtaken
+
+    def commit_content(
+        self,
+        action: Literal["build", "index"],
+        content: Content,
+        changes: Changes,
+        source: str,
+        options: dict[str, Any],
+    ) -> Snapshot:
+        content_id = content.identify()
+        made = Snapshot(
+            number=self.next,
+            time=time.time(),
+            action=action,
+            id=content_id,
+            pack=self.head.pack if self.numbers else content_id,
+            generation=self.generation,
+            source=source,
+            options=options,
+            class_ids=content.classes,
+            changes=changes,
+            content=content,
+        )
+        self.commit(made)
+        return made
 
     def condemned(self) -> set[int]:
         """The snapshots whose removal was announced, whether or not it has been carried out."""

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from packer.snapshot import Shard
+from packer.snapshot import Shard, Split
 from packer.spans import groups
 
 _LARGEST_DEFAULT = 256_000_000
@@ -115,6 +115,11 @@ def number_without_gaps(items: Sequence[tuple[int | None, T]]) -> list[T]:
             others.append(item)
     rest = iter(others)
     return [placed[slot] if slot in placed else next(rest) for slot in range(len(items))]
+
+
+def make_split(name: str, labelled: bool, shards: Sequence[Shard]) -> Split:
+    order = order_parameters(sum(s.samples for s in shards), sum(s.size for s in shards))
+    return Split(name, labelled, *order, tuple(shards))
 
 
 def order_parameters(samples: int, size: int) -> tuple[int, int]:

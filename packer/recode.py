@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 _DEFAULT_QUALITY = 90
 _JPEG_MAX_SIDE = 65500
 _JPEGTRAN_SECONDS = 300
-_PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
+PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
 _RAW_CHANNELS = {"L": 1, "RGB": 3}
 _MAGIC = (
     (decode.JPEG_MAGIC, "jpg"),
@@ -126,7 +126,7 @@ class Recode:
         image = image.copy()
         image.info = {key: value for key, value in image.info.items() if key == "transparency"}
         if not lossy:
-            return _saved(image, "PNG" if image.mode in _PNG_MODES else "TIFF")
+            return _saved(image, "PNG" if image.mode in PNG_MODES else "TIFF")
         options = {
             "quality": self.quality or _DEFAULT_QUALITY,
             "subsampling": "4:2:0" if image.mode == "RGB" else "4:4:4",

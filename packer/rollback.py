@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from packer import links
-from packer.changes import between
+from packer.changes import since
 from packer.damage import incomplete
 from packer.errors import DamagedPack, PackerError, UsageError
 from packer.history import TAG, History, retrying
@@ -37,7 +37,7 @@ def rollback(store: Store, wanted: int | str) -> dict[str, Any]:
             action="rollback",
             generation=history.generation,
             class_ids=head.class_ids,
-            changes=between(store, head.content, old.content),
+            changes=since(store, head, old.content),
         )
         Ledger(store).note_skipped([])  # the note belongs to the snapshot that is being left
         history.commit(snapshot)

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from packer.errors import UsageError
-from packer.shards import Rows
+from packer.spans import Rows
 from readers.assemble import SKIPPED, Assembler, Batch, Recipe
 from readers.blend import Blend
 from readers.decoders import Transform, collate

@@ -13,7 +13,7 @@ import numpy as np
 from torch.utils.data import Dataset
 
 from packer.errors import BadSample, UsageError
-from packer.shards import Rows
+from packer.spans import Rows
 from readers import labels
 from readers.assemble import SKIPPED, Assembler, Recipe
 from readers.decoders import Transform

@@ -13,7 +13,6 @@ from typing import Any
 
 import numpy as np
 
-from packer import index
 from packer.errors import UsageError
 from packer.sources import raw, text
 from readers import labels
@@ -95,7 +94,7 @@ class Subset:
         if self._paths is not None:
             keep &= [not self._paths.isdisjoint(paths) for paths in _all_paths(view)]
         if self._fraction is not None:
-            keys = np.concatenate([rows.table[:, index.KEY].copy() for rows in view.scan()])
+            keys = view.key_hashes()
             kept = np.flatnonzero(keep)
             ranked = scramble(derive("subset", self._seed), keys[kept]).argsort(kind="stable")
             keep[kept[ranked[round(self._fraction * len(kept)) :]]] = False
@@ -131,8 +130,7 @@ def _in_classes(view: View, ids: list[int]) -> np.ndarray:
 def _all_paths(view: View) -> Iterable[list[bytes]]:
     """The paths of each sample's files."""
     for rows in view.scan():
-        for description in view.shards.descriptions(rows):
-            yield index.parse_description(description, len(view.fields))[0]
+        yield from (paths for paths, _ in view.shards.described(rows))
 
 
 def _known_paths(view: View, paths: Any) -> frozenset[bytes]:

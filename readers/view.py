@@ -156,6 +156,10 @@ class View(Supply):
     def paths(self, rows: Rows) -> list[str]:
         return list(map(text, self.shards.paths(rows)))
 
+    def key_hashes(self) -> np.ndarray:
+        """For each sample, a number that stays the same through rebuilds."""
+        return np.concatenate([rows.table[:, index.KEY].copy() for rows in self.scan()])
+
     def class_ids(self, purpose: str) -> np.ndarray:
         self.require_classes(purpose)
         return self._class_ids

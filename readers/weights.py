@@ -9,7 +9,6 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from packer import index
 from packer.errors import UsageError
 from packer.sources.encode import is_a
 from readers import labels
@@ -123,7 +122,7 @@ class _BySample:
 
     def _remember(self, view: View, values: Iterable[float]) -> None:
         """By key, since a rebuild or a subset numbers the samples anew."""
-        weights, keys = checked(values, "sample_weights="), _keys(view)
+        weights, keys = checked(values, "sample_weights="), view.key_hashes()
         if len(weights) != view.count:
             raise UsageError(
                 f"sample_weights= has {len(weights):,} weights for {view.count:,} samples. Give "
@@ -133,7 +132,7 @@ class _BySample:
         self._keys, self._weights = keys[order], weights[order]
 
     def _recall(self, view: View) -> np.ndarray:
-        keys = _keys(view)
+        keys = view.key_hashes()
         at = self._keys.searchsorted(keys) % len(self._keys)
         if len(new := np.flatnonzero(self._keys[at] != keys)):
             raise UsageError(
@@ -149,10 +148,6 @@ class _BySample:
 def _keyed(given: Any) -> Any:
     """A pandas Series, such as `value_counts` gives, is ordered by its values and not its keys."""
     return given.to_dict() if is_a(given, "pandas.Series") else given
-
-
-def _keys(view: View) -> np.ndarray:
-    return np.concatenate([rows.table[:, index.KEY].copy() for rows in view.scan()])
 
 
 def _by_path(view: View, given: Mapping[Any, float]) -> list[float]:

@@ -14,7 +14,7 @@ from packer.census import Census
 from packer.errors import BadSample
 from packer.preview import tiles
 from packer.preview.gallery import READ_BUDGET, Gallery
-from packer.shards import Rows
+from packer.spans import Rows
 from packer.units import show_size
 
 _ROWS, _IMAGES, _TARGETS, _BINS = 20_000, 1000, 4, 24

@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from packer.errors import BadSample
-
-_PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
+from packer.recode import PNG_MODES
 
 
 class Encoded(NamedTuple):
@@ -92,7 +91,7 @@ def _image(image: Any, kind: str) -> Encoded:
     """PNG where it has the mode, and otherwise TIFF."""
     from PIL import Image
 
-    out, png = io.BytesIO(), image.mode in _PNG_MODES
+    out, png = io.BytesIO(), image.mode in PNG_MODES
     try:
         # The pixels are stored as they are, so no orientation may come along.
         bare = image.copy()

@@ -14,14 +14,14 @@ import msgspec
 import numpy as np
 
 from packer import guards, limits, plan
-from packer.changes import between
+from packer.changes import since
 from packer.errors import PackerError, UsageError, printable
 from packer.history import History, retrying
 from packer.layout import Layout, classes, splits
 from packer.layout.inputs import Inputs
 from packer.options import Options
 from packer.pool import Pool
-from packer.snapshot import Changes, Content, Shard, Snapshot, Split
+from packer.snapshot import Changes, Content, Shard, Snapshot
 from packer.sources import Listing, text
 from packer.sources.folder import Folder
 from packer.store import Store, explained, is_url, open_store
@@ -227,11 +227,7 @@ def _way(store: Store, tar: Tar) -> str:
 
 
 def _content(layout: Layout, shards: dict[str, list[Shard]]) -> Content:
-    found = []
-    for name in splits.ordered(shards):
-        its = shards[name]
-        order = plan.order_parameters(sum(s.samples for s in its), sum(s.size for s in its))
-        found.append(Split(name, layout.splits[name], *order, tuple(its)))
+    found = [plan.make_split(n, layout.splits[n], shards[n]) for n in splits.ordered(shards)]
     return Content("wds", layout.fields, layout.classes, tuple(found), "index")
 
 
@@ -251,20 +247,5 @@ def _commit(
 ) -> tuple[Snapshot, Changes]:
     if head and head.content == content:
         return head, Changes()
-    store, content_id = history.store, content.identify()
-    changes = between(store, head.content, content) if head else Changes(added=content.samples)
-    snapshot = Snapshot(
-        number=history.next,
-        time=time.time(),
-        action="index",
-        id=content_id,
-        pack=head.pack if head else content_id,
-        generation=history.generation,
-        source=text(os.fsencode(base)),
-        options={},
-        class_ids=content.classes,
-        changes=changes,
-        content=content,
-    )
-    history.commit(snapshot)
-    return snapshot, changes
+    changes = since(history.store, head, content)
+    return history.commit_content("index", content, changes, text(os.fsencode(base)), {}), changes

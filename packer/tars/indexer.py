@@ -14,7 +14,7 @@ from packer.errors import PackerError
 from packer.index import CHECKSUM, EXTENT, LENGTH, OFFSET, ORIGIN
 from packer.ledger import Skipped
 from packer.pool import advance
-from packer.snapshot import Shard
+from packer.snapshot import Shard, file_name
 from packer.sources import text
 from packer.store import Store
 from packer.tars.locate import Tar
@@ -78,11 +78,9 @@ def _write(task: Task, notes: Notes, recipe: str) -> Indexed:
         index.columns(found, part)[:] = cells[:, at].reshape(len(rows), -1)
     data = index.encode(found, [index.describe([path for path, _ in row]) for row in rows], digest)
 
-    file = xxh3_128_hexdigest(data)
-    if task.before and task.before.index[:32] == file:
+    file = file_name(xxh3_128_hexdigest(data), task.generation, "")
+    if task.before and task.before.index[:32] == file[:32]:
         file = task.before.index
-    elif task.generation:
-        file += f"-{task.generation}"
     used = {text(extension) for extension in schema.places}
     extensions = tuple(sorted(used & {e for shape, _ in task.facts.shapes for e in shape}))
     sizes = len(rows), task.facts.size, len(data)

@@ -89,7 +89,6 @@ class Samples(Generic[T]):
     members: list[dict[bytes, tuple[bytes, T]]] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
     ignored: list[bytes] = field(default_factory=list)
-    regrouped: int = 0
     warnings: list[str] = field(default_factory=list)
 
     def survey(self, read: Callable[[T], bytes]) -> tuple[list[int], Tally]:
@@ -172,7 +171,7 @@ def _regroup(
             for number, other in enumerate(others, 2):
                 for extension, (path, member) in other.items():
                     other[extension] = b"%s~%d%s" % (path[:start], number, path[start:]), member
-    found.members, found.regrouped = list(filter(None, found.members)), len(scattered)
+    found.members = list(filter(None, found.members))
     if scattered:
         found.warnings.append(
             f"In {printable(tar)}, the files of {count(len(scattered), 'sample')} lie apart, such "
