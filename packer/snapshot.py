@@ -140,6 +140,10 @@ class Collection(Struct, frozen=True, tag="gc"):
     head: Positive
     removes: tuple[int, ...]
 
+    def __post_init__(self) -> None:
+        if self.head >= self.number:
+            raise ValueError("its head must come before it")
+
 
 class Removed(Struct, frozen=True, tag="removed"):
     """What `gc` leaves of a snapshot, so that its number stays taken."""

@@ -1,3 +1,4 @@
+import gc
 import os
 import tarfile
 from pathlib import Path
@@ -16,6 +17,12 @@ os.environ.update(
 # Tests run side by side, and torch's threads spin while they wait for one that has no core.
 os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def settled_heap():
+    """Sweeping all that torch has imported is slow, and slower still in a forked worker."""
+    gc.freeze()
 
 
 @pytest.fixture(params=FORMATS, scope="session")
