@@ -12,7 +12,7 @@ import numpy as np
 from packer import index
 from packer.damage import INDEX, MISSING, SHARD, damaged, wrong_size
 from packer.index import LENGTH, OFFSET, Index
-from packer.maps import Opened
+from packer.maps import Opened, gather
 from packer.snapshot import Shard
 from packer.spans import Rows, groups
 from packer.store import LocalStore
@@ -54,6 +54,13 @@ class Mapped:
     ) -> list[Any]:
         maps, spans = self._maps, zip(shard.tolist(), starts.tolist(), (starts + lengths).tolist())
         return [maps[which][start:end] for which, start, end in spans]
+
+    def matrix(self, shard: np.ndarray, starts: np.ndarray, width: int) -> np.ndarray | None:
+        """`values` of one length as the rows of an array, where that is quicker."""
+        if 8 * len(self._shards) > len(shard):
+            return None
+        found = gather(self._maps.__getitem__, shard, starts.view(np.int64), width)
+        return found.view(np.uint8).reshape(-1, width)
 
     def descriptions(self, rows: Rows, fresh: bool = False) -> list[bytes]:
         found = [b""] * len(rows)

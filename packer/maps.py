@@ -1,12 +1,17 @@
-"""Keep the number of open memory maps within the process's limit on files."""
+"""Memory maps: keep their number within the process's limit on files, and copy from many."""
 
 from __future__ import annotations
 
+import mmap
 import resource
 import weakref
 from collections import deque
 from collections.abc import Callable
 from typing import Any, ClassVar, Generic, TypeVar
+
+import numpy as np
+
+from packer.spans import groups
 
 T = TypeVar("T")
 
@@ -29,3 +34,16 @@ class Opened(dict[int, T], Generic[T]):
         value = self[key] = opener(key)
         self._all.append((weakref.ref(self), key))
         return value
+
+
+def gather(
+    mapped: Callable[[int], mmap.mmap], keys: np.ndarray, starts: np.ndarray, width: int
+) -> np.ndarray:
+    """Copy `width` bytes from each start in its key's map, into an array of opaque values."""
+    kind = np.dtype((np.void, width))
+    found = np.empty(len(keys), kind)
+    for key, members in groups(keys):
+        data = mapped(key)
+        everywhere = np.ndarray(max(0, len(data) - width + 1), kind, data, 0, (1,))
+        found[members] = everywhere[starts[members]]
+    return found

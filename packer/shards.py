@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from packer import index
+from packer import index, raw
 from packer.damage import INDEX, SHARD, damaged
 from packer.errors import DamagedPack, printable
-from packer.index import CHECKSUM, OFFSET
+from packer.index import CHECKSUM, LENGTH, OFFSET
 from packer.mapped import Mapped
 from packer.snapshot import Shard
 from packer.spans import Rows
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from packer.cache.fetched import Fetched
 
 _RESIDENT = 128 << 20  # touched pages count as a process's memory until they are unmapped
+_MOST_REMEMBERED = 1 << 24  # samples; each takes a byte
 
 
 class Shards:
@@ -39,6 +40,7 @@ class Shards:
         self.horizon, self.capacity = self._files.horizon, self._files.capacity
         self._resident = min(_RESIDENT, self._files.mappable or _RESIDENT)
         self._touched, self._described = 0, False
+        self._sound: dict[int, np.ndarray] = {}  # by field, the samples that have passed
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.store, self.shards, self.fields)
@@ -87,11 +89,32 @@ class Shards:
                     path = printable(self.paths(rows[i : i + 1], field)[0])
                     raise self._damaged(rows.shard[i], SHARD, f"has wrong bytes for {path}")
                 values[i] = value
+        self._touch(lengths)
+        return values
+
+    def read_pixels(self, rows: Rows, field: int) -> list[Any]:
+        """`read` for pre-decoded images, which are checked once per process and then gathered."""
+        if len(self) > _MOST_REMEMBERED:
+            return self.read(rows, field)
+        if field not in self._sound:
+            self._sound[field] = np.zeros(len(self), bool)
+        at, ids = index.column(field, OFFSET), self.starts[rows.shard] + rows.number
+        starts, lengths = rows.table[:, at], rows.table[:, at + LENGTH]
+        ready = self._sound[field][ids] & (lengths == lengths[0])
+        if lengths[0] and np.count_nonzero(ready) == len(ids):
+            matrix = self._files.matrix(rows.shard, starts, int(lengths[0]))
+            if matrix is not None:
+                self._touch(lengths)
+                return cast(list[Any], raw.Even(matrix))
+        values = self.read(rows, field)
+        self._sound[field][ids] = True
+        return values
+
+    def _touch(self, lengths: np.ndarray) -> None:
         if self.size > 2 * self._resident:
-            self._touched += int(lengths.sum()) + 4096 * len(rows)
+            self._touched += int(lengths.sum()) + 4096 * len(lengths)
             if self._touched > self._resident:
                 self.close()
-        return values
 
     def descriptions(self, rows: Rows) -> list[bytes]:
         self._described = True

@@ -70,6 +70,7 @@ class Assembler:
             decoder(view.fields[field], recipe.decode, recipe.mode, recipe.exif, transform, *bounds)
             for field, transform in zip(self.fields, transforms)
         ]
+        self._predecoded = bool(options.get("decoded"))
         self._require_one_rate()
         self._require_a_label()
         self.runs_user_code = any(  # which might draw random numbers
@@ -175,7 +176,8 @@ class Assembler:
         """The same as joining the samples, without ever making them."""
         values, unfinished = list[Any](), False
         for its, field in zip(self._decoders, self.fields):
-            column = self._shards.read(rows, field)
+            pixels = self._predecoded and its.takes_even and not field
+            column = (self._shards.read_pixels if pixels else self._shards.read)(rows, field)
             if field and None in column:
                 values.append([None if data is None else its.one(data) for data in column])
             else:

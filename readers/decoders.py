@@ -32,6 +32,7 @@ class Decoder:
 
     finish: Transform | None = None  # the work that `many` leaves to be done on its result
     stacks = False  # whether untransformed values become one tensor, or stay a list
+    takes_even = False  # whether `many` takes a `raw.Even` for a list
 
     def __init__(self, transform: Transform | None) -> None:
         self._transform = transform
@@ -129,6 +130,8 @@ class _Pil(Decoder):
 
 
 class _Tensor(_Pil):
+    takes_even = True
+
     def decode(self, data: bytes) -> torch.Tensor:
         return _tensor(decode.to_array(data, self._mode, self._exif).transpose(2, 0, 1))
 
@@ -150,7 +153,7 @@ class _Tensor(_Pil):
 
 
 class _Fused(Decoder):
-    stacks = True
+    stacks = takes_even = True
 
     def __init__(self, fused: Fused, mode: str, exif: bool) -> None:
         self._fused, self._mode, self._exif = fused, mode, exif

@@ -203,16 +203,17 @@ class View(Supply):
     def successor(self) -> int | None:
         """The latest snapshot's number, if its samples are not these.
 
-        A distant store is asked so seldom that short epochs lose 2% of their time at most.
+        A store that is slow to answer is asked once a minute at most, for the sake of short epochs.
         """
         if (started := time.time()) < self._ask_after:
             return None
         newer = None
         with suppress(PackerError, OSError):
-            if self.store.size(record_name(self.snapshot.number + 1), patient=False) is not None:
+            if self.store.has(record_name(self.snapshot.number + 1)):
                 head = History(self.store).head
                 newer = head.number if head.id != self.snapshot.id else None
-        self._ask_after = started + 50 * (time.time() - started) * (self.store.cache is not None)
+        if self.store.cache and time.time() - started > 0.02:
+            self._ask_after = started + 60
         return newer
 
 

@@ -43,6 +43,7 @@ class Fetched:
         self._fetcher = fetcher = Fetcher(store, settings, files, partial(_lost, store, shards))
         self._sizes = np.array([file.size for file in files], np.int64).reshape(-1, 2)
         self._samples = np.array([shard.samples for shard in shards], np.int64)
+        self._bases = _address(np.arange(len(shards)), SHARD)
         self._width = 8 * index.width(fields)
         self._bounds_at = index.HEADER.size + self._samples * self._width
         self._text_at = self._bounds_at + 8 * (self._samples + 1)
@@ -58,10 +59,12 @@ class Fetched:
     def rows(self, shard: np.ndarray, number: np.ndarray, fresh: bool = False) -> np.ndarray:
         starts = _address(shard, INDEX) + index.HEADER.size + number * self._width
         wanted = Wanted(starts, starts + self._width)
-        if len(wanted) and not fresh and not self._fetcher.holds(wanted):
-            self._prefer_whole(shard, np.zeros_like(self._bounds_at), self._bounds_at)
-        table = self._fetcher.gather(wanted, self._width, fresh).view("<u8")
-        return table.reshape(len(shard), self._width // 8)
+        table = None if fresh else self._fetcher.gather_at_hand(wanted, self._width)
+        if table is None:
+            if len(wanted) and not fresh and not self._fetcher.holds(wanted):
+                self._prefer_whole(shard, np.zeros_like(self._bounds_at), self._bounds_at)
+            table = self._fetcher.gather(wanted, self._width, fresh)
+        return table.view("<u8").reshape(len(shard), self._width // 8)
 
     def table(self, which: int) -> np.ndarray:
         numbers = np.arange(self._samples[which])
@@ -70,13 +73,16 @@ class Fetched:
     def values(
         self, shard: np.ndarray, starts: np.ndarray, lengths: np.ndarray, fresh: bool = False
     ) -> list[Any]:
-        starts = _address(shard, SHARD) + starts.astype(np.int64)
-        wanted = Wanted(starts, starts + lengths.astype(np.int64))
-        if lengths.all() and not fresh and (values := self._fetcher.at_hand(wanted)) is not None:
+        starts = self._bases[shard] + starts.view(np.int64)
+        wanted = Wanted(starts, starts + lengths.view(np.int64))
+        if not fresh and (values := self._fetcher.at_hand(wanted)) is not None:
             return values
-        inside = np.minimum(wanted.ends, _address(shard, SHARD) + self._sizes[shard, SHARD])
+        inside = np.minimum(wanted.ends, self._bases[shard] + self._sizes[shard, SHARD])
         wanted = self._with_spare(Wanted(starts, inside), len(wanted))
         return self._read(wanted, fresh, foreseen=True)
+
+    def matrix(self, shard: np.ndarray, starts: np.ndarray, width: int) -> None:
+        """What the cache holds can change, so it is checked on every read."""
 
     def descriptions(self, rows: Rows, fresh: bool = False) -> list[bytes]:
         base, text_at = _address(rows.shard, INDEX), self._text_at[rows.shard]
@@ -90,7 +96,8 @@ class Fetched:
         return self._read(Wanted(starts, ends, spare=64), fresh)
 
     def cached(self, rows: Rows, fields: Sequence[int]) -> bool:
-        wanted = self._wanted(rows, fields)
+        """A guess from some of the samples. A wrong one costs only a wait."""
+        wanted = self._wanted(rows[:: len(rows) // 256 + 1], fields)
         return not wanted or self._fetcher.holds(wanted)
 
     def read_ahead(self, rows: Rows, fields: Sequence[int]) -> None:
@@ -115,7 +122,7 @@ class Fetched:
             index.columns(rows.table, part)[:, fields].astype(np.int64)
             for part in (index.OFFSET, index.LENGTH)
         )
-        starts = (_address(rows.shard, SHARD)[:, None] + offsets)[lengths > 0]
+        starts = (self._bases[rows.shard, None] + offsets)[lengths > 0]
         return self._with_spare(Wanted(starts, starts + lengths[lengths > 0]), len(rows))
 
     def _with_spare(self, wanted: Wanted, samples: int) -> Wanted:

@@ -15,12 +15,12 @@ import numpy as np
 from packer.cache.catalog import Catalog, Segment, Span, Transaction
 from packer.cache.ranges import FILE_BITS, Extents, Wanted
 from packer.errors import printable
-from packer.maps import Opened
+from packer.maps import Opened, gather
 from packer.spans import groups
 from packer.store import CacheSettings, Store, explained, spare, threads
 
 _LONGEST = 4 << 20  # of a request
-_JOBS, _REQUESTS_PER_JOB = 8, 16
+_JOBS, _REQUESTS_PER_JOB = 16, 16
 _REMEMBERED = 50_000  # extents; the catalog is asked again for others
 _OFFSET = (1 << FILE_BITS) - 1
 
@@ -54,8 +54,9 @@ class Fetcher:
 
     def lacks(self, wanted: Wanted) -> Wanted:
         """The ranges that the cache neither has nor expects."""
-        if self._outdated or self._known.lacks(wanted):
-            self._transact(partial(self._look_up, wanted))
+        if not self._outdated and not (lacking := self._known.lacks(wanted)):
+            return lacking
+        self._transact(partial(self._look_up, wanted))
         return self._known.lacks(wanted)
 
     def holds(self, wanted: Wanted) -> bool:
@@ -65,13 +66,14 @@ class Fetcher:
         """The ranges' bytes, if all are known to be in the cache."""
         known, maps = self._known, self._maps
         places, held = known.find(wanted)
-        if not held.all():
+        if np.count_nonzero(held) < len(held):  # several times quicker than `all`
             return None
         shifts, segments = known.shifts[places], known.segments[places].tolist()
         spans = zip(segments, (wanted.starts + shifts).tolist(), (wanted.ends + shifts).tolist())
-        with suppress(LookupError):
+        try:
             return [maps[segment][start:end] for segment, start, end in spans]
-        return None
+        except LookupError:
+            return None
 
     def read(self, wanted: Wanted, foreseen: bool = False) -> list[Any]:
         """If these ranges may be `foreseen`, wait for that work instead of asking again."""
@@ -105,19 +107,20 @@ class Fetcher:
 
     def gather(self, wanted: Wanted, width: int, fresh: bool = False) -> np.ndarray:
         """`read`, or with `fresh` `reread`, ranges of one width into an array of opaque values."""
-        known, kind = self._known, np.dtype((np.void, width))
-        places, held = known.find(wanted)
-        if held.all() and not fresh:
-            found = np.empty(len(wanted), kind)
-            with suppress(LookupError):
-                for place, members in groups(places):
-                    data = self._maps[int(known.segments[place])]
-                    each = np.ndarray((max(0, len(data) - width + 1),), kind, data, strides=(1,))
-                    found[members] = each[wanted.starts[members] + known.shifts[place]]
-                return found
+        if not fresh and (found := self.gather_at_hand(wanted, width)) is not None:
+            return found
         values = self.reread(wanted) if fresh else self.read(wanted)
         joined = b"".join(value.ljust(width, b"\0") for value in values)
-        return np.frombuffer(bytearray(joined), kind)
+        return np.frombuffer(bytearray(joined), (np.void, width))
+
+    def gather_at_hand(self, wanted: Wanted, width: int) -> np.ndarray | None:
+        known = self._known
+        places, held = known.find(wanted)
+        with suppress(LookupError):
+            if held.all():
+                starts = wanted.starts + known.shifts[places]
+                return gather(lambda at: self._maps[int(known.segments[at])], places, starts, width)
+        return None
 
     def fill(self, wanted: Wanted) -> None:
         """Fetch what the cache neither has nor expects, if it has the room."""

@@ -11,7 +11,7 @@ FILE_BITS = 40
 _WIDEST_GAP = 256 << 10  # beyond this, a second request is cheaper
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Wanted:
     """Ranges that are not empty. `spare` is the bytes of gaps that may be fetched with each."""
 

@@ -51,8 +51,11 @@ class Store(ABC):
     def names(self, folder: str) -> list[str]: ...
 
     @abstractmethod
-    def size(self, name: str, patient: bool = True) -> int | None:
-        """Unless `patient`, a failed request is not tried again."""
+    def size(self, name: str) -> int | None: ...
+
+    def has(self, name: str) -> bool:
+        """Look for a small file, as quickly as can be and with no second try."""
+        return self.size(name) is not None
 
     def sizes(self, names: Sequence[str]) -> list[int | None]:
         return self.each(self.size, names)

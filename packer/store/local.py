@@ -53,7 +53,7 @@ class LocalStore(Store):
         except (FileNotFoundError, NotADirectoryError):
             return []
 
-    def size(self, name: str, patient: bool = True) -> int | None:
+    def size(self, name: str) -> int | None:
         try:
             return os.stat(self.path(name)).st_size
         except FileNotFoundError:

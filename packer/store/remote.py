@@ -62,6 +62,11 @@ class RemoteStore(Store):
             return int(found["size"] or 0) if found["type"] == "file" else None
         return None
 
+    def has(self, name: str) -> bool:
+        with suppress(FileNotFoundError):  # asking for a missing file's size takes two requests
+            return self._call("read", name, self._client.whole, retry=False) is not None
+        return False
+
     def sizes(self, names: Sequence[str]) -> list[int | None]:
         folders = sorted({posixpath.dirname(name) for name in names})
         listed = dict(zip(folders, self.each(self._list, folders)))

@@ -2,6 +2,7 @@
 
 import io
 import logging
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -210,3 +211,27 @@ def test_device_transform_runs_on_batches_and_repeats(pack, device, as_dict):
     assert first.device.type == device
     assert (first.cpu() - run()).mean() == pytest.approx(1.5, abs=0.05)
     assert torch.equal(run(num_workers=2, **noisy), first)
+
+
+@pytest.mark.parametrize("fused", [False, True])
+def test_pre_decoded_images_are_checked_once_and_then_gathered(tmp_path, fmt, fused):
+    files = {f"c{i % 2}/{i}.png": picture(i, (6, 4), "PNG") for i in range(64)}
+    pack = pack_of(tmp_path, files, fmt, decoded=True, shard_size="100kB")
+    transform = readers.fuse(v2.Compose([v2.PILToTensor()])) if fused else None
+    loader = readers.Loader(readers.open_dataset(pack, shuffle=True, transform=transform), 32)
+
+    def epoch():
+        loader.set_epoch(0)
+        return torch.cat([images for images, _ in loader])
+
+    first, second = epoch(), epoch()
+    assert torch.equal(first, second)
+    next(iter(loader))[0].zero_()
+    with mock.patch("packer.shards.xxh3_64_intdigest", None):
+        assert torch.equal(first, epoch())
+
+    corrupt(pack, first[5].permute(1, 2, 0).numpy().tobytes())
+    damaged = readers.Loader(readers.open_dataset(pack, transform=transform), 64)
+    for _ in range(2):
+        with pytest.raises(packer.DamagedPack, match="wrong bytes"):
+            list(damaged)

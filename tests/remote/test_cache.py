@@ -196,8 +196,10 @@ def test_a_superseded_reader_seldom_asks_again(tmp_path, web):
     view = loader(web.publish(pack), 5).dataset._view
     write(tmp_path / "source", padded(6))
     rebuild(tmp_path)
+    web.delay = 0.03
     assert view.successor() == 2
-    assert view._ask_after
+    web.requests.clear()
+    assert view.successor() is None and not web.requests
 
 
 def test_requests_go_on_after_a_thread_could_not_start(monkeypatch):
