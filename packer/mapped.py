@@ -12,7 +12,7 @@ import numpy as np
 from packer import index
 from packer.damage import INDEX, MISSING, SHARD, damaged, wrong_size
 from packer.index import LENGTH, OFFSET, Index
-from packer.maps import Opened, gather
+from packer.maps import Opened, gather, windows
 from packer.snapshot import Shard
 from packer.spans import Rows, groups
 from packer.store import LocalStore
@@ -33,6 +33,7 @@ class Mapped:
     def __init__(self, store: LocalStore, shards: Sequence[Shard], fields: int) -> None:
         self._store, self._shards, self._fields = store, shards, fields
         self._maps, self._indexes = Opened(self._open_shard), Opened(self._open_index)
+        self._windows = Opened(self._open_windows)
         # What lies between the runs of a small pack stays cached until its own turn comes.
         self._gap = _GAP if sum(shard.size for shard in shards) > _SMALL else 32 * _GAP
 
@@ -59,7 +60,8 @@ class Mapped:
         """`values` of one length as the rows of an array, where that is quicker."""
         if 8 * len(self._shards) > len(shard):
             return None
-        found = gather(self._maps.__getitem__, shard, starts.view(np.int64), width)
+        views, first = self._windows, width * len(self._shards)
+        found = gather(lambda which: views[first + which], shard, starts.view(np.int64))
         return found.view(np.uint8).reshape(-1, width)
 
     def descriptions(self, rows: Rows, fresh: bool = False) -> list[bytes]:
@@ -92,6 +94,7 @@ class Mapped:
         """`read_ahead` is notice enough for a disk."""
 
     def close(self) -> None:
+        self._windows.clear()
         self._maps.clear()
         self._indexes.clear()
 
@@ -102,6 +105,10 @@ class Mapped:
         if shard.outside and not seen.unchanged(self._store, shard):
             raise damaged(self._store, shard, SHARD, seen.CHANGED)
         return data
+
+    def _open_windows(self, key: int) -> np.ndarray:
+        width, which = divmod(key, len(self._shards))
+        return windows(self._maps[which], width)
 
     def _open_index(self, which: int) -> Index:
         shard = self._shards[which]

@@ -11,8 +11,6 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 
-from packer.spans import groups
-
 T = TypeVar("T")
 
 
@@ -36,14 +34,17 @@ class Opened(dict[int, T], Generic[T]):
         return value
 
 
-def gather(
-    mapped: Callable[[int], mmap.mmap], keys: np.ndarray, starts: np.ndarray, width: int
-) -> np.ndarray:
-    """Copy `width` bytes from each start in its key's map, into an array of opaque values."""
-    kind = np.dtype((np.void, width))
-    found = np.empty(len(keys), kind)
-    for key, members in groups(keys):
-        data = mapped(key)
-        everywhere = np.ndarray(max(0, len(data) - width + 1), kind, data, 0, (1,))
-        found[members] = everywhere[starts[members]]
+def windows(data: mmap.mmap, width: int) -> np.ndarray:
+    """A view whose item i is the `width` bytes from offset i, as one opaque value."""
+    return np.ndarray(max(0, len(data) - width + 1), (np.void, width), data, 0, (1,))
+
+
+def gather(view: Callable[[int], np.ndarray], keys: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """For each of some keys, which are small numbers, the item at its start in its view."""
+    order, counts = keys.argsort(), np.bincount(keys)
+    present = np.flatnonzero(counts)
+    cuts, starts = [0, *counts[present].cumsum().tolist()], starts[order]
+    parts = [view(key)[starts[a:b]] for key, a, b in zip(present.tolist(), cuts, cuts[1:])]
+    found = np.empty(len(keys), parts[0].dtype)
+    found[order] = np.frombuffer(b"".join(parts), found.dtype)
     return found

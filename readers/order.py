@@ -218,8 +218,10 @@ class Share:
 
     def extras(self, step: int) -> np.ndarray | None:
         """What a step's batch holds beyond its span, where that is too short for the arranger."""
+        if self._arranger is None:
+            return None
         start, stop = self.span(step)
-        if self._arranger is None or stop - start >= self._arranger.smallest:
+        if stop - start >= self._arranger.smallest:
             return None
         key = derive(*self._walk[:4], self._walk.rank, step)
         return self._arranger.lacking(self.samples(start, stop), key)

@@ -15,7 +15,7 @@ import numpy as np
 from packer.cache.catalog import Catalog, Segment, Span, Transaction
 from packer.cache.ranges import FILE_BITS, Extents, Wanted
 from packer.errors import printable
-from packer.maps import Opened, gather
+from packer.maps import Opened, gather, windows
 from packer.spans import groups
 from packer.store import CacheSettings, Store, explained, spare, threads
 
@@ -116,10 +116,13 @@ class Fetcher:
     def gather_at_hand(self, wanted: Wanted, width: int) -> np.ndarray | None:
         known = self._known
         places, held = known.find(wanted)
+
+        def view(place: int) -> np.ndarray:
+            return windows(self._maps[int(known.segments[place])], width)
+
         with suppress(LookupError):
-            if held.all():
-                starts = wanted.starts + known.shifts[places]
-                return gather(lambda at: self._maps[int(known.segments[at])], places, starts, width)
+            if len(wanted) and held.all():
+                return gather(view, places, wanted.starts + known.shifts[places])
         return None
 
     def fill(self, wanted: Wanted) -> None:
