@@ -1,4 +1,5 @@
 import gc
+import multiprocessing
 import os
 import tarfile
 from pathlib import Path
@@ -17,6 +18,9 @@ os.environ.update(
 # Tests run side by side, and torch's threads spin while they wait for one that has no core.
 os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
+
+# Python 3.14's default needs transforms that pickle. Tests name the other methods where they matter.
+multiprocessing.set_start_method("fork", force=True)
 
 
 @pytest.fixture(scope="module", autouse=True)

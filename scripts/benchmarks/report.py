@@ -86,10 +86,10 @@ def render(section: Section, settings: Settings) -> str:
     return "\n\n".join(parts)
 
 
-def replace_block(name: str, text: str) -> None:
+def replace_block(name: str, text: str, page: Path = PAGE) -> None:
     begin, end = f"<!-- begin {name} -->", f"<!-- end {name} -->"
-    before, rest = PAGE.read_text().split(begin)
-    PAGE.write_text(f"{before}{begin}\n{text}\n{end}{rest.split(end)[1]}")
+    before, rest = page.read_text().split(begin)
+    page.write_text(f"{before}{begin}\n{text}\n{end}{rest.split(end)[1]}")
 
 
 def published(title: str) -> list[list[str]]:
