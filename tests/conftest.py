@@ -1,3 +1,4 @@
+import collections
 import gc
 import multiprocessing
 import os
@@ -21,6 +22,33 @@ torch.set_num_threads(1)
 
 # Python 3.14's default needs transforms that pickle. Tests name the other methods where they matter.
 multiprocessing.set_start_method("fork", force=True)
+
+
+# What these test lies above the one reader that serves all formats, and is none of the promises.
+ABOVE_FORMATS = {"test_bench", "test_cache", "test_choosing", "test_faults", "test_recipes"}
+
+
+def pytest_addoption(parser):
+    parser.addoption("--every-case", action="store_true", help="run every case on every format")
+
+
+def pytest_collection_modifyitems(config, items):
+    """A test with three or more cases deals them out to the formats, and so still runs on each."""
+    if config.getoption("--every-case"):
+        return
+    tests, spared = collections.defaultdict(dict), set()
+    for item in items:
+        if "fmt" in getattr(getattr(item, "callspec", None), "params", {}):
+            case = item.callspec.id.replace(item.callspec.params["fmt"], "", 1)
+            tests[item.path.stem, item.originalname].setdefault(case, []).append(item)
+    for start, ((module, _), cases) in enumerate(sorted(tests.items())):
+        if len(cases) >= len(FORMATS) or module in ABOVE_FORMATS:
+            for turn, (_, runs) in enumerate(sorted(cases.items()), start):
+                chosen = FORMATS[turn % len(FORMATS)]
+                others = [run for run in runs if run.callspec.params["fmt"] != chosen]
+                spared.update(others if len(others) < len(runs) else ())
+    config.hook.pytest_deselected(items=list(spared))
+    items[:] = [item for item in items if item not in spared]
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -78,7 +78,9 @@ def s3_server(folder):
             *(f"-{name}={number}" for name, number in zip(names, [*ports, port])),
         ]
     with open(Path(folder, "server.log"), "wb") as log:
-        server = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log)
+        # A new SeaweedFS holds up writes for 15 s before it makes a bucket's second volume.
+        env = os.environ | {"WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}
+        server = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log, env=env)
     try:
         client, deadline = s3_client(port), time.monotonic() + 90
         while not _is_ready(client):
