@@ -20,12 +20,14 @@ os.environ.update(
 os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
 
-# Python 3.14's default needs transforms that pickle. Tests name the other methods where they matter.
+# Python 3.14's default needs transforms that pickle. Tests name other methods where they matter.
 multiprocessing.set_start_method("fork", force=True)
 
 
-# What these test lies above the one reader that serves all formats, and is none of the promises.
-ABOVE_FORMATS = {"test_bench", "test_cache", "test_choosing", "test_faults", "test_recipes"}
+# Each test in these runs on every format. The others lie above the formats, and take turns.
+PROMISES = {"build", "copy", "damage", "epochs", "formats", "frozen", "history", "publishing"}
+PROMISES |= {"ranks", "rebuild", "resume", "safety", "streaming"}
+LONG = ("test_a_year_of_nights", "test_many_epochs")
 
 
 def pytest_addoption(parser):
@@ -33,7 +35,7 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_modifyitems(config, items):
-    """A test with three or more cases deals them out to the formats, and so still runs on each."""
+    """To save time, deal a test's cases out to the formats. Three cases still reach all three."""
     if config.getoption("--every-case"):
         return
     tests, spared = collections.defaultdict(dict), set()
@@ -41,8 +43,9 @@ def pytest_collection_modifyitems(config, items):
         if "fmt" in getattr(getattr(item, "callspec", None), "params", {}):
             case = item.callspec.id.replace(item.callspec.params["fmt"], "", 1)
             tests[item.path.stem, item.originalname].setdefault(case, []).append(item)
-    for start, ((module, _), cases) in enumerate(sorted(tests.items())):
-        if len(cases) >= len(FORMATS) or module in ABOVE_FORMATS:
+    for start, ((module, name), cases) in enumerate(sorted(tests.items())):
+        promise = module.removeprefix("test_") in PROMISES and not name.startswith(LONG)
+        if len(cases) >= len(FORMATS) or not promise:
             for turn, (_, runs) in enumerate(sorted(cases.items()), start):
                 chosen = FORMATS[turn % len(FORMATS)]
                 others = [run for run in runs if run.callspec.params["fmt"] != chosen]

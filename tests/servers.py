@@ -78,9 +78,7 @@ def s3_server(folder):
             *(f"-{name}={number}" for name, number in zip(names, [*ports, port])),
         ]
     with open(Path(folder, "server.log"), "wb") as log:
-        # A new SeaweedFS holds up writes for 15 s before it makes a bucket's second volume.
-        env = os.environ | {"WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}
-        server = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log, env=env)
+        server = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log)
     try:
         client, deadline = s3_client(port), time.monotonic() + 90
         while not _is_ready(client):
@@ -98,7 +96,8 @@ def _is_ready(client):
         with contextlib.suppress(Exception):
             client.create_bucket(Bucket=bucket)
     with contextlib.suppress(Exception):
-        return client.put_object(Bucket="packs", Key="ready", Body=b"x" * 100_000)
+        # A new SeaweedFS takes one write, and then holds up the next for some seconds.
+        return [client.put_object(Bucket="packs", Key=f"ready/{i}", Body=b"x") for i in range(3)]
 
 
 class _Files(SimpleHTTPRequestHandler):
