@@ -60,11 +60,12 @@ def test_order_changes_by_itself_and_repeats_for_a_seed(numbered, kind, persiste
         assert not set(run(1)) & set(orders)
 
 
-@pytest.mark.parametrize("kind", ["plain", "Loader"])
-def test_spawned_workers(numbered, kind, fmt):
+@pytest.mark.parametrize(
+    ("kind", "persistent"), [("plain", False), ("plain", True), ("Loader", True)]
+)
+def test_spawned_workers(numbered, kind, persistent):
     ds = dataset(numbered(203))
     next(iter(ds))
-    persistent = fmt != "wds"  # each start imports torch anew, so the formats share the cases
     options = {"multiprocessing_context": "spawn", "persistent_workers": persistent}
     data = KINDS[kind](ds, 16, num_workers=2, **options)
     first, second = seen(data), seen(data)
