@@ -33,7 +33,7 @@ def test_the_main_job_needs_no_call_that_macos_lacks(tmp_path):
     "use", ["import packer.cli; packer.cli.main(['info', 'a'])", "import readers", "build('a')"]
 )
 def test_windows_is_refused_plainly(use):
-    pretend = "import click, sys; sys.platform = 'win32'; sys.modules['fcntl'] = None"
+    pretend = "import click, shutil, sys; sys.platform = 'win32'; sys.modules['fcntl'] = None"
     message = python("-c", f"{pretend}; from packer import build; {use}", code=1).stderr
     assert "does not run on Windows" in message.splitlines()[-1]
     assert "cli" not in use or "Traceback" not in message

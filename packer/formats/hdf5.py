@@ -2,17 +2,44 @@
 
 from __future__ import annotations
 
+import io
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from itertools import pairwise
 from tempfile import SpooledTemporaryFile
+from typing import Any
 
 import numpy as np
 
 from packer.formats import METADATA, Sample
 
 _PIECE = 16 << 20
+
+
+class _Output(io.FileIO):
+    """Raises a full disk's error on closing. Told at once, HDF5 may garble or lose it."""
+
+    _error: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        return self._try(super().write, data, len(data))
+
+    def truncate(self, size: int | None = None) -> int:
+        return self._try(super().truncate, size, size or 0)
+
+    def close(self) -> None:
+        super().close()
+        error, self._error = self._error, None
+        if error:
+            raise error
+
+    def _try(self, call: Callable[[Any], int], argument: Any, otherwise: int) -> int:
+        try:
+            return call(argument)
+        except OSError as error:
+            self._error = self._error or error
+            return otherwise
 
 
 def weigh(sizes: np.ndarray, labelled: np.ndarray) -> np.ndarray:
@@ -38,8 +65,8 @@ def write(path: str, fields: Sequence[str], samples: Iterable[Sample]) -> np.nda
         bounds[1:] = np.reshape(sizes, (-1, len(fields))).cumsum(axis=0)
         kinds = np.array(extensions, "S").reshape(-1, len(fields))
 
-        # Given a Python file, h5py takes no lock and passes on a full disk as an OSError.
-        output = stack.enter_context(open(path, "w+b"))
+        # Given a Python file, h5py takes no lock.
+        output = stack.enter_context(io.BufferedRandom(_Output(path, "w+")))
         file = stack.enter_context(h5py.File(output, "w"))
         file.create_dataset("keys", data=np.array(keys, "S"), track_times=False)
         if labels:
