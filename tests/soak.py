@@ -29,6 +29,7 @@ from tests.helpers import FORMATS, ROOT, python, write
 from tests.readers.jobs import run_ranks
 
 FILES, OPEN_FILES, KEEP = 3000, 128, 45
+GROWTH = 20, 5  # MB and open files, of a rank with its workers
 
 
 def fingerprint(samples):
@@ -54,7 +55,8 @@ def read(folder, until, cache_size):
         dist.all_gather_object(both, mine)
         assert (folder / "states" / fingerprint(both[0] + both[1])).exists(), dataset.snapshot
         family = [me, *me.children()]
-        memory = sum(process.memory_full_info().pss for process in family)
+        # Not PSS, which jumps once when a worker's garbage collector touches inherited pages.
+        memory = sum(process.memory_info().rss for process in family)
         log.append((dataset.snapshot, memory / 1e6, sum(p.num_fds() for p in family)))
         late[0] = time.time() > until
         dist.all_reduce(late)
@@ -130,7 +132,7 @@ def soak(fmt, seconds, seed, cache_size):
             f"{levels[0][0]:.0f} MB and then {levels[0][1]:.0f}, "
             f"{levels[1][0]:.0f} open files and then {levels[1][1]:.0f}"
         )
-        assert all(late < 1.1 * early for early, late in levels), lines
+        assert all(late - early < most for (early, late), most in zip(levels, GROWTH)), lines
     return "\n".join(lines)
 
 
