@@ -90,15 +90,20 @@ class Assembler:
                     yield from self.samples(rows[i : i + 1])
             return
         recipe, extras = self._recipe, self._extras(rows)
-        decoders, names = [d.one for d in self._decoders], [*self.names, *extras]
+        decoders = [(at, its.one) for at, its in enumerate(self._decoders) if not its.idle]
+        names = [*self.names, *extras]
         if self._view.split.labelled:
             extras["label"] = self._targets(rows)
             names.append("label")
         relabel = recipe.target_transform if self._view.split.labelled else None
-        for i, found in enumerate(zip(*columns, *extras.values())):
+        stored = zip(*columns, *extras.values())
+        if not (decoders or recipe.as_dict) and relabel is None and recipe.map is None:
+            yield from stored
+            return
+        for i, found in enumerate(stored):
             values = list(found)
             try:
-                for at, one in enumerate(decoders):
+                for at, one in decoders:
                     if values[at] is not None:
                         values[at] = one(values[at])
             except BadSample as error:

@@ -37,6 +37,11 @@ class Decoder:
     def __init__(self, transform: Transform | None) -> None:
         self._transform = transform
 
+    @property
+    def idle(self) -> bool:
+        """Whether `one` returns its argument."""
+        return type(self) is Decoder and self._transform is None
+
     def decode(self, data: bytes) -> Any:
         return data
 
@@ -45,9 +50,7 @@ class Decoder:
         return value if self._transform is None else self._transform(value)
 
     def many(self, column: list[bytes]) -> Any:
-        if type(self) is Decoder and self._transform is None:
-            return column
-        return self.join(list(map(self.one, column)))
+        return column if self.idle else self.join(list(map(self.one, column)))
 
     def join(self, found: list[Any]) -> Any:
         """Make a batch of the results of `one`."""
