@@ -85,6 +85,10 @@ def s3_server(folder):
             alive = server.poll() is None and time.monotonic() < deadline
             assert alive, Path(folder, "server.log").read_text()[-3000:]
             time.sleep(0.1)
+        if "moto.server" in command:  # `open` takes anonymous requests on either server
+            rule = {"Effect": "Allow", "Principal": "*", "Action": "s3:*"}
+            policy = {"Statement": [rule | {"Resource": "arn:aws:s3:::open/*"}]}
+            client.put_bucket_policy(Bucket="open", Policy=json.dumps(policy))
         yield port
     finally:
         server.kill()
