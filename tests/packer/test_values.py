@@ -17,7 +17,7 @@ from packer.history import History
 from packer.shards import Shards
 from packer.store import open_store
 from tests.conftest import unpacked
-from tests.helpers import cli, corrupt, images, pack_of, picture, rebuild, write
+from tests.helpers import FORMATS, cli, corrupt, images, pack_of, picture, rebuild, write
 from tests.samples import by_path, skipped
 
 
@@ -84,18 +84,19 @@ def test_audio_without_its_library_names_the_extra(tmp_path, monkeypatch):
         rebuild(tmp_path)
 
 
-def test_pickles_and_cut_arrays_are_never_loaded(tmp_path):
+@pytest.mark.parametrize("format", FORMATS)
+def test_pickles_and_cut_arrays_are_never_loaded(tmp_path, format):
     objects = np.array([{}, None])
     files = {"good.npz": saved(np.savez_compressed, x=np.ones(7), names=np.array(["a"]))}
     bad = {"a.npy": saved(np.save, objects), "b.npz": saved(np.savez, x=objects)}
     bad |= {"c.npy": saved(np.save, np.ones(99))[:-8], "d.npy": b"", "e.npz": b"PK"}
     write(tmp_path / "source", files | bad)
-    reasons = skipped(rebuild(tmp_path))
+    reasons = skipped(rebuild(tmp_path, format))
     assert (reasons.keys(), "pickled" in reasons["b.npz"]) == (bad.keys(), True)
     ((found,),) = readers.open_dataset(tmp_path / "pack")
     assert (found["x"].tolist(), found["names"].tolist()) == ([1] * 7, ["a"])
     assert extents(tmp_path / "pack") == {"good.npz": [(7, 0)]}
-    rebuild(tmp_path, check="none", reconfigure=True, include="a.npy")
+    rebuild(tmp_path, format, check="none", reconfigure=True, include="a.npy")
     with pytest.raises(BadSample, match=r"a\.npy.*pickled"):
         by_path(tmp_path / "pack")
 

@@ -60,9 +60,8 @@ def test_order_changes_by_itself_and_repeats_for_a_seed(numbered, kind, persiste
         assert not set(run(1)) & set(orders)
 
 
-@pytest.mark.parametrize(
-    ("kind", "persistent"), [("plain", False), ("plain", True), ("Loader", True)]
-)
+@pytest.mark.parametrize("kind", ["plain", "Loader"])
+@pytest.mark.parametrize("persistent", [False, True])
 def test_spawned_workers(numbered, kind, persistent):
     ds = dataset(numbered(203))
     next(iter(ds))
