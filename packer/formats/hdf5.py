@@ -18,7 +18,7 @@ _PIECE = 16 << 20
 
 
 class _Output(io.FileIO):
-    """Raises a full disk's error on closing. Told at once, HDF5 may garble or lose it."""
+    """Raises a full disk's error on closing. Told at once, some HDF5s make it a SystemError."""
 
     _error: OSError | None = None
 
