@@ -7,11 +7,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any
 
-from packer.errors import BadSample, DamagedPack, PackBusy, PackerError
-from packer.report import Report
+from packer.base.errors import BadSample, DamagedPack, PackBusy, PackerError
+from packer.base.version import __version__ as __version__
+from packer.builder.report import Report
 
 __all__ = ["BadSample", "DamagedPack", "PackBusy", "PackerError", "Report", "build"]
-__version__ = "0.1.0"
 
 
 def build(
@@ -55,15 +55,15 @@ def build(
     On a `PackerError` the pack's last snapshot is as it was.
     """
     # Imported here so that `packer --help` starts at once.
-    import packer.posix  # noqa: F401
-    from packer import builder
-    from packer.draft import Request
-    from packer.options import Options, choose
-    from packer.pool import ENGINES, Pool
+    import packer.base.posix  # noqa: F401
+    from packer.base.errors import require_choice
+    from packer.base.pool import ENGINES, Pool
+    from packer.builder import steps as builder
+    from packer.options import Options, Switches
     from packer.sources.opening import open_source
-    from packer.store import open_store
+    from packer.storage import open_store
 
-    choose("engine", engine, *ENGINES)
+    require_choice("engine", engine, *ENGINES)
     options = Options.parse(
         source,
         format=format,
@@ -91,11 +91,11 @@ def build(
     with ExitStack() as stack:
         opened = open_source(source, options, out, stack, storage_options)
         store = open_store(f"{opened.name}-{format}" if out is None else out, storage_options)
-        switches = strict, dry_run, rehash, allow_shrink, reconfigure
+        switches = Switches(strict, dry_run, rehash, allow_shrink, reconfigure)
         if engine == "ray":
-            from packer import cluster
+            from packer.builder import ray as cluster
 
             opened, pool = cluster.join(opened, workers, stack)
         else:
             pool = stack.enter_context(Pool(workers, progress=True))
-        return builder.run(Request(opened, store, options, *switches), pool)
+        return builder.run(opened, store, options, switches, pool)

@@ -6,16 +6,19 @@ import os
 import re
 import unicodedata
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import msgspec
 
-from packer import kinds, limits
-from packer.errors import UsageError, printable
-from packer.formats import SUFFIXES
-from packer.recode import Recode
-from packer.store.urls import is_url, public
-from packer.units import parse_size
+from packer.base import limits
+from packer.base.errors import UsageError, require_choice
+from packer.base.text import printable
+from packer.base.units import parse_size
+from packer.media.image.recode import ImageOptions
+from packer.pack import formats
+from packer.pack.formats import SUFFIXES
+from packer.storage.urls import is_url, public
 
 LABEL_TYPES = ("class", "index", "multi", "float")
 _LIMITS = ("max_pixels", "max_file_size", "max_expansion", "max_table_size")
@@ -49,10 +52,10 @@ class Options(msgspec.Struct, frozen=True, omit_defaults=True):
     max_table_size: int = limits.MAX_TABLE_SIZE
 
     def __post_init__(self) -> None:
-        choose("format", self.format, *SUFFIXES)
-        choose("check", self.check, "decode", "none")
+        require_choice("format", self.format, *SUFFIXES)
+        require_choice("check", self.check, "decode", "none")
         if self.label_type is not None:
-            choose("label_type", self.label_type, *LABEL_TYPES)
+            require_choice("label_type", self.label_type, *LABEL_TYPES)
         if recode := self.recode():
             recode.validate()
         for name in _LIMITS:
@@ -112,10 +115,10 @@ class Options(msgspec.Struct, frozen=True, omit_defaults=True):
         defaults = cls()  # a default is left out of the record only if it is the very same object
         return cls(**{k: v for k, v in found.items() if v != getattr(defaults, k)})
 
-    def recode(self) -> Recode | None:
+    def recode(self) -> ImageOptions | None:
         """How images change on their way in, if they do."""
-        recode = Recode(self.max_side, self.quality, self.tiled, self.decoded)
-        return None if recode == Recode() else recode
+        recode = ImageOptions(self.max_side, self.quality, self.tiled, self.decoded)
+        return None if recode == ImageOptions() else recode
 
     def recorded(self) -> dict[str, Any]:
         """Defaults are left out, so that a new option does not set old packs apart."""
@@ -161,22 +164,28 @@ class Options(msgspec.Struct, frozen=True, omit_defaults=True):
         return "none" if value == () else "the default" if value is None else printable(str(value))
 
 
+@dataclass(frozen=True)
+class Switches:
+    """The options that apply to one run of a build, and that its snapshot does not record."""
+
+    strict: bool = False
+    dry_run: bool = False
+    rehash: bool = False
+    allow_shrink: bool = False
+    reconfigure: bool = False
+
+
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
-
-
-def choose(name: str, value: object, *allowed: str) -> None:
-    if value not in allowed:
-        raise UsageError(f"{name} cannot be {value!r}. Choose from {', '.join(allowed)}.")
 
 
 def parse_field(spec: str) -> tuple[str, str, bool]:
     """The name, the folder, and whether it holds masks."""
     name, _, folder = spec.partition("=")
-    if not folder.removesuffix(":mask") or not kinds.is_field_name(name):
+    if not folder.removesuffix(":mask") or not formats.is_field_name(name):
         raise UsageError(
             f"--field {spec!r} must be NAME=DIR or NAME=DIR:mask, such as image=images. A name has "
-            f"lower-case letters, digits and _, and is none of {', '.join(kinds.RESERVED)}."
+            f"lower-case letters, digits and _, and is none of {', '.join(formats.RESERVED_NAMES)}."
         )
     return name, folder.removesuffix(":mask"), folder.endswith(":mask")
 

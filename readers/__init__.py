@@ -1,13 +1,13 @@
 """Stream packs into PyTorch."""
 
-import packer.posix  # noqa: F401
-from readers.dataset import Hdf5Dataset, LmdbDataset, WdsDataset, open_dataset
-from readers.fuse import fuse
-from readers.loader import Loader
-from readers.mapped import MapDataset
-from readers.mixing import mix
-from readers.padding import pad_collate
-from readers.stratified import StratifiedBatchSampler
+import packer.base.posix  # noqa: F401
+from readers.batches.padding import pad_collate
+from readers.datasets.dataset import Hdf5Dataset, LmdbDataset, WdsDataset, open_dataset
+from readers.datasets.mapped import MapDataset
+from readers.datasets.mixing import mix
+from readers.datasets.stratified import StratifiedBatchSampler
+from readers.images import fuse
+from readers.loading.loader import Loader
 
 __all__ = [
     "Hdf5Dataset",

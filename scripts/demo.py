@@ -14,8 +14,8 @@ from torch import nn
 from torchvision.transforms import v2
 
 import readers
-from packer.info import info
-from packer.store import open_store
+from packer.commands.info import info
+from packer.storage import open_store
 
 SIDE, REPORT_EVERY, MOST_STEPS = 32, 25, 1500
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from tests.helpers import FORMATS
+from tests.support.helpers import FORMATS
 
 SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
 
@@ -24,10 +24,7 @@ torch.set_num_threads(1)
 multiprocessing.set_start_method("fork", force=True)
 
 
-# Each test in these runs on every format. The others lie above the formats, and take turns.
-PROMISES = {"build", "copy", "damage", "epochs", "formats", "frozen", "history", "publishing"}
-PROMISES |= {"ranks", "rebuild", "resume", "safety", "streaming"}
-LONG = ("test_a_year_of_nights", "test_many_epochs")
+pytest_plugins = ["tests.support.remote"]
 
 
 def pytest_addoption(parser):
@@ -35,7 +32,10 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_modifyitems(config, items):
-    """To save time, deal a test's cases out to the formats. Three cases still reach all three."""
+    """To save time, deal a test's cases out to the formats. Three cases still reach all three.
+
+    A test marked `every_format` guards a promise, so with fewer cases it runs each on all formats.
+    """
     if config.getoption("--every-case"):
         return
     tests, spared = collections.defaultdict(dict), set()
@@ -43,8 +43,9 @@ def pytest_collection_modifyitems(config, items):
         if "fmt" in getattr(getattr(item, "callspec", None), "params", {}):
             case = item.callspec.id.replace(item.callspec.params["fmt"], "", 1)
             tests[item.path.stem, item.originalname].setdefault(case, []).append(item)
-    for start, ((module, name), cases) in enumerate(sorted(tests.items())):
-        promise = module.removeprefix("test_") in PROMISES and not name.startswith(LONG)
+    for start, (_, cases) in enumerate(sorted(tests.items())):
+        test = next(iter(cases.values()))[0]
+        promise = test.get_closest_marker("every_format") and not test.get_closest_marker("long")
         if len(cases) >= len(FORMATS) or not promise:
             for turn, (_, runs) in enumerate(sorted(cases.items()), start):
                 chosen = FORMATS[turn % len(FORMATS)]

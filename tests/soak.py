@@ -25,8 +25,8 @@ import torch.distributed as dist
 from xxhash import xxh3_64_hexdigest
 
 import readers
-from tests.helpers import FORMATS, ROOT, python, write
-from tests.readers.jobs import run_ranks
+from tests.support.helpers import FORMATS, ROOT, python, write
+from tests.support.ranks import run_ranks
 
 FILES, OPEN_FILES, KEEP = 3000, 128, 45
 GROWTH = 20, 5  # MB and open files, of a rank with its workers
@@ -98,9 +98,13 @@ class Nights:
     def _packer(self, arguments, kill):
         """A kill comes in the second half of the time that the command last took."""
         started, usual = time.monotonic(), self._seconds.get(arguments[0], 1)
-        patience = usual * self._rng.uniform(0.5, 1) if kill else None
+        timeout_seconds = usual * self._rng.uniform(0.5, 1) if kill else None
         command = [sys.executable, "-m", "packer", *arguments]
-        options = {"cwd": self._folder, "env": {"PYTHONPATH": str(ROOT)}, "timeout": patience}
+        options = {
+            "cwd": self._folder,
+            "env": {"PYTHONPATH": str(ROOT)},
+            "timeout": timeout_seconds,
+        }
         try:
             subprocess.run(command, check=True, stdout=subprocess.DEVNULL, **options)
             self.counts[arguments[0]] += 1

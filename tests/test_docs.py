@@ -9,20 +9,20 @@ import pytest
 import torch
 
 from packer.cli import main
-from tests.helpers import ROOT, cli, images, labelled, picture, stored, write
-from tests.pages import PAGES, Block, blocks, commands, parse, path_of, run_page
+from tests.support.helpers import ROOT, cli, images, labelled, picture, stored, write
+from tests.support.pages import PAGES, Block, blocks, commands, parse, path_of, run_page
 
 # Pages whose examples need more than `run_page`: the test file, and the languages that it runs.
 OWN_WAY = {
-    "batches.md": ("readers/test_choosing.py", "python"),
+    "batches.md": ("readers/selection/test_choosing.py", "python"),
     "commands.md": ("test_docs.py", "bash"),
-    "distributed.md": ("readers/test_frameworks.py", "python"),
-    "format.md": ("packer/test_formats.py", "sh python"),
-    "layouts.md": ("packer/test_layout_docs.py", "sh python"),
-    "nightly.md": ("packer/test_run.py", "toml"),
-    "recipes.md": ("readers/test_recipes.py", "python"),
-    "sampling.md": ("readers/test_choosing.py", "python"),
-    "tars.md": ("packer/test_index.py", "sh python"),
+    "distributed.md": ("readers/loading/test_frameworks.py", "python"),
+    "format.md": ("packer/pack/test_formats.py", "sh python"),
+    "layouts.md": ("packer/layout/test_layout_docs.py", "sh python"),
+    "nightly.md": ("packer/commands/test_run.py", "toml"),
+    "recipes.md": ("test_recipes.py", "python"),
+    "sampling.md": ("readers/selection/test_choosing.py", "python"),
+    "tars.md": ("packer/builder/test_adoption.py", "sh python"),
 }
 BY_HEADING = ("distributed.md", "recipes.md")
 # Single commands are exempted in `pages.EXEMPT`. These are whole blocks, by page and language.

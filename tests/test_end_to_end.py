@@ -6,8 +6,8 @@ import shlex
 import pytest
 import torch
 
-from tests.helpers import ROOT, cli, cli_json, images, python, tree, write
-from tests.pages import blocks
+from tests.support.helpers import ROOT, cli, cli_json, images, python, tree, write
+from tests.support.pages import blocks
 
 
 @pytest.mark.parametrize("data", ["cifar", "imagenet"])

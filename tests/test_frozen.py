@@ -14,18 +14,19 @@ from xxhash import xxh3_64_hexdigest
 
 import packer
 import readers
-from packer import snapshot
 from packer.cli import main
-from readers import state
-from readers.order import Pass, Share, Shuffle, Stage, derive
-from readers.reader import Reader
+from packer.pack import snapshot
+from readers.datasets.reader import Reader
+from readers.order.shares import Pass, Share, Stage
+from readers.order.shuffle import Shuffle, derive
+from readers.sync import state
 from tests import frozen
-from tests.helpers import cli, cli_json
+from tests.support.helpers import cli, cli_json
 
 VERSIONS = range(1, snapshot.VERSION + 1)
 CASES = [(version, case) for version in VERSIONS for case in frozen.expected(version)]
 
-pytestmark = pytest.mark.filterwarnings("ignore:Reading snapshot")
+pytestmark = [pytest.mark.every_format, pytest.mark.filterwarnings("ignore:Reading snapshot")]
 
 
 @pytest.mark.parametrize(("version", "case"), CASES)

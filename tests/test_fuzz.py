@@ -12,10 +12,10 @@ import psutil
 import pytest
 
 import packer
-from packer import snapshot
-from readers import state
+from packer.pack import snapshot
+from readers.sync import state
 from tests import frozen
-from tests.helpers import cli
+from tests.support.helpers import cli
 
 ROUNDS = 250
 ODD = [None, True, -1, 0, 1, 3, 2**20, 2**31, 2**61, 2**64, 10**30, 0.5, 1e308, float("nan")]
@@ -115,7 +115,7 @@ def mutating(files, mutate, check):
 def test_garbled_files(pack, part, cached, tmp_path, monkeypatch):
     expected = list(frozen.loader(pack))
     if cached:
-        monkeypatch.setattr("packer.store.threads._IDLE", 0.01)  # stacks count as memory
+        monkeypatch.setattr("packer.storage.threads._IDLE", 0.01)  # stacks count as memory
         monkeypatch.setitem(frozen.LOADERS, "plain", ({"cache_dir": tmp_path / "cache"}, {}))
 
     def check():

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.helpers import images, python, write
+from tests.support.helpers import images, python, write
 
 WITHOUT_LINUX = """
 import mmap, os, sys

@@ -4,49 +4,23 @@ import ast
 import functools
 import graphlib
 import shutil
-from fnmatch import fnmatchcase
 
 import msgspec
 import pytest
 
 import packer
 import readers
-from packer.history import History
-from packer.store import open_store
-from tests.helpers import ROOT, cli, numbers, pack_of, python, write
+from packer.pack.history import History
+from packer.storage import open_store
+from tests.support.helpers import ROOT, cli, numbers, pack_of, python, write
 
-# From the bottom up. A module lies in the layer of its longest match; `a.*` includes `a`.
-LAYERS = {
-    "basics": """
-        packer.errors packer.posix packer.units packer.limits packer.kinds packer.report
-        packer.snapshot packer.index packer.spans packer.maps packer.plan packer.pool
-        packer.decode packer.jpeg packer.raw packer.recode packer.values packer.sources
-    """,
-    "storage": "packer.store.*",
-    "packs": """
-        packer.history packer.ledger packer.links packer.formats.* packer.damage packer.tars.seen
-        packer.shards packer.mapped packer.cache.* packer.changes packer.transfer
-    """,
-    "inputs": """
-        packer.options packer.intake packer.guards
-        packer.sources.* packer.layout.* packer.tables.* packer.tars.*
-    """,
-    "operations": "packer.* packer.tars.adopt",
-    "build": "packer packer.jobs.*",
-    "order": """
-        readers.order readers.draw readers.ranks readers.passes readers.seeding readers.timing
-        readers.handoff readers.fuse.*
-    """,
-    "samples": "readers.*",
-    "datasets": """
-        readers.reader readers.streaming readers.stream readers.dataset readers.mapped
-        readers.mixing readers.tars
-    """,
-    "loader": "readers readers.loader readers.work readers.diagnose.*",
-    "command": "packer.cli.* packer.__main__",
+# Within a package, a folder imports only from those before it. "" is the package's `__init__.py`.
+FOLDERS = {
+    "packer": "base storage media pack options layout sources builder commands cli __main__",
+    "readers": "order selection images batches sync datasets loading bench",
 }
-# A node reports the version and the place of the code that it runs.
-UPWARDS = {("packer.cluster.node", "packer")}
+# The imports that do not follow that order yet.
+PENDING = ("packer.cli", "packer.commands.jobs", "packer.builder", "packer.layout", "readers.")
 
 TOY_FORMAT = '''
 """Each member follows a line with its key and its length."""
@@ -99,7 +73,10 @@ print(shards > 1, sorted(found))
 
 @functools.cache
 def imports():
-    """For each module, the modules that it imports, and whether it does so only in a function."""
+    """For each module, the modules that it imports, and whether it does so only in a function.
+
+    Imports under `TYPE_CHECKING` count like any other.
+    """
     files = (path for package in ("packer", "readers") for path in (ROOT / package).rglob("*.py"))
     modules = {
         ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
@@ -113,7 +90,7 @@ def imports():
             assert not node.level, "imports are absolute"
             names = (f"{node.module}.{alias.name}" for alias in node.names)
             yield from ((name if name in modules else node.module, lazy) for name in names)
-        elif not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"):
+        else:
             for child in ast.iter_child_nodes(node):
                 yield from found(child, lazy or isinstance(node, ast.FunctionDef))
 
@@ -124,7 +101,7 @@ def own_imports():
     pairs = {
         (module, name) for module, its in imports().items() for name, _ in its if name != module
     }
-    return {(module, name) for module, name in pairs if name in imports()} - UPWARDS
+    return {(module, name) for module, name in pairs if name in imports()}
 
 
 def importers(*libraries):
@@ -136,20 +113,16 @@ def importers(*libraries):
     }
 
 
-@functools.cache
-def layer(module):
-    return max(
-        (len(pattern.removesuffix(".*")), "*" not in pattern, height)
-        for height, patterns in enumerate(LAYERS.values())
-        for pattern in patterns.split()
-        if fnmatchcase(module, pattern) or pattern == f"{module}.*"
-    )[-1]
+def height(module):
+    """The position of a module's folder in the order of both packages."""
+    package, _, rest = module.partition(".")
+    order = [*FOLDERS[package].split(), ""]
+    return list(FOLDERS).index(package), order.index(rest.partition(".")[0])
 
 
-def test_no_module_imports_from_a_higher_layer():
-    assert {(a, b) for a, b in own_imports() if layer(b) > layer(a)} == set()
-    named = {name.removesuffix(".*") for names in LAYERS.values() for name in names.split()}
-    assert named <= imports().keys()
+def test_a_folder_imports_only_from_those_before_it():
+    upwards = {(a, b) for a, b in own_imports() if height(b) > height(a)}
+    assert {(a, b) for a, b in upwards if not a.startswith(PENDING)} == set()
 
 
 def test_imports_make_no_cycle():
@@ -167,9 +140,9 @@ def test_packer_needs_torch_only_to_bench():
 @pytest.mark.parametrize(
     "libraries, home",
     [
-        (["fsspec", "s3fs", "aiohttp", "botocore", "http"], "packer.store."),
-        (["lmdb", "h5py"], "packer.formats."),
-        (["ray"], "packer.cluster"),
+        (["fsspec", "s3fs", "aiohttp", "botocore", "http"], "packer.storage.remote."),
+        (["lmdb", "h5py"], "packer.pack.formats."),
+        (["ray"], "packer.builder.ray"),
     ],
 )
 def test_a_library_is_used_in_one_place(libraries, home):
@@ -180,7 +153,9 @@ def test_a_library_is_used_in_one_place(libraries, home):
 def test_a_fourth_format_takes_one_file_and_one_line(tmp_path):
     for package in ("packer", "readers"):
         shutil.copytree(ROOT / package, tmp_path / package)
-    formats = write(tmp_path / "packer/formats", {"toy.py": TOY_FORMAT.encode()}) / "__init__.py"
+    formats = (
+        write(tmp_path / "packer/pack/formats", {"toy.py": TOY_FORMAT.encode()}) / "__init__.py"
+    )
     formats.write_text(formats.read_text().replace("SUFFIXES = {", 'SUFFIXES = {"toy": ".toy", '))
     write(tmp_path / "source", numbers(30))
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import click
 
-import packer
+from packer.base.errors import PackerError
+from packer.base.version import __version__
 from packer.cli import bench, build, copy, history, index, look, run
-from packer.errors import PackerError
 
 
 class _Group(click.Group):
@@ -30,7 +30,7 @@ class _Group(click.Group):
 
 
 @click.group(cls=_Group, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(packer.__version__, prog_name="packer")
+@click.version_option(__version__, prog_name="packer")
 def main() -> None:
     """Pack many small files into WebDataset, LMDB or HDF5 shards for PyTorch.
 
@@ -38,7 +38,7 @@ def main() -> None:
 
     Exit codes: 0 done, 1 failed or damage found, 2 wrong usage, 3 the pack is busy.
     """
-    import packer.posix  # noqa: F401
+    import packer.base.posix  # noqa: F401
 
     # numpy would start a thread for each core, and we never multiply matrices.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

@@ -18,10 +18,10 @@ from typing import Any
 
 import click
 
+from packer.base.errors import PackerError, UsageError
+from packer.base.text import count, printable
 from packer.cli import output
 from packer.cli.table import aligned
-from packer.errors import PackerError, UsageError, printable
-from packer.units import count
 
 _COLUMNS = {"pack": "pack", "fused": "pack, fused", "folder": "source folder"}
 
@@ -84,8 +84,8 @@ def bench(pack: str, as_json: bool, **options: Any) -> None:
     It times reading, decoding, transforming and collating, then whole loaders, on the pack and
     on its source folder. MODULE is imported from the current folder, or is a path to a .py file.
     """
-    from packer.history import History
-    from packer.store import open_store
+    from packer.pack.history import History
+    from packer.storage import open_store
 
     # Fail before the seconds that torch takes.
     store = open_store(pack)
@@ -95,7 +95,7 @@ def bench(pack: str, as_json: bool, **options: Any) -> None:
     with redirect_stdout(sys.stderr):  # the user's code may print
         loaded = {name: _load(f"--{name}", spec) for name, spec in specs.items()}
         click.echo(f"Measuring for about {options['seconds']:g} s", err=True)
-        from readers.diagnose import Function, diagnose
+        from readers.bench import Function, diagnose
 
         with _blaming(store.given, specs):
             functions = {name: Function(*its) for name, its in loaded.items()}
@@ -208,7 +208,7 @@ def _report(result: dict[str, Any]) -> Iterable[str]:
 
 
 def _rates(result: dict[str, Any]) -> list[list[str]]:
-    from readers.diagnose.advice import show_rate
+    from readers.bench.advice import show_rate
 
     cells = {
         (run["source"], run["workers"]): show_rate(run["samples_per_second"])

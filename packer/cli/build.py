@@ -8,13 +8,13 @@ from typing import Any
 import click
 
 import packer
-from packer import limits
+from packer.base import limits
+from packer.base.pool import ENGINES
+from packer.base.text import count, printable
+from packer.base.units import show_size
 from packer.cli import output
 from packer.cli.output import row
-from packer.errors import printable
-from packer.formats import SUFFIXES
-from packer.pool import ENGINES
-from packer.units import count, show_size
+from packer.pack.formats import SUFFIXES
 
 
 @click.command(context_settings={"allow_extra_args": True})

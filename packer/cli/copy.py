@@ -7,10 +7,10 @@ from typing import Any
 
 import click
 
+from packer.base.text import count, printable
+from packer.base.units import show_size
 from packer.cli import output
 from packer.cli.output import row
-from packer.errors import printable
-from packer.units import count, show_size
 
 
 @click.command()
@@ -34,9 +34,9 @@ def copy(
     each is checked, and readers of DEST see nothing until all have arrived. If it is
     interrupted, run it again.
     """
-    from packer.copy import copy
-    from packer.pool import Pool, cores
-    from packer.store import open_store
+    from packer.base.pool import Pool, cores
+    from packer.commands.copy import copy
+    from packer.storage import open_store
 
     # The processes mostly wait, so even a small machine is better off with several.
     with Pool(max(4, min(cores(), 16)) if workers is None else workers, progress=True) as pool:

@@ -7,10 +7,10 @@ from typing import Any
 
 import click
 
+from packer.base.text import count, printable
+from packer.base.units import parse_duration, show_size
 from packer.cli import output
 from packer.cli.output import json_option, pack_argument
-from packer.errors import printable
-from packer.units import count, parse_duration, show_size
 
 
 @click.command(short_help="List the snapshots.", epilog=output.URL_HELP)
@@ -18,8 +18,8 @@ from packer.units import count, parse_duration, show_size
 @json_option
 def log(pack: str, as_json: bool) -> None:
     """List the snapshots, newest first."""
-    from packer.info import log
-    from packer.store import open_store
+    from packer.commands.info import log
+    from packer.storage import open_store
 
     entries = log(open_store(pack))
     output.show(entries, as_json, map(_entry, entries))
@@ -41,8 +41,8 @@ def _entry(entry: dict[str, Any]) -> str:
 @json_option
 def diff(pack: str, a: str, b: str, as_json: bool) -> None:
     """Show the paths and labels that changed from snapshot A to B, by number or tag."""
-    from packer.info import diff
-    from packer.store import open_store
+    from packer.commands.info import diff
+    from packer.storage import open_store
 
     result = diff(open_store(pack), a, b)
     output.show(result, as_json, _differences(result))
@@ -72,8 +72,8 @@ def tag(
     pack: str, name: str, snapshot: str | None, move: bool, delete: bool, as_json: bool
 ) -> None:
     """Name snapshot N, or the latest, and keep it from gc."""
-    from packer.rollback import tag, untag
-    from packer.store import open_store
+    from packer.commands.rollback import tag, untag
+    from packer.storage import open_store
 
     if delete and (move or snapshot):
         raise click.UsageError("--delete takes only the tag's name.")
@@ -91,8 +91,8 @@ def tag(
 @json_option
 def rollback(pack: str, snapshot: str | None, release: bool, as_json: bool) -> None:
     """Make a new snapshot equal to snapshot N, and hold builds off."""
-    from packer import rollback
-    from packer.store import open_store
+    from packer.commands import rollback
+    from packer.storage import open_store
 
     if release == (snapshot is not None):
         raise click.UsageError("Give either a snapshot's number or tag, or --release.")
@@ -121,8 +121,8 @@ def rollback(pack: str, snapshot: str | None, release: bool, as_json: bool) -> N
 @json_option
 def gc(pack: str, keep: str, dry_run: bool, as_json: bool) -> None:
     """Delete old, untagged snapshots and the shards that only they use."""
-    from packer.gc import collect
-    from packer.store import open_store
+    from packer.commands.gc import collect
+    from packer.storage import open_store
 
     result = collect(open_store(pack), parse_duration(keep), dry_run)
     line = (

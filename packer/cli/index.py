@@ -7,10 +7,9 @@ from typing import Any
 
 import click
 
+from packer.base.text import count, printable
 from packer.cli import output
 from packer.cli.output import row
-from packer.errors import printable
-from packer.units import count
 
 
 @click.command(short_help="Adopt WebDataset tars as a pack, in place.")
@@ -43,8 +42,8 @@ def index(
     Running the same command again reads only the tars that are new or have changed. Publish the
     result with `packer copy`.
     """
-    from packer.pool import Pool
-    from packer.tars.adopt import Request, adopt
+    from packer.base.pool import Pool
+    from packer.builder.adoption.adopt import Request, adopt
 
     with Pool(workers, progress=True) as pool:
         report = adopt(tars, out, Request(**options), pool)

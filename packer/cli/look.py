@@ -8,11 +8,11 @@ from typing import Any
 
 import click
 
+from packer.base.text import count, printable
+from packer.base.units import show_size
 from packer.cli import output
 from packer.cli.output import json_option, pack_argument, row, snapshot_option, workers_option
 from packer.cli.table import aligned
-from packer.errors import printable
-from packer.units import count, show_size
 
 _CLASSES_SHOWN, _BAR = 20, 24
 
@@ -26,8 +26,8 @@ _CLASSES_SHOWN, _BAR = 20, 24
 @json_option
 def info(pack: str, snapshot: str | None, duplicates: bool, as_json: bool) -> None:
     """Show a pack's samples, splits and class balance, and warn of faults in the data."""
-    from packer.info import info
-    from packer.store import open_store
+    from packer.commands.info import info
+    from packer.storage import open_store
 
     result = info(open_store(pack), snapshot, duplicates)
     output.show(result, as_json, _info(result, duplicates))
@@ -123,8 +123,8 @@ def preview(
     as_json: bool,
 ) -> None:
     """Write one HTML page of samples, class counts, sizes, duplicates and skipped files."""
-    from packer.preview import preview
-    from packer.store import open_store
+    from packer.commands.preview import preview
+    from packer.storage import open_store
 
     result = preview(open_store(pack), snapshot, out, per_class, classes)
     what = f"{result['shown']:,} of {count(result['samples'], 'sample')}"
@@ -141,9 +141,9 @@ def preview(
 @json_option
 def verify(pack: str, snapshot: str | None, workers: int | None, as_json: bool) -> None:
     """Check every checksum, and name each damaged or missing shard."""
-    from packer.pool import Pool
-    from packer.store import open_store
-    from packer.verify import verify
+    from packer.base.pool import Pool
+    from packer.commands.verify import verify
+    from packer.storage import open_store
 
     with Pool(workers, progress=True) as pool:
         result = verify(open_store(pack), snapshot, pool)
@@ -177,8 +177,8 @@ def _verdict(result: dict[str, Any]) -> Iterable[str]:
 @json_option
 def shards(pack: str, split: str | None, snapshot: str | None, as_json: bool) -> None:
     """List shard paths that stay valid through rebuilds, for stock readers."""
-    from packer.info import shards
-    from packer.store import open_store
+    from packer.commands.info import shards
+    from packer.storage import open_store
 
     result = shards(open_store(pack), snapshot, split)
     if as_json:
@@ -197,9 +197,9 @@ def unpack(
     pack: str, target: str, snapshot: str | None, workers: int | None, as_json: bool
 ) -> None:
     """Write a pack's files into a new or empty local folder, under their source paths."""
-    from packer.pool import Pool
-    from packer.store import open_store
-    from packer.unpack import unpack
+    from packer.base.pool import Pool
+    from packer.commands.unpack import unpack
+    from packer.storage import open_store
 
     with Pool(workers, progress=True) as pool:
         result = unpack(open_store(pack), target, snapshot, pool)

@@ -8,8 +8,8 @@ from typing import Any
 
 import click
 
-from packer.errors import printable
-from packer.units import count, show_size
+from packer.base.text import count, printable
+from packer.base.units import show_size
 
 CHANGES = ("added", "edited", "deleted", "moved", "relabelled")
 
@@ -31,7 +31,7 @@ workers_option = click.option(
 
 def local(_: object, __: object, value: str | None) -> str | None:
     """As a path, a URL would silently make a local folder named for its scheme."""
-    from packer.store.urls import is_url, local_path, public
+    from packer.storage.urls import is_url, local_path, public
 
     if value is not None and is_url(value):
         raise click.BadParameter(

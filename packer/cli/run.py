@@ -6,9 +6,9 @@ import time
 
 import click
 
+from packer.base.errors import PackBusy
+from packer.base.text import count, printable
 from packer.cli import output
-from packer.errors import PackBusy, printable
-from packer.units import count
 
 
 @click.command(short_help="Build, verify and gc the packs of a jobs file.")
@@ -27,7 +27,7 @@ def run(jobs: str, as_json: bool) -> None:
 
     `source` and `out` may be URLs such as s3://bucket/pack.
     """
-    from packer.jobs import config, runner
+    from packer.commands.jobs import config, runner
 
     def log(line: str) -> None:
         click.echo(f"{time.strftime('%Y-%m-%dT%H:%M:%S%z')} {line}", err=True)

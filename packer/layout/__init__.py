@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import compress
@@ -10,12 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from packer.ledger import Skipped
-from packer.snapshot import Field, LabelType
-from packer.sources import text
+from packer.base.problems import Outcome, Problem
+from packer.base.text import decode_path
+from packer.pack.snapshot import Field, LabelType
 
 NO_SPLIT = -1
-to_json = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
 
 
 @dataclass
@@ -32,8 +30,8 @@ class Layout:
     targets: list[Any] | None = None  # float and multi labels, until they join the metadata
     columns: tuple[str, ...] = ()
     metadata: list[bytes] | None = None  # JSON, for each sample
-    skipped: list[Skipped] = field(default_factory=list)  # sound files that are not samples
-    oversized: list[Skipped] = field(default_factory=list)
+    skipped: list[Problem] = field(default_factory=list)  # sound files that are not samples
+    oversized: list[Problem] = field(default_factory=list)
     excluded: list[str] = field(default_factory=list)
     tables: list[dict[str, Any]] = field(default_factory=list)  # how each was understood
     warnings: list[str] = field(default_factory=list)
@@ -49,7 +47,10 @@ class Layout:
     def skip(self, unwanted: np.ndarray, paths: Sequence[bytes], reason: str) -> None:
         """Drop these samples, and name their files."""
         files = self.files[unwanted]
-        self.skipped += [Skipped(text(paths[i]), reason) for i in {*files[files >= 0].tolist()}]
+        self.skipped += [
+            Problem(decode_path(paths[i]), Outcome.NOT_A_SAMPLE, reason)
+            for i in {*files[files >= 0].tolist()}
+        ]
         self.keep(~unwanted)
 
     def labelled(self) -> np.ndarray:

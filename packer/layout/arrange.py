@@ -8,17 +8,18 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from packer import index
-from packer.errors import PackerError, UsageError, printable
-from packer.layout import NO_SPLIT, Layout, classes, folders, globs, pairing, splits, to_json
+from packer.base.errors import PackerError, UsageError
+from packer.base.limits import OverLimit
+from packer.base.problems import Outcome, Problem
+from packer.base.text import count, decode_path, printable
+from packer.layout import NO_SPLIT, Layout, classes, folders, globs, pairing, splits
 from packer.layout.inputs import Inputs
-from packer.ledger import Skipped
-from packer.limits import OverLimit
+from packer.layout.listing import Listing, has_tar_suffix
 from packer.options import Options
-from packer.snapshot import Snapshot
-from packer.sources import Listing, Source, text
-from packer.tars.locate import has_tar_suffix
-from packer.units import count
+from packer.pack import index
+from packer.pack.index import to_json
+from packer.pack.snapshot import Snapshot
+from packer.sources import Source
 
 
 def arrange(source: Source, listing: Listing, options: Options, head: Snapshot | None) -> Layout:
@@ -38,7 +39,7 @@ def arrange(source: Source, listing: Listing, options: Options, head: Snapshot |
     if (layout := listing.layout) is None:
         pairs = pairing.pair(paths, np.flatnonzero(wanted), options)
         layout = folders.place(pairs)
-        if len(layout.files) and has_tar_suffix(text(paths[layout.files[0, 0]])):
+        if len(layout.files) and has_tar_suffix(decode_path(paths[layout.files[0, 0]])):
             layout.warnings.append(
                 "Each tar was packed as one sample. For the samples inside WebDataset tars, give "
                 "a pattern such as 'FOLDER/*.tar*', or use `packer index`."
@@ -46,11 +47,11 @@ def arrange(source: Source, listing: Listing, options: Options, head: Snapshot |
     else:
         excluded = [i for i in layout.files[~wanted[layout.files[:, 0]]].ravel().tolist() if i >= 0]
         layout.keep(wanted[layout.files[:, 0]])
-    layout.excluded = sorted(text(paths[i]) for i in {*excluded}.difference(inputs.used))
+    layout.excluded = sorted(decode_path(paths[i]) for i in {*excluded}.difference(inputs.used))
     layout.warnings += [*listing.warnings, *idle]
 
     if documents and len(layout.files):
-        from packer.tables.apply import apply
+        from packer.layout.tables.apply import apply
 
         with _without_collections():
             apply(layout, paths, documents, options, source.name)
@@ -98,7 +99,7 @@ def _refuse_large_files(layout: Layout, listing: Listing, limit: int) -> None:
         for i in {*layout.files[unwanted].ravel().tolist()} - {-1}:
             reason = str(OverLimit.size("has", sizes[i], limit))
             reason = reason if sizes[i] > limit else "another file of its sample was skipped"
-            layout.oversized.append(Skipped(text(listing.paths[i]), reason))
+            layout.oversized.append(Problem(decode_path(listing.paths[i]), Outcome.BAD, reason))
         layout.keep(~unwanted)
 
 

@@ -11,15 +11,14 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from packer import index
-from packer.errors import PackerError, printable
-from packer.history import History
+from packer.base.errors import PackerError
+from packer.base.text import count, encode_path, printable
 from packer.layout import Layout
 from packer.layout.inputs import Document, Inputs
 from packer.options import Options
-from packer.sources import raw
-from packer.store import is_url, open_store
-from packer.units import count
+from packer.pack import index
+from packer.pack.history import History
+from packer.storage import is_url, open_store
 
 Pinned = Sequence[str] | Document
 
@@ -33,7 +32,7 @@ _ID_LAST = re.compile(r"(?P<name>.+?)\s*[\s,;:|]\s*(?P<id>[0-9]+)")
 def read(given: str | tuple[str, ...], inputs: Inputs) -> Pinned:
     if not isinstance(given, str):
         return given
-    if is_url(given) or (os.path.isabs(given) and os.path.isdir(raw(given))):
+    if is_url(given) or (os.path.isabs(given) and os.path.isdir(encode_path(given))):
         return History(open_store(given)).resolve(None).content.classes
     return inputs.read(given)
 

@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from packer import index
-from packer.errors import printable
+from packer.base.text import decode_path, printable
 from packer.layout import NO_SPLIT, Layout
+from packer.layout.listing import Listing
 from packer.layout.pairing import Pairs
 from packer.layout.splits import is_split, ordered, split_in_name
-from packer.sources import Listing, text
+from packer.pack import index
 
 _ROLE = re.compile(r"(?i)(jpeg)?images?|imgs?|masks?|labels?|annotations?|gt|ground_?truth")
 
@@ -24,7 +24,7 @@ def place(pairs: Pairs) -> Layout:
     """Samples outside the split or class folders stay, since a table may yet place them."""
     votes = np.bincount(pairs.folder, minlength=len(pairs.folders))
     used = np.flatnonzero(votes)
-    parts = [text(pairs.folders[i]).split("/")[:-1] for i in used.tolist()]
+    parts = [decode_path(pairs.folders[i]).split("/")[:-1] for i in used.tolist()]
     depth, splits = _splits(parts, votes[used].tolist())
     if any(field.name in ("label", "labels") for field in pairs.fields):
         splits = dict.fromkeys(splits, False)
@@ -129,7 +129,7 @@ def shifted_ids(listing: Listing, layout: Layout) -> list[str]:
     """Warn of folders that `ImageFolder` would count as classes before some of ours."""
     ours, last = set(layout.classes), max(layout.classes, default="")
     for path in sorted(listing.folders + [p[:-1] for p in listing.ignored if p.endswith(b"/")]):
-        split, _, name = text(path).rpartition("/")
+        split, _, name = decode_path(path).rpartition("/")
         beside = listing.wrapper and name == "__MACOSX"  # it lies outside the wrapping folder
         if layout.splits.get(split) and name not in ours and name < last and not beside:
             return [

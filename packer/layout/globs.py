@@ -8,9 +8,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from packer.errors import UsageError, printable
+from packer.base.errors import UsageError
+from packer.base.text import decode_path, printable
+from packer.layout.listing import Listing
 from packer.options import Options
-from packer.sources import Listing, text
 
 _TOKEN = re.compile(r"\*\*/|\*\*|\[!?\]?[^\]]*\]|.", re.DOTALL)
 _WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
@@ -19,7 +20,9 @@ _WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 def select(paths: Sequence[bytes], options: Options) -> tuple[np.ndarray, list[str]]:
     """Which paths stay, and a warning for each pattern that matches none."""
     wanted, warnings = np.full(len(paths), not options.include), []
-    names = list(map(_composed, map(text, paths))) if options.include or options.exclude else []
+    names = (
+        list(map(_composed, map(decode_path, paths))) if options.include or options.exclude else []
+    )
     for flag, patterns in (("include", options.include), ("exclude", options.exclude)):
         for pattern in patterns:
             hits = np.fromiter(map(bool, map(_compile(pattern).search, names)), bool, len(names))
@@ -33,7 +36,9 @@ def forget_problems(listing: Listing, options: Options) -> None:
     """A file that is excluded need not be readable."""
     for pattern in map(_compile, options.exclude):
         for problems in (listing.refused, listing.unreadable):
-            for path in [path for path in problems if pattern.search(_composed(text(path)) + "/")]:
+            for path in [
+                path for path in problems if pattern.search(_composed(decode_path(path)) + "/")
+            ]:
                 del problems[path]
 
 

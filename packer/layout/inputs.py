@@ -7,11 +7,13 @@ import os
 from contextlib import suppress
 from typing import NamedTuple
 
-from packer import values
-from packer.errors import BadSample, PackerError, printable
-from packer.sources import Listing, Source, Unreadable, raw, text
-from packer.store import is_url
-from packer.units import show_size
+from packer.base.errors import BadSample, PackerError, Unreadable
+from packer.base.text import decode_path, encode_path, printable
+from packer.base.units import show_size
+from packer.layout.listing import Listing
+from packer.media.text import WINDOWS_1252, decode_text
+from packer.sources import Source
+from packer.storage import is_url
 
 _NOT_TEXT = {b"PK\x03\x04": "a spreadsheet or a zip file", b"PAR1": "a Parquet file"}
 _NOT_TEXT |= {b"\xd0\xcf\x11\xe0": "a spreadsheet", b"\x1f\x8b": "compressed"}
@@ -52,7 +54,7 @@ class Inputs:
         return Document(name, folder, content.replace("\r\n", "\n").replace("\r", "\n"))
 
     def _outside(self, path: str) -> bytes:
-        with open(raw(path), "rb") as file:
+        with open(encode_path(path), "rb") as file:
             self._require_small(path, os.fstat(file.fileno()).st_size)
             data = bytearray()
             while piece := file.read(1 << 20):  # a pipe has no size
@@ -61,7 +63,7 @@ class Inputs:
         return bytes(data)
 
     def _inside(self, path: str) -> tuple[str, bytes]:
-        listing, wanted = self._listing, raw(path).removeprefix(self._listing.wrapper)
+        listing, wanted = self._listing, encode_path(path).removeprefix(self._listing.wrapper)
         if wanted not in listing.paths:
             raise PackerError(
                 f"{printable(path)} is neither in the current folder nor in the source "
@@ -71,7 +73,7 @@ class Inputs:
         self._require_small(path, listing.sizes[at])
         self.used.append(at)
         data = self._source.read(wanted, listing.sizes[at], listing.stamps[at])[0]
-        return text(wanted[: wanted.rfind(b"/") + 1]), data
+        return decode_path(wanted[: wanted.rfind(b"/") + 1]), data
 
     def _require_small(self, path: str, size: int) -> None:
         if size > self._limit:
@@ -84,9 +86,9 @@ class Inputs:
 def _decoded(data: bytes) -> str:
     """Line by line if need be, since one program may have added rows to another's table."""
     with suppress(BadSample):
-        content, encoding = values.text(data)
-        if encoding != values.WESTERN:
+        content, encoding = decode_text(data)
+        if encoding != WINDOWS_1252:
             return content
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         raise BadSample("not UTF-16")
-    return "".join(values.text(line)[0] for line in data.splitlines(keepends=True))
+    return "".join(decode_text(line)[0] for line in data.splitlines(keepends=True))

@@ -9,13 +9,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from packer import kinds
-from packer.errors import PackerError, printable
+from packer import media
+from packer.base.errors import PackerError
+from packer.base.problems import Outcome, Problem
+from packer.base.text import common_prefix, decode_path, encode_path, printable
 from packer.layout import codes
-from packer.ledger import Skipped
 from packer.options import Options, parse_field
-from packer.snapshot import Field
-from packer.sources import raw, shared_start, text
+from packer.pack import formats
+from packer.pack.snapshot import Field
 
 # What a file is for. The earlier of two roles leads a sample that has both.
 _ROLES = ("image", "audio", "array", "media", "text", "json", "file", "table", "prose", "readme")
@@ -36,7 +37,7 @@ class Pairs:
     files: np.ndarray  # as in `Layout`
     folders: list[bytes]  # without the folder of a `--field`
     folder: np.ndarray  # for each sample
-    skipped: list[Skipped] = field(default_factory=list)
+    skipped: list[Problem] = field(default_factory=list)
 
 
 def pair(paths: list[bytes], files: np.ndarray, options: Options) -> Pairs:
@@ -47,12 +48,15 @@ def pair(paths: list[bytes], files: np.ndarray, options: Options) -> Pairs:
 
 class _Files:
     def __init__(self, paths: list[bytes]) -> None:
-        self.paths, self.skipped = paths, list[Skipped]()
+        self.paths, self.skipped = paths, list[Problem]()
         self.folders, self.folder = codes([path[: path.rfind(b"/") + 1] for path in paths])
         endings, ending = codes([path[path.rfind(b".") :] for path in paths])
-        self.extensions, extension = codes(list(map(kinds.extension, endings)))
+        self.extensions, extension = codes(list(map(media.extension_of, endings)))
         self.extension = extension[ending]
-        roles = [_ROLE_OF.get(e) or _ROLES.index(kinds.kind(e)) for e in self.extensions]
+        roles = [
+            _ROLE_OF.get(e) or _ROLES.index(media.kind_of_extension(e).name)
+            for e in self.extensions
+        ]
         self.role = np.array(roles, np.int8)[self.extension]
         for start in range(0, len(paths), 4096):  # most stretches need no closer look
             some = paths[start : start + 4096]
@@ -79,14 +83,14 @@ class _Files:
         several = sum(kind == "file" for kind, _ in columns) + (_kind(lead) == "file") > 1
         keys = sorted(columns, key=lambda key: (_ROLES.index(key[0]), key[1]))
         for kind, extension in keys:
-            name = extension if kinds.is_field_name(extension) else f"file_{extension}"
+            name = extension if formats.is_field_name(extension) else f"file_{extension}"
             fields.append(Field(name if kind == "file" and several else kind, kind))
         orphans = np.array([i for key in keys for i in groups[key]], np.int64)
         return self._finish(fields, [leads, *map(columns.__getitem__, keys)], files, orphans)
 
     def parallel(self, files: np.ndarray, specs: Sequence[str]) -> Pairs:
         parsed = [parse_field(spec) for spec in specs]
-        owner = self._strip_folders([raw(folder) for _, folder, _ in parsed])[files]
+        owner = self._strip_folders([encode_path(folder) for _, folder, _ in parsed])[files]
         found = []
         for number, (name, folder, is_mask) in enumerate(parsed):
             its = files[owner == number]
@@ -103,7 +107,7 @@ class _Files:
                     "Leave out :mask."
                 )
             found.append((Field(name, kind), its[self.role[its] == role]))
-        found.sort(key=lambda item: item[0].kind not in kinds.MEDIA)
+        found.sort(key=lambda item: not media.kind_named(item[0].kind).is_media)
         leads, columns = found[0][1], []
         for its_field, its in found[1:]:
             column = self._partners(leads, its)
@@ -197,17 +201,26 @@ class _Files:
         left, lead = files[~used[files]], fields[0]
         alone = np.isin(left, orphans)
         self.skipped += self._named(left[alone], f"an orphan: no single {lead.name} goes with it")
-        article = "an" if lead.kind in kinds.MEDIA else "a"
+        article = "an" if media.kind_named(lead.kind).is_media else "a"
         reasons = {TABLE: "a table, not a sample; --labels reads it", README: "not a sample"}
         for i in left[~alone].tolist():
             usual = f"not {article} {lead.kind} file like most of the others"
             usual = usual if len(fields) == 1 and lead.kind != "file" else "not part of a sample"
-            self.skipped.append(Skipped(text(self.paths[i]), reasons.get(self.role[i], usual)))
+            self.skipped.append(
+                Problem(
+                    decode_path(self.paths[i]),
+                    Outcome.NOT_A_SAMPLE,
+                    reasons.get(self.role[i], usual),
+                )
+            )
         table = table[~unclear] if unclear.any() else table
         return Pairs(tuple(fields), table, self.folders, self.folder[table[:, 0]], self.skipped)
 
-    def _named(self, files: np.ndarray, reason: str) -> list[Skipped]:
-        return [Skipped(text(self.paths[i]), reason) for i in files.tolist()]
+    def _named(self, files: np.ndarray, reason: str) -> list[Problem]:
+        return [
+            Problem(decode_path(self.paths[i]), Outcome.NOT_A_SAMPLE, reason)
+            for i in files.tolist()
+        ]
 
 
 def _kind(role: int) -> str:
@@ -218,7 +231,7 @@ def _stems(names: list[tuple[int, bytes]], without_suffix: bool) -> list[tuple[i
     """Names without their extensions, and if asked without a shared ending such as `_mask`."""
     stems = [(folder, name.rpartition(b".")[0] or name) for folder, name in names]
     if without_suffix and stems:
-        shared = shared_start([stem[::-1] for _, stem in stems])[::-1]
+        shared = common_prefix([stem[::-1] for _, stem in stems])[::-1]
         if suffix := re.search(rb"[-_. ][A-Za-z].*", shared, re.DOTALL):
             return [(folder, stem[: -len(suffix[0])]) for folder, stem in stems]
     return stems

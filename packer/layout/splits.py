@@ -9,10 +9,10 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from packer.errors import PackerError, UsageError, printable
+from packer.base.errors import PackerError, UsageError
+from packer.base.text import decode_path, encode_path, printable
 from packer.layout import Layout, column_name
 from packer.options import Options, normal_column, parse_split
-from packer.sources import raw, text
 
 USUAL = ("train", "training", "val", "valid", "validation", "dev", "eval", "test", "testing")
 _USUAL = re.compile(rf"({'|'.join(USUAL)})(?:[-_]?(?:set|[0-9]{{4}}))?", re.IGNORECASE)
@@ -91,7 +91,9 @@ def _groups(
         groups = [None if value in (None, "") else str(value) for value in found]
         problem = f"has nothing in the column {column}"
     else:
-        groups = [_captured(match) for match in map(_pattern(by, layout).search, map(text, own))]
+        groups = [
+            _captured(match) for match in map(_pattern(by, layout).search, map(decode_path, own))
+        ]
         problem = f"does not match {by!r}"
     if None in groups:
         first = min(path for path, group in zip(own, groups) if group is None)
@@ -99,7 +101,7 @@ def _groups(
             f"--split-by finds no group for {groups.count(None):,} of the samples: "
             f"{printable(first)} {problem}. Mend that, or leave them out with --exclude."
         )
-    return [raw(group or "") for group in groups]
+    return [encode_path(group or "") for group in groups]
 
 
 def _pattern(by: str, layout: Layout) -> re.Pattern[str]:

@@ -18,15 +18,18 @@ from typing import IO, Any, NamedTuple
 
 from xxhash import xxh3_64_intdigest
 
-from packer import limits
-from packer.errors import PackerError, printable
+from packer.base import limits
+from packer.base.errors import PackerError, Unreadable
+from packer.base.pool import Pool
+from packer.base.progress import advance
+from packer.base.text import common_prefix, count, decode_path, encode_path, printable
+from packer.base.units import show_size
+from packer.layout.listing import Listing
 from packer.layout.splits import is_split
 from packer.options import Options
-from packer.pool import Pool, advance
-from packer.sources import Listing, Unreadable, is_litter, raw, shared_start, text
+from packer.sources import is_litter
 from packer.sources.scratch import Scratch, read_at
-from packer.tars import walk
-from packer.units import count, show_size
+from packer.sources.tars import walk
 
 _SUFFIX = re.compile(r"(\.tar)?(\.(zip|tgz|tbz2?|txz|gz|bz2|xz))?\Z", re.IGNORECASE)
 _IN_PLACE, SPOOLED, _ZIPPED = range(3)  # a zip member's compression method is added to the last
@@ -64,7 +67,7 @@ class Archive:
 
     def __init__(self, path: str, options: Options, scratch: Scratch, stack: ExitStack) -> None:
         self._shown, self._options, self._scratch = printable(path), options, scratch
-        self.identity = text(os.fsencode(os.path.abspath(path)))
+        self.identity = decode_path(os.fsencode(os.path.abspath(path)))
         self.name = _SUFFIX.sub("", os.path.basename(path), count=1) or "archive"
         try:
             self._file = os.open(path, os.O_RDONLY)
@@ -77,7 +80,7 @@ class Archive:
         return self.listing(self.members(pool))
 
     def members(self, pool: Pool) -> list[Entry]:
-        return pool.here(self._members, None)
+        return pool.run_here(self._members, None)
 
     def content(self, member: Member) -> bytes:
         """The bytes of a tar's member, before the scan has ended."""
@@ -231,12 +234,12 @@ class Archive:
         with tarfile.TarFile(fileobj=file, tarinfo=_Header, encoding="utf-8") as archive:
             while info := archive.next():
                 archive.members.clear()  # type: ignore[attr-defined]
-                name = raw(info.name)
+                name = encode_path(info.name)
                 self._count(info.size)
                 if info.issym():
-                    yield name, _symlink(name, raw(info.linkname))
+                    yield name, _symlink(name, encode_path(info.linkname))
                 elif info.islnk():
-                    yield name, Link(posixpath.normpath(raw(info.linkname)))
+                    yield name, Link(posixpath.normpath(encode_path(info.linkname)))
                 elif not info.isfile():
                     yield from () if info.isdir() else [(name, "not a regular file")]
                 elif (spool or info.issparse()) and info.size <= self._options.max_file_size:
@@ -284,8 +287,8 @@ def _symlink(name: bytes, target: bytes) -> Link:
 def _wrapper(paths: list[bytes]) -> bytes:
     """The folders that hold everything, down to but without one that names a split."""
     wrapper = b""
-    for part in shared_start(paths).split(b"/")[:-1]:
-        if is_split(text(part)):
+    for part in common_prefix(paths).split(b"/")[:-1]:
+        if is_split(decode_path(part)):
             break
         wrapper += part + b"/"
     return wrapper

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from packer.errors import BadSample
-from packer.recode import PNG_MODES
+from packer.base.errors import BadSample
+from packer.media.image.recode import PNG_MODES
 
 
 class Encoded(NamedTuple):

@@ -9,11 +9,14 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from packer.errors import PackerError, printable
-from packer.limits import MAX_FILE_SIZE
-from packer.pool import Pool, advance
-from packer.sources import Listing, Unreadable, is_litter, text
-from packer.store import HIDDEN
+from packer.base.errors import PackerError, Unreadable
+from packer.base.limits import MAX_FILE_SIZE
+from packer.base.pool import Pool
+from packer.base.progress import advance
+from packer.base.text import decode_path, printable
+from packer.layout.listing import Listing
+from packer.sources import is_litter
+from packer.storage import HIDDEN
 
 _SECOND = 10**9
 _FINE_TICK, _COARSE_TICK = _SECOND // 50, 2 * _SECOND
@@ -44,14 +47,14 @@ class Folder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self._name = printable(path)
         self._root = os.fsencode(os.path.abspath(path)) + b"/"
-        self.identity = text(self._root[:-1])
+        self.identity = decode_path(self._root[:-1])
         self.name = os.path.basename(os.path.abspath(path))
         if not os.path.isdir(path):
             problem = "is not a folder" if os.path.exists(path) else "does not exist"
             raise PackerError(f"The source {self._name} {problem}. Give the folder of files.")
 
     def scan(self, pool: Pool) -> Listing:
-        listing, rest, newest = pool.here(self._walk, ([b""], 1))
+        listing, rest, newest = pool.run_here(self._walk, ([b""], 1))
         if b"" in listing.unreadable or b"" in listing.ignored:
             reason = listing.unreadable.get(b"", "it is a pack")
             raise PackerError(f"Cannot pack {self._name}: {reason}. Check the source's path.")

@@ -12,16 +12,19 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from packer import index, kinds
-from packer.errors import BadSample, PackerError, UsageError
-from packer.layout import Layout, column_name, to_json
+from packer import media
+from packer.base.errors import BadSample, PackerError, UsageError
+from packer.base.pool import Pool
+from packer.base.progress import advance
+from packer.layout import Layout, column_name
+from packer.layout.listing import Listing
+from packer.layout.tables import labels
 from packer.options import Options, normal_column
-from packer.pool import Pool, advance
-from packer.snapshot import Field
-from packer.sources import Listing
+from packer.pack import formats, index
+from packer.pack.index import to_json
+from packer.pack.snapshot import Field
 from packer.sources.encode import encode, is_a, is_array, is_image, plain_value
 from packer.sources.scratch import Scratch
-from packer.tables import labels
 
 
 class Objects:
@@ -46,7 +49,7 @@ class Objects:
         import copy
 
         if self._listing is None:  # a generator cannot be drawn again if the build starts over
-            self._listing = pool.here(self._draw, None)
+            self._listing = pool.run_here(self._draw, None)
         return copy.deepcopy(self._listing, {id(self._listing.paths): self._listing.paths})
 
     def read(self, path: bytes, size: int, stamp: int) -> tuple[bytes, int]:
@@ -123,16 +126,16 @@ class _Collector:
             raise BadSample(f"is of the kind {kind}, but that of earlier samples is {field.kind}")
         self._files[key][number] = len(self._offsets)
         self._offsets.append(self._scratch.append(data))
-        infix = "" if field.name == kinds.kind(extension) else f".{field.name}"
+        infix = "" if field.name == media.kind_of_extension(extension).name else f".{field.name}"
         path = f"{number:09d}{infix}.{extension}".encode()
         self._listing.add(path, len(data), xxh3_64_intdigest(data) >> 1 or 1)
 
     def _new_field(self, key: Any, kind: str) -> Field:
         base = normal_column(key) if isinstance(key, str) else kind
-        if not kinds.is_field_name(base):
+        if not formats.is_field_name(base):
             raise PackerError(
                 f"{key!r} cannot name a field. Use up to 40 ASCII letters, digits and _, starting "
-                f"with a letter, and none of {', '.join(kinds.RESERVED)}."
+                f"with a letter, and none of {', '.join(formats.RESERVED_NAMES)}."
             )
         taken = {field.name for field in self._fields.values()}
         name = next(n for i in count(1) if (n := base + str(i) * (i > 1)) not in taken)
@@ -150,7 +153,7 @@ class _Collector:
         self._scratch.remember(listing.paths, self._offsets)
         keys = list(self._fields)
         if isinstance(keys[0], str):
-            keys.sort(key=lambda key: self._fields[key].kind not in kinds.MEDIA)
+            keys.sort(key=lambda key: not media.kind_named(self._fields[key].kind).is_media)
         else:
             keys.sort()
         fields, files = tuple(self._fields[key] for key in keys), np.full((samples, len(keys)), -1)

@@ -7,12 +7,11 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from typing import Any
 
-from packer.errors import UsageError
-from packer.guards import same_place
+from packer.base.errors import UsageError
 from packer.options import Options
 from packer.sources import Source
-from packer.store import is_url, open_store
-from packer.tars.locate import is_pattern
+from packer.sources.tars.locate import is_pattern
+from packer.storage import is_url, open_store, same_place
 
 
 def open_source(
@@ -34,10 +33,10 @@ def open_source(
     files = pattern or (path is not None and os.path.isfile(path))
     if store and path is not None and not files and not store.exists():
         if is_url(path):
-            from packer.sources.prefix import Prefix
-            from packer.store.client import Client
+            from packer.sources.bucket import Bucket
+            from packer.storage.remote.client import Client
 
-            return Prefix(Client(path, storage_options))
+            return Bucket(Client(path, storage_options))
         from packer.sources.folder import Folder
 
         return Folder(store.given)
@@ -46,7 +45,7 @@ def open_source(
 
     scratch = Scratch(None if is_url(out) else out, stack)
     if files and path is not None:
-        from packer.sources.tars import TarOrArchive, Tars
+        from packer.sources.tars.source import TarOrArchive, Tars
 
         return (
             Tars(path, options, scratch) if pattern else TarOrArchive(path, options, scratch, stack)

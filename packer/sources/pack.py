@@ -9,16 +9,18 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from packer import index
-from packer.changes import Facts, key_order
-from packer.formats import SUFFIXES
-from packer.history import History
-from packer.layout import Layout, to_json
-from packer.pool import Pool, advance
-from packer.shards import Shards
-from packer.sources import Listing
+from packer.base.pool import Pool
+from packer.base.progress import advance
+from packer.layout import Layout
+from packer.layout.listing import Listing
+from packer.pack import index
+from packer.pack.changes import SampleTable, key_order
+from packer.pack.formats import SUFFIXES
+from packer.pack.history import History
+from packer.pack.index import to_json
+from packer.pack.reading.shards import ShardReader
 from packer.sources.scratch import Scratch
-from packer.store import Store
+from packer.storage import Store
 
 _BLOCK_BYTES, _BLOCKS = 1 << 19, 64
 
@@ -32,7 +34,7 @@ class Pack:
         self.name = re.sub(rf"-({'|'.join(SUFFIXES)})\Z", "", store.identity.rpartition("/")[2])
         self._content = content = snapshot.content
         self._recoded = bool(snapshot.options.keys() & {"max_side", "quality", "decoded"})
-        self._shards = Shards(store, content.shards, len(content.fields))
+        self._shards = ShardReader(store, content.shards, len(content.fields))
         self._block = max(1, min(256, _BLOCK_BYTES * len(self._shards) // self._shards.size))
         self._order: int | None = None  # where the scratch has the samples in key order
         self._blocks: dict[tuple[int, int], list[bytes]] = {}
@@ -41,7 +43,7 @@ class Pack:
         return {**vars(self), "_blocks": {}}
 
     def scan(self, pool: Pool) -> Listing:
-        return pool.here(self._list, None)
+        return pool.run_here(self._list, None)
 
     def read(self, path: bytes, size: int, stamp: int) -> tuple[bytes, int]:
         """The new pack takes samples in key order, so a sample's neighbours there are due next."""
@@ -66,7 +68,7 @@ class Pack:
             label[start : start + len(rows)] = rows.table[:, index.LABEL]
             sizes = index.columns(rows.table, index.LENGTH).tolist()
             stamps = (index.columns(rows.table, index.CHECKSUM) >> np.uint64(1)).tolist()
-            for i, (paths, entry) in enumerate(shards.described(rows)):
+            for i, (paths, entry) in enumerate(shards.paths_and_metadata(rows)):
                 metadata.append(entry)
                 for field, path in enumerate(paths):
                     if path:
@@ -81,7 +83,7 @@ class Pack:
         first = np.unique(files, return_index=True)[1][-len(listing.paths) :]
         samples, fields = np.divmod(first, shards.fields)
         if content.shards[0].adopted:  # only our own shards are in key order already
-            order = key_order(Facts.of(shards).keys).astype(np.int64)
+            order = key_order(SampleTable.of(shards).keys).astype(np.int64)
             self._order, samples = self._scratch.append(order.tobytes()), order.argsort()[samples]
         self._scratch.remember(listing.paths, samples, fields)
 

@@ -15,8 +15,8 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from packer.errors import PackerError, printable
-from packer.sources import Unreadable
+from packer.base.errors import PackerError, Unreadable
+from packer.base.text import printable
 
 _BUFFER = 1 << 20
 

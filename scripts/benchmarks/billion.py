@@ -8,12 +8,12 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from benchmarks.commands import expect
-from packer.history import History
-from packer.plan import order_parameters
-from packer.snapshot import Snapshot
-from packer.store import open_store
-from readers.order import Pass, Share, Stage
-from readers.view import View
+from packer.builder.plan import order_parameters
+from packer.pack.history import History
+from packer.pack.snapshot import Snapshot
+from packer.storage import open_store
+from readers.order.shares import Pass, Share, Stage
+from readers.selection.view import View
 
 RANKS = 1024
 TIMES = 1000

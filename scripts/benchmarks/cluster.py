@@ -23,9 +23,9 @@ from benchmarks import sources
 from benchmarks.billion import peak_memory
 from benchmarks.child import first
 from benchmarks.settings import CORES, Settings
-from packer.cluster import session
-from packer.cluster.pool import RayPool
-from packer.cluster.shared import SharedSource
+from packer.builder.ray import session
+from packer.builder.ray.pool import RayPool
+from packer.builder.ray.shared import SharedSource
 from packer.sources.folder import Folder
 
 COUNTS = 250_000, 1_000_000

@@ -19,7 +19,7 @@ from benchmarks.race import Contender, Work, race
 from benchmarks.report import Section, Table, Targets, megabytes, ratio, spread
 from benchmarks.settings import FORMATS, WORKERS, Missing, Settings, log
 from benchmarks.sources import Source
-from tests import servers
+from tests.support import servers
 
 DELAY, BATCH, RANKS, THREADS = 0.03, 64, 4, 16
 DOWNLOAD = "plain parallel download"

@@ -4,9 +4,9 @@ import tempfile
 from pathlib import Path
 
 import packer
-from packer.snapshot import VERSION
+from packer.pack.snapshot import VERSION
 from tests.frozen import FOLDER, LOADERS, loader
-from tests.helpers import FORMATS, cli, picture, write
+from tests.support.helpers import FORMATS, cli, picture, write
 
 
 def source(count):

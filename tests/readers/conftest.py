@@ -2,7 +2,7 @@ import multiprocessing
 
 import pytest
 
-from tests.helpers import numbers, pack_of
+from tests.support.helpers import numbers, pack_of
 
 # Otherwise each forkserver worker spends seconds importing torch.
 multiprocessing.set_forkserver_preload(["readers", "torch._dynamo"])

@@ -1,0 +1,1 @@
+"""The basics that every other folder uses: errors, messages, limits and the process pool."""

@@ -1,0 +1,20 @@
+"""Operations on NumPy arrays that several parts of packer and its readers share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import pairwise
+
+import numpy as np
+
+
+def groups(values: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+    """Yield each distinct value with the positions at which it occurs, both ascending."""
+    if len(values):
+        # numpy sorts 16-bit numbers by radix, several times faster.
+        small = values.min() >= 0 and values.max() < 2**16
+        order = (values.astype(np.uint16) if small else values).argsort(kind="stable")
+        ordered = values[order]
+        cuts = [0, *(np.flatnonzero(ordered[1:] != ordered[:-1]) + 1).tolist(), len(values)]
+        for start, end in pairwise(cuts):
+            yield int(ordered[start]), order[start:end]

@@ -1,0 +1,41 @@
+"""The exceptions that packer raises. Each message names the file, the cause and the fix."""
+
+
+class PackerError(Exception):
+    """The base of every error that packer and its readers raise on purpose."""
+
+    exit_code = 1
+
+
+class UsageError(PackerError, ValueError):
+    """An argument or option that cannot work."""
+
+    exit_code = 2
+
+
+class PackBusy(PackerError):
+    """Another command is writing to the pack."""
+
+    exit_code = 3
+
+
+class DamagedPack(PackerError):
+    """Stored bytes are missing or differ from what was written."""
+
+
+class Unreachable(PackerError):
+    """A server failed or refused. That says nothing about the data, so nothing is skipped."""
+
+
+class BadSample(PackerError):
+    """A file that cannot be decoded. Decoders give the cause, and callers add the name."""
+
+
+class Unreadable(Exception):
+    """A source file that cannot be read just now. The pack keeps the copy that it has."""
+
+
+def require_choice(name: str, value: object, *allowed: str) -> None:
+    """Raise a `UsageError` unless the argument `name` has one of the allowed values."""
+    if value not in allowed:
+        raise UsageError(f"{name} cannot be {value!r}. Choose from {', '.join(allowed)}.")

@@ -1,0 +1,1 @@
+"""The work behind each command that inspects or manages an existing pack."""

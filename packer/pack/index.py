@@ -1,0 +1,279 @@
+"""The index beside each shard, which says where each sample's files lie and how to check them.
+
+An index file has a header, one fixed-size *row* for each sample, and then each sample's
+*description*: its source paths and its metadata. A row carries its own check value, so any rows
+can be read and trusted without the others. docs/format.md specifies the bytes.
+
+This is the only module that knows the columns of a row. All other code goes through `Rows`.
+"""
+
+from __future__ import annotations
+
+import json
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from xxhash import xxh3_128_digest
+
+_MAGIC = b"PACKIDX1"
+_HEADER = struct.Struct("<8sQQQ")  # magic, samples, fields, bytes of descriptions
+
+# A row is little-endian uint64 columns: these four, then five for each field, then the check.
+_KEY_HIGH, _KEY_LOW, _CLASS_ID, _DESCRIPTION = range(4)
+_OFFSET, _LENGTH, _CHECKSUM, _ORIGIN, _EXTENT = range(5)
+_SAMPLE_COLUMNS, _FIELD_COLUMNS = 4, 5
+
+_LENGTH_BITS = 40  # an extent has the decoded length in these low bits, and a sample rate above
+_KEY_DIGITS = 20  # the hex digits of a key that shards use in their members' names
+_HASH_BATCH = 65536
+
+# One field's position among the pack's fields, several positions, or all of them.
+Fields = int | Sequence[int] | slice
+_ALL = slice(None)
+
+to_json = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode  # as metadata is stored
+
+
+@dataclass(slots=True)
+class Rows:
+    """The index rows of some samples, with accessors that work on all of them at once.
+
+    The accessors that take `fields` return one value for each sample if that is a single
+    position, and otherwise a matrix of samples x fields. They give 0 for a file that is absent.
+    """
+
+    shard: np.ndarray  # each sample's shard, as a position in its reader's list of shards
+    number: np.ndarray  # each sample's position within that shard
+    table: np.ndarray
+
+    @classmethod
+    def from_stored(cls, shard: np.ndarray, number: np.ndarray, stored: np.ndarray) -> Rows:
+        """Wrap rows as they were read: an array of opaque values of `row_size` bytes each."""
+        return cls(shard, number, stored.view("<u8").reshape(len(stored), stored.itemsize // 8))
+
+    @classmethod
+    def blank(cls, keys: np.ndarray, class_ids: np.ndarray, fields: int) -> Rows:
+        """Start the rows of a new shard. `set_files` and `set_offsets` complete them."""
+        table = np.zeros((len(keys), row_size(fields) // 8), np.uint64)
+        table[:, [_KEY_HIGH, _KEY_LOW]] = keys
+        table[:, _CLASS_ID] = class_ids
+        return cls(np.zeros(len(keys), np.int64), np.arange(len(keys)), table)
+
+    @classmethod
+    def join(cls, parts: Sequence[Rows]) -> Rows:
+        columns = zip(*((rows.shard, rows.number, rows.table) for rows in parts))
+        return cls(*map(np.concatenate, columns))
+
+    def __len__(self) -> int:
+        return len(self.shard)
+
+    def __getitem__(self, which: Any) -> Rows:
+        """Select samples by a slice, a mask or an array of positions."""
+        return Rows(self.shard[which], self.number[which], self.table[which])
+
+    @property
+    def keys(self) -> np.ndarray:
+        """Samples x 2: the high and the low word of the hash of each sample's first path."""
+        return self.table[:, _KEY_HIGH : _KEY_LOW + 1]
+
+    @property
+    def class_ids(self) -> np.ndarray:
+        """Each sample's class id or `labels.NO_LABEL`. `labels.read_labels` reads any label."""
+        return self.table[:, _CLASS_ID]
+
+    @property
+    def description_hashes(self) -> np.ndarray:
+        return self.table[:, _DESCRIPTION]
+
+    def offsets(self, fields: Fields = _ALL) -> np.ndarray:
+        """Where each file starts in its shard."""
+        return self._columns(_OFFSET, fields)
+
+    def sizes(self, fields: Fields = _ALL) -> np.ndarray:
+        """The number of bytes that each file has in its shard."""
+        return self._columns(_LENGTH, fields)
+
+    def checksums(self, fields: Fields = _ALL) -> np.ndarray:
+        """The hash of each file's stored bytes."""
+        return self._columns(_CHECKSUM, fields)
+
+    def source_hashes(self, fields: Fields = _ALL) -> np.ndarray:
+        """The hash of each source file. It differs from the checksum if the build re-encoded it."""
+        return self._columns(_ORIGIN, fields)
+
+    def present(self, fields: Fields = _ALL) -> np.ndarray:
+        """Whether each sample has a file for the field."""
+        found: np.ndarray = self.source_hashes(fields) != 0
+        return found
+
+    def decoded_lengths(self, fields: Fields = _ALL) -> np.ndarray:
+        """Each file's audio frames, array rows or characters, as int64; 0 if not measured."""
+        return (self._columns(_EXTENT, fields) & np.uint64(2**_LENGTH_BITS - 1)).astype(np.int64)
+
+    def sample_rates(self, fields: Fields = _ALL) -> np.ndarray:
+        """Each audio file's rate in Hz, as int64; 0 for other files."""
+        return (self._columns(_EXTENT, fields) >> np.uint64(_LENGTH_BITS)).astype(np.int64)
+
+    def byte_ranges(self, fields: Sequence[int]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return the shard, the start and the end of every file of these fields that has bytes."""
+        sizes = self.sizes(fields).astype(np.int64)
+        filled = sizes > 0
+        starts = self.offsets(fields).astype(np.int64)[filled]
+        return self.shard.repeat(filled.sum(axis=1)), starts, starts + sizes[filled]
+
+    def fail_check(self, salts: np.ndarray) -> np.ndarray:
+        """Return which rows are damaged. `salts` has the `salt` of each shard of their reader."""
+        failed: np.ndarray = (
+            _checks(self.table, self.number, salts[self.shard]) != self.table[:, -1]
+        )
+        return failed
+
+    def set_files(self, samples: Any, field: int, files: Sequence[tuple[int, ...]]) -> None:
+        """Record, for each of these samples, a file's size, checksum, source hash and `extent`."""
+        self.table[samples, _file_columns(field)] = np.array(files, np.uint64).reshape(-1, 4)
+
+    def copy_files(self, samples: np.ndarray, field: int, old: Rows) -> None:
+        """Record, for each of these samples, a file that is copied from an older shard."""
+        self.table[samples, _file_columns(field)] = old.table[:, _file_columns(field)]
+
+    def set_offsets(self, offsets: Sequence[int] | np.ndarray) -> None:
+        """Record where the files that are present start, sample by sample."""
+        self.offsets()[self.present()] = offsets
+
+    def _columns(self, part: int, fields: Fields) -> np.ndarray:
+        if type(fields) is int:  # readers do this for every batch
+            return self.table[:, _SAMPLE_COLUMNS + _FIELD_COLUMNS * fields + part]
+        return self.table[:, _SAMPLE_COLUMNS + part : -1 : _FIELD_COLUMNS][:, fields]
+
+
+def _file_columns(field: int) -> slice:
+    """The columns about a file that do not depend on the shard that holds it."""
+    first = _SAMPLE_COLUMNS + _FIELD_COLUMNS * field
+    return slice(first + _LENGTH, first + _EXTENT + 1)
+
+
+def extent(decoded_length: int, sample_rate: int) -> int:
+    """Combine a file's decoded length and its sample rate into the one number that a row holds."""
+    return decoded_length | sample_rate << _LENGTH_BITS
+
+
+def hash_pairs(items: Sequence[bytes]) -> np.ndarray:
+    """Return each item's 128-bit hash as a high and a low word. For a path, that is its key."""
+    result = np.empty((len(items), 2), np.uint64)
+    for start in range(0, len(items), _HASH_BATCH):
+        joined = b"".join(map(xxh3_128_digest, items[start : start + _HASH_BATCH]))
+        result[start : start + _HASH_BATCH] = np.frombuffer(joined, ">u8").reshape(-1, 2)
+    return result
+
+
+def key_names(keys: np.ndarray) -> list[str]:
+    """Return keys as the hex digits with which shards name their members."""
+    digits = keys.astype(">u8").tobytes().hex()
+    return [digits[start : start + _KEY_DIGITS] for start in range(0, len(digits), 32)]
+
+
+def describe(paths: Sequence[bytes], metadata: bytes = b"") -> bytes:
+    """Make a sample's description from its paths, empty for an absent file, and its JSON."""
+    return b"\0".join([*paths, metadata] if metadata else paths)
+
+
+def parse_description(description: bytes, fields: int) -> tuple[list[bytes], bytes]:
+    """The inverse of `describe`."""
+    parts = description.split(b"\0", fields)
+    return parts[:fields], b"".join(parts[fields:])
+
+
+def hash_descriptions(descriptions: Sequence[bytes]) -> np.ndarray:
+    """Return the values that `Rows.description_hashes` has for these descriptions."""
+    return hash_pairs(descriptions)[:, 1]
+
+
+def salt(shard_digest: str) -> int:
+    """Return the number that ties rows to their shard, so that another's index fails the check."""
+    return int(shard_digest[:16], 16)
+
+
+def _checks(table: np.ndarray, numbers: np.ndarray, salts: np.ndarray | np.uint64) -> np.ndarray:
+    """Compute the check values of rows that have these numbers in their shards."""
+    factors = np.arange(1, 2 * table.shape[1], 2, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    mixed = table >> np.uint64(29)  # whole rows are contiguous, which makes this twice as fast
+    mixed ^= table
+    mixed[:, -1] = numbers
+    total: np.ndarray = mixed @ factors + salts
+    return total
+
+
+def row_size(fields: int) -> int:
+    """Return the bytes of one row."""
+    return 8 * (_SAMPLE_COLUMNS + _FIELD_COLUMNS * fields + 1)
+
+
+class Sections(NamedTuple):
+    """Where the parts of an index file start. Each is a number, or an array for several files."""
+
+    rows: int
+    bounds: Any  # samples + 1 offsets of 8 bytes, between which the descriptions lie
+    descriptions: Any
+
+
+def sections(samples: int | np.ndarray, fields: int) -> Sections:
+    bounds = _HEADER.size + samples * row_size(fields)
+    return Sections(_HEADER.size, bounds, bounds + 8 * (samples + 1))
+
+
+def encode(rows: Rows, descriptions: Sequence[bytes], shard_digest: str) -> bytes:
+    """Return the index file of a shard that holds these samples, in this order."""
+    table = rows.table.astype("<u8")
+    table[:, _DESCRIPTION] = hash_descriptions(descriptions)
+    table[:, -1] = _checks(table, np.arange(len(table)), np.uint64(salt(shard_digest)))
+    bounds = np.cumsum([0, *map(len, descriptions)]).astype("<u8")
+    header = _HEADER.pack(_MAGIC, len(table), rows.offsets().shape[1], int(bounds[-1]))
+    return b"".join([header, table.tobytes(), bounds.tobytes(), *descriptions])
+
+
+class IndexFile:
+    """A view of one whole index file. It raises ValueError unless that has the expected shape."""
+
+    def __init__(self, data: memoryview, samples: int, fields: int) -> None:
+        starts = sections(samples, fields)
+        text_size = len(data) - starts.descriptions
+        if text_size < 0 or data[: starts.rows] != _HEADER.pack(_MAGIC, samples, fields, text_size):
+            raise ValueError("its header or its size is wrong")
+        self._table = np.frombuffer(data[starts.rows : starts.bounds], "<u8").reshape(samples, -1)
+        self._row = np.dtype((np.void, row_size(fields)))
+        self._bounds = np.frombuffer(data[starts.bounds : starts.descriptions], "<u8")
+        self._text = data[starts.descriptions :]
+
+    def stored_rows(self, numbers: np.ndarray | None = None) -> np.ndarray:
+        """Return these rows, or a view of all, unchecked and as `Rows.from_stored` takes them."""
+        table = self._table if numbers is None else self._table.take(numbers, axis=0)
+        return table.view(self._row)[:, 0]
+
+    def descriptions(self, numbers: np.ndarray) -> list[bytes]:
+        spans = zip(self._bounds[numbers].tolist(), self._bounds[numbers + 1].tolist())
+        return [bytes(self._text[start:end]) for start, end in spans]
+
+
+# The raw columns, for modules that do not go through `Rows` yet.
+KEY, LABEL, LENGTH_BITS, NO_LABEL = 0, _CLASS_ID, _LENGTH_BITS, 2**64 - 1
+OFFSET, LENGTH, CHECKSUM, ORIGIN, EXTENT = range(5)
+
+
+def width(fields: int) -> int:
+    return row_size(fields) // 8
+
+
+def column(field: int, part: int) -> int:
+    return 4 + 5 * field + part
+
+
+def columns(rows: np.ndarray, part: int) -> np.ndarray:
+    return rows[:, 4 + part : -1 : 5]
+
+
+def rates(rows: np.ndarray) -> tuple[tuple[int, int], ...]:
+    by_field = (columns(rows, EXTENT) >> np.uint64(LENGTH_BITS)).T
+    return tuple((i, r) for i, its in enumerate(by_field) for r in sorted({*its[its > 0].tolist()}))

@@ -1,0 +1,130 @@
+"""Labels: how a pack stores them, how they are read back, and which id each class gets.
+
+A pack has one of four label types:
+
+| Type    | A sample's label             | Stored in              |
+|---------|------------------------------|------------------------|
+| `class` | the id of a named class      | its index row          |
+| `index` | an id that the source gave   | its index row          |
+| `multi` | a list of class ids          | `label` in its metadata |
+| `float` | a number, or a list of them  | `label` in its metadata |
+
+A label that is stored in the metadata is called a *target*. A class id is a position in
+`Content.classes`. Models are trained on those ids, so a rebuild never gives an id to another class.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from packer.pack.index import Rows, to_json
+from packer.pack.reading.shards import ShardReader
+from packer.pack.snapshot import Content, Snapshot
+
+NO_LABEL = 2**64 - 1  # the class id in the row of a sample that has none
+
+
+def is_class_id(label_type: str | None) -> bool:
+    """Return whether labels of this type are single class ids, which `Rows.class_ids` holds."""
+    return label_type in ("class", "index")
+
+
+def label_type_of(content: Content) -> str | None:
+    """Return the pack's label type, or None if no split has labels."""
+    return content.label_type if any(split.labelled for split in content.splits) else None
+
+
+def read_labels(reader: ShardReader, rows: Rows, label_type: str) -> list[Any]:
+    """Return each sample's label as the table above has it, or None for a sample without one."""
+    if is_class_id(label_type):
+        return class_ids_or_none(rows.class_ids)
+    return [entry.get("label") for entry in reader.metadata(rows)]
+
+
+def class_ids_or_none(class_ids: np.ndarray) -> list[int | None]:
+    """Return a column of class ids as a list, with None in place of `NO_LABEL`."""
+    ids: list[Any] = class_ids.tolist()
+    if NO_LABEL in ids:
+        return [None if class_id == NO_LABEL else class_id for class_id in ids]
+    return ids
+
+
+def read_named_labels(reader: ShardReader, rows: Rows, content: Content) -> list[Any]:
+    """Like `read_labels`, with each class id replaced by the name of its class."""
+    labels, classes = read_labels(reader, rows, content.label_type), content.classes
+    if content.label_type == "float":
+        return labels
+    if content.label_type == "multi":
+        return [ids and [classes[i] for i in ids] for ids in labels]
+    return [classes[i] if i is not None and i < len(classes) else None for i in labels]
+
+
+def renumber(labels: Iterable[Any], label_type: str, new_ids: Sequence[int]) -> list[Any]:
+    """Return the labels with each class id `i` replaced by `new_ids[i]`."""
+    if label_type == "float":
+        return list(labels)
+    if label_type == "multi":
+        return [ids and sorted(new_ids[i] for i in ids) for ids in labels]
+    return [None if i is None else new_ids[i] for i in labels]
+
+
+def multi_hot(labels: Sequence[Sequence[int]], classes: int) -> np.ndarray:
+    """Return `multi` labels as a float32 matrix of samples x classes, with 1 for each label."""
+    matrix = np.zeros((len(labels), classes), np.float32)
+    for row, ids in zip(matrix, labels):
+        row[list(ids)] = 1
+    return matrix
+
+
+def class_id_file(class_id: int) -> bytes:
+    """Return the content of the `.cls` file in which stock readers find a class id."""
+    return b"%d" % class_id
+
+
+def store_target(metadata: bytes, target: Any) -> bytes:
+    """Return a sample's stored metadata, which may be empty, with its target added in front."""
+    if target is None:
+        return metadata
+    rest = b"," + metadata[1:] if len(metadata) > len(b"{}") else b"}"
+    return b'{"label":' + to_json(target).encode() + rest
+
+
+def extract_target(metadata: bytes) -> tuple[bytes, Any]:
+    """The inverse of `store_target`: return the rest of the metadata, and the target or None."""
+    entry = json.loads(metadata or b"{}")
+    target = entry.pop("label", None)
+    return to_json(entry).encode() if entry else b"", target
+
+
+def reserved_classes(head: Snapshot | None, label_type: str) -> tuple[str, ...]:
+    """Return the classes, by id, whose ids the next snapshot after `head` must keep."""
+    if head is None or head.content.label_type != label_type:
+        return ()
+    return head.class_ids
+
+
+def append_classes(reserved: Sequence[str], names: Iterable[str]) -> tuple[str, ...]:
+    """Return the reserved classes, followed by those of `names` that are new."""
+    known = set(reserved)
+    return (*reserved, *(name for name in names if name not in known))
+
+
+def append_numbered_classes(reserved: Sequence[str], count: int) -> tuple[str, ...]:
+    """Return the reserved classes, followed by classes named for their ids, up to `count`."""
+    return (*reserved, *map(str, range(len(reserved), count)))
+
+
+def reserved_after_going_back(head: Snapshot | None, older: Snapshot) -> tuple[str, ...]:
+    """Return the classes that stay reserved when `older` is published again on top of `head`.
+
+    A model may have been trained on the newer classes, so going back frees none of their ids.
+    If `older` belongs to another pack, or numbers its classes differently, its own ids count.
+    """
+    if head is None or head.pack != older.pack:
+        return older.class_ids
+    extends_older = head.class_ids[: len(older.class_ids)] == older.class_ids
+    return head.class_ids if extends_older else older.class_ids

@@ -1,0 +1,1 @@
+"""Reads samples from a pack's shards, and checks every byte."""

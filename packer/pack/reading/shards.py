@@ -1,0 +1,206 @@
+"""Checked random access to the samples in a list of shards, whatever their format and place."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, cast
+
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+from packer.base.errors import DamagedPack
+from packer.base.text import printable
+from packer.media.image import raw
+from packer.pack import index
+from packer.pack.index import Rows
+from packer.pack.reading.damage import INDEX, SHARD, damaged
+from packer.pack.reading.mapped import Mapped
+from packer.pack.snapshot import Shard
+from packer.storage import CacheSettings, LocalStore, Store
+
+if TYPE_CHECKING:
+    from packer.pack.reading.cached import Fetched
+
+_RESIDENT = 128 << 20  # touched pages count as a process's memory until they are unmapped
+_MOST_REMEMBERED = 1 << 24  # samples whose check `read_pixels` remembers; each takes a byte
+
+
+class ShardReader:
+    """Reads index rows, files and descriptions from a list of shards, and checks each.
+
+    A sample's *id* is its position when the samples of all the shards are counted in order.
+    `locate` turns ids into `Rows`, which the other methods take. Files open on first use.
+
+    Bytes that fail a check are read once more, bypassing any cache, before they count as damage.
+    """
+
+    def __init__(self, store: Store, shards: Sequence[Shard], fields: int) -> None:
+        self.store, self.shards, self.fields = store, shards, fields
+        self.starts = np.cumsum([0, *(shard.samples for shard in shards)])  # each shard's first id
+        self.size = sum(shard.size for shard in shards)
+        self._salts = np.array([index.salt(shard.digest) for shard in shards], np.uint64)
+        self._files = _open_files(store, shards, fields)
+        self.prefetch_samples = self._files.prefetch_samples  # how many to `prefetch` at a time
+        self.capacity = self._files.capacity  # how many samples can wait in the cache to be read
+        self._resident_limit = min(_RESIDENT, self._files.mappable or _RESIDENT)
+        self._touched = 0  # about the bytes that were read since the files were last unmapped
+        self._reads_descriptions = False
+        self._passed_check: dict[int, np.ndarray] = {}  # by field, a flag for each sample
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.store, self.shards, self.fields)
+
+    def __len__(self) -> int:
+        return int(self.starts[-1])
+
+    def locate(self, ids: np.ndarray) -> Rows:
+        """Return the checked index rows of these samples."""
+        shard = self.starts.searchsorted(ids, side="right") - 1
+        number = ids - self.starts[shard]
+        return self._checked(Rows.from_stored(shard, number, self._files.rows(shard, number)))
+
+    def shard_rows(self, shard: int) -> Rows:
+        """Return the checked index rows of all samples in the shard at this position."""
+        stored = self._files.all_rows(shard)
+        count = len(stored)
+        return self._checked(Rows.from_stored(np.full(count, shard), np.arange(count), stored))
+
+    def has_sound_index(self, shard: int) -> bool:
+        try:
+            return len(self.shard_rows(shard)) > 0
+        except DamagedPack:
+            return False
+
+    def scan(self, start: int = 0, stop: int | None = None, step: int = 16384) -> Iterator[Rows]:
+        """Yield the rows of a range of ids in stored order, at most `step` at a time."""
+        stop = len(self) if stop is None else stop
+        for first in range(start, stop, step):
+            yield self.locate(np.arange(first, min(first + step, stop)))
+
+    def scan_for_reading(self) -> Iterator[Rows]:
+        """Yield all rows in stored order, so few at a time that their files fit in about 8 MB."""
+        return self.scan(step=max(1, min(1024, (8 << 20) * len(self) // self.size)))
+
+    def read(self, rows: Rows, field: int) -> list[Any]:
+        """Return each sample's checked bytes of one field, or None for a sample that lacks it."""
+        offsets, sizes, checksums = rows.offsets(field), rows.sizes(field), rows.checksums(field)
+        values = self._files.values(rows.shard, offsets, sizes)
+        found = list(map(xxh3_64_intdigest, values))
+        if found != checksums.tolist():
+            for i in np.flatnonzero((checksums == 0) & (sizes == 0)).tolist():
+                values[i], found[i] = None, 0
+            wrong = np.flatnonzero(np.array(found, np.uint64) != checksums)
+            for i, value in zip(wrong.tolist(), self._read_again(rows[wrong], field)):
+                values[i] = value
+        self._limit_resident(sizes)
+        return values
+
+    def read_pixels(self, rows: Rows, field: int) -> list[Any]:
+        """Like `read`, for the images of a pack that was built with `--decoded`.
+
+        Each image is checked only the first time that this process reads it. After that, images
+        of one size are copied straight into one matrix, which the result wraps.
+        """
+        if len(self) > _MOST_REMEMBERED:
+            return self.read(rows, field)
+        if field not in self._passed_check:
+            self._passed_check[field] = np.zeros(len(self), bool)
+        ids, sizes = self.starts[rows.shard] + rows.number, rows.sizes(field)
+        ready = self._passed_check[field][ids] & (sizes == sizes[0])
+        if sizes[0] and np.count_nonzero(ready) == len(ids):
+            matrix = self._files.matrix(rows.shard, rows.offsets(field), int(sizes[0]))
+            if matrix is not None:
+                self._limit_resident(sizes)
+                return cast(list[Any], raw.FileMatrix(matrix))
+        values = self.read(rows, field)
+        self._passed_check[field][ids] = True
+        return values
+
+    def paths_and_metadata(self, rows: Rows) -> Iterator[tuple[list[bytes], bytes]]:
+        """Yield each sample's source paths by field, and its metadata as it is stored."""
+        return (index.parse_description(text, self.fields) for text in self._descriptions(rows))
+
+    def paths(self, rows: Rows, field: int = 0) -> list[bytes]:
+        """Return each sample's source path of one field, empty for a sample that lacks it."""
+        return [paths[field] for paths, _ in self.paths_and_metadata(rows)]
+
+    def metadata(self, rows: Rows) -> list[dict[str, Any]]:
+        """Return each sample's metadata, with its target if it has one; see `labels`."""
+        parts = (stored or b"{}" for _, stored in self.paths_and_metadata(rows))
+        entries: list[dict[str, Any]] = json.loads(b"[%s]" % b",".join(parts))
+        return entries
+
+    def cached(self, rows: Rows, fields: Sequence[int]) -> bool:
+        """Guess whether these samples can be read without waiting for the disk or the network."""
+        return self._files.cached(rows, fields)
+
+    def read_ahead(self, rows: Rows, fields: Sequence[int]) -> None:
+        """Start loading samples that are about to be read."""
+        self._files.read_ahead(rows, fields)
+
+    def prefetch(self, ids: np.ndarray, fields: Sequence[int], owner: object) -> None:
+        """Download these samples in the background, in this order, for as long as `owner` lives.
+
+        This looks much further ahead than `read_ahead`, and does nothing for a local pack.
+        """
+
+        def locate() -> Rows:
+            rows = self.locate(ids)
+            if self._reads_descriptions:  # a caller that has read some paths will read these too
+                self._descriptions(rows)
+            return rows
+
+        self._files.prefetch(locate, fields, owner)
+
+    def close(self) -> None:
+        """Unmap every file. They open again when they are needed."""
+        self._files.close()
+        self._touched = 0
+
+    def _checked(self, rows: Rows) -> Rows:
+        if not rows.fail_check(self._salts).any():
+            return rows
+        stored = self._files.rows(rows.shard, rows.number, bypass_cache=True)
+        rows = Rows.from_stored(rows.shard, rows.number, stored)
+        failed = rows.fail_check(self._salts)
+        if failed.any():
+            raise self._damaged(rows.shard[failed][0], INDEX, "has a row that fails its check")
+        return rows
+
+    def _read_again(self, rows: Rows, field: int) -> list[bytes]:
+        """Read files that failed their check once more. If they fail again, that is damage."""
+        offsets, sizes = rows.offsets(field), rows.sizes(field)
+        values = self._files.values(rows.shard, offsets, sizes, bypass_cache=True)
+        for i, (value, checksum) in enumerate(zip(values, rows.checksums(field).tolist())):
+            if xxh3_64_intdigest(value) != checksum:
+                path = printable(self.paths(rows[i : i + 1], field)[0])
+                raise self._damaged(rows.shard[i], SHARD, f"has wrong bytes for {path}")
+        return values
+
+    def _descriptions(self, rows: Rows) -> list[bytes]:
+        self._reads_descriptions = True
+        for bypass_cache in (False, True):
+            texts = self._files.descriptions(rows, bypass_cache)
+            wrong = index.hash_descriptions(texts) != rows.description_hashes
+            if not wrong.any():
+                return texts
+        raise self._damaged(rows.shard[wrong][0], INDEX, "has a path that fails its check")
+
+    def _limit_resident(self, sizes: np.ndarray) -> None:
+        """Count these bytes as read, and unmap the files of a large pack now and then."""
+        if self.size > 2 * self._resident_limit:
+            self._touched += int(sizes.sum()) + 4096 * len(sizes)
+            if self._touched > self._resident_limit:
+                self.close()
+
+    def _damaged(self, shard: int, part: int, problem: str) -> DamagedPack:
+        return damaged(self.store, self.shards[shard], part, problem)
+
+
+def _open_files(store: Store, shards: Sequence[Shard], fields: int) -> Mapped | Fetched:
+    if isinstance(store, LocalStore) and store.cache is None:
+        return Mapped(store, shards, fields)
+    from packer.pack.reading.cached import Fetched
+
+    return Fetched(store, store.cache or CacheSettings(), shards, fields)

@@ -1,0 +1,1 @@
+"""Storage behind URLs: S3, HTTP and other fsspec file systems."""

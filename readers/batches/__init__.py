@@ -1,0 +1,1 @@
+"""Makes batches: reads, decodes and collates samples."""

@@ -1,0 +1,1 @@
+"""`Loader`, its workers, and the way of a batch to its device."""

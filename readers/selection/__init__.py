@@ -1,0 +1,1 @@
+"""Chooses the samples that a dataset reads, from the indexes alone."""

@@ -1,0 +1,1 @@
+"""Keeps ranks and workers in agreement, and saves their position."""

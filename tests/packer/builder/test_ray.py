@@ -1,0 +1,93 @@
+import json
+import os
+import socket
+import sys
+import tempfile
+import threading
+import zipfile
+
+import psutil
+import pytest
+
+import packer
+from tests.support import servers
+from tests.support.helpers import cli, labelled, numbers, pack_of, python, stored, write
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="stands in for nodes with /proc")
+
+
+@pytest.fixture
+def ray_env():
+    with tempfile.TemporaryDirectory(dir="/tmp") as short:  # it will hold sockets
+        yield {"RAY_TMPDIR": short, "RAY_ADDRESS": ""}
+
+
+def test_builds_on_a_running_ray(tmp_path, ray_env):
+    script = f"from tests.packer.builder import on_ray; on_ray.main({str(tmp_path)!r})"
+    with servers.s3_server(tmp_path) as port:
+        passed = python("-c", script, env=ray_env | servers.aws_environment(port)).stdout
+    assert "an_interrupt_cancels_tasks" in passed
+
+
+def test_a_job_starts_ray_and_stops_it(tmp_path, ray_env):
+    write(tmp_path / "source", files := numbers(30))
+    (tmp_path / "jobs.toml").write_text('[jobs.a]\nsource = "source"\nengine = "ray"\nworkers = 2')
+    result = python("-m", "packer", "run", tmp_path / "jobs.toml", "--json", env=ray_env)
+    assert json.loads(result.stdout)["ok"]
+    assert all(" a: " in line for line in result.stderr.splitlines()), result.stderr
+    assert stored(tmp_path / "source-wds") == labelled(files)
+
+    short = ray_env["RAY_TMPDIR"]
+    assert os.listdir(short)
+    processes = psutil.process_iter(["environ"])
+    left = [p for p in processes if (p.info["environ"] or {}).get("RAY_TMPDIR") == short]
+    assert not psutil.wait_procs(left, timeout=30)[1]
+
+
+def test_a_wrong_address_is_named(tmp_path):
+    def refusal(address):
+        command = "-m", "packer", "build", tmp_path / "source", "--engine", "ray"
+        env = {"RAY_ADDRESS": address, "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+        message = python(*command, env=env, code=1, cwd=tmp_path).stderr
+        assert message.startswith(f"Error: No Ray cluster answers at RAY_ADDRESS={address}: ")
+        return message
+
+    def answer():
+        with server.accept()[0] as connection:
+            connection.recv(1000)
+            connection.sendall(b"HTTP/1.1 400 Bad Request\r\n\r\n")
+
+    write(tmp_path / "source", numbers(3))
+    with socket.socket() as server:
+        server.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{server.getsockname()[1]}"
+        assert "refused" in refusal(address)
+        server.listen()
+        threading.Thread(target=answer, daemon=True).start()
+        assert "something else listens" in refusal(address)
+
+
+def test_a_node_without_packer_can_say_so():
+    send = (
+        "import ray.cloudpickle as c, packer.builder.ray.node as n; print(c.dumps(n.entry()).hex())"
+    )
+    run = "import pickle, sys; sys.modules['packer'] = None; "
+    run += "print(pickle.loads(bytes.fromhex(input()))({}, b'')[1])"
+    assert "cannot import packer" in python("-c", run, input=python("-c", send).stdout).stdout
+
+
+def test_what_ray_cannot_do_is_refused_without_ray(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "ray", None)
+    pack, out = pack_of(tmp_path, numbers(3)), tmp_path / "out"
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+        archive.writestr("a.bin", b"1")
+    for source in (pack, tmp_path / "a.zip", [b"1", b"2"]):
+        with pytest.raises(packer.PackerError, match="other nodes cannot read"):
+            packer.build(source, out=out, engine="ray")
+    result = cli("build", tmp_path / "source", "-o", out, "--engine", "ray", code=1)
+    assert "packer[ray]" in result.stderr
+    with pytest.raises(ValueError, match="Choose from local, ray"):
+        packer.build(tmp_path / "source", out=out, engine="spark")
+    (tmp_path / "jobs.toml").write_text('[jobs.a]\nsource = "source"\nengine = "spark"')
+    assert "Choose from local, ray" in cli("run", tmp_path / "jobs.toml", code=2).stderr
+    assert not out.exists()

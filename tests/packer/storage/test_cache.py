@@ -1,0 +1,228 @@
+import contextlib
+import errno
+import fcntl
+import multiprocessing
+import os
+import signal
+import threading
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import packer
+from packer.storage import LocalStore
+from packer.storage.cache.catalog import Segment, Transaction
+from packer.storage.cache.ranges import Extents, Wanted
+from packer.storage.threads import IoThreads
+from tests.support.helpers import flip, pack_of, rebuild, write
+from tests.support.loops import batches, loader, seen
+from tests.support.padded_packs import pack_size, padded, size
+
+pytestmark = pytest.mark.usefixtures("cache")
+
+
+def segments(cache):
+    return [path for path in cache.glob("*/*") if len(path.name) == 16]
+
+
+def test_a_cache_smaller_than_the_pack_stays_within_its_size(heavy, web, cache):
+    remote, local = loader(web.publish(heavy), 4, 2, cache_size="3MB"), loader(heavy, 4)
+    assert pack_size(heavy) > 8e6
+    for _ in range(2):
+        web.requests.clear()
+        for (x, _), expected in zip(remote, batches(local), strict=True):
+            assert x.tolist() == expected
+            sizes = [0]
+            for entry in os.scandir(cache / "ranges-1"):
+                with contextlib.suppress(FileNotFoundError):
+                    sizes.append(entry.stat().st_size)
+            assert sum(sizes) < 3.2e6  # it changes while we count
+        assert web.bytes() < 1.15 * pack_size(heavy)
+    assert size(cache) <= 3e6
+
+
+def test_jobs_share_one_download(heavy, web):
+    url, fork = web.publish(heavy), multiprocessing.get_context("fork")
+
+    def job(seed):
+        assert sorted(seen(loader(url, 4, seed=seed))) == list(range(320))
+
+    jobs = [fork.Process(target=job, args=[seed]) for seed in range(3)]
+    for its in jobs:
+        its.start()
+    for its in jobs:
+        its.join()
+    assert [its.exitcode for its in jobs] == [0, 0, 0]
+    assert web.bytes() < 1.15 * pack_size(heavy)
+
+
+def test_entries_are_named_by_content(tmp_path, fmt, web):
+    a, b = (pack_of(tmp_path / n, padded(30, start=s), fmt) for n, s in (("a", 0), ("b", 30)))
+    running = [loader(web.publish(pack), 4) for pack in (a, b)]
+    assert [sorted(seen(its)) for its in running] == [list(range(30)), list(range(30, 60))]
+    write(tmp_path / "a/source", {"c0/0.bin": b"99".ljust(1200)})
+    rebuild(tmp_path / "a", fmt)
+    assert sorted(seen(loader(web.publish(a), 4))) == [*range(1, 30), 99]
+    with pytest.warns(UserWarning, match="superseded"):
+        running[0].dataset._view._ask_after = 0
+        assert sorted(seen(running[0])) == list(range(30))
+
+    web.requests.clear()
+    b.rename(tmp_path / "moved")
+    assert sorted(seen(loader(web.publish(tmp_path / "moved"), 4))) == list(range(30, 60))
+    assert not web.sent()
+
+
+@pytest.mark.parametrize("harm", ["flip", "cut", "delete", "catalog", "everything"])
+def test_a_harmed_cache_heals(small, web, cache, harm):
+    url, arguments = web.publish(small), {"as_dict": True}
+    expected = [(b["file"].tolist(), b["path"]) for b in loader(small, 16, **arguments)]
+
+    def check():
+        assert [(b["file"].tolist(), b["path"]) for b in loader(url, 16, **arguments)] == expected
+
+    check()
+    for path in segments(cache):
+        if harm == "flip":
+            for offset in range(40, path.stat().st_size, 997):
+                flip(path, offset)
+        elif harm == "cut":
+            os.truncate(path, path.stat().st_size // 2)
+        elif harm != "catalog":
+            path.unlink()
+    if harm in ("catalog", "everything"):
+        (cache / "ranges-1/catalog").write_bytes(b"not a database" * 1000)
+    check()
+    check()
+    web.requests.clear()
+    check()
+    assert not web.sent()
+
+
+def test_the_download_of_a_killed_job_is_never_used(small, web, cache):
+    url, stalled = web.publish(small), threading.Event()
+    web.rule = lambda r: (
+        (stalled.set() or "stall") if "/shards/" in r.path and r.method == "GET" else None
+    )
+    job = multiprocessing.get_context("fork").Process(target=lambda: seen(loader(url, 16)))
+    job.start()
+    assert stalled.wait(60)
+    os.kill(job.pid, signal.SIGKILL)
+    job.join()
+    assert list(cache.glob("*/*.part"))
+    web.rule = lambda _: None
+    assert batches(loader(url, 16)) == batches(loader(small, 16))
+
+
+def test_it_serves_a_slow_mount(heavy, tmp_path, monkeypatch):
+    expected = batches(loader(heavy, 64))
+    assert batches(loader(heavy, 64, cache_dir=tmp_path)) == expected
+    for name in ("read_range", "map"):
+        monkeypatch.setattr(LocalStore, name, None)
+    assert batches(loader(heavy, 64, cache_dir=tmp_path)) == expected
+
+
+def test_a_full_disk_does_not_end_the_epoch(small, web, monkeypatch, caplog):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(Segment, "write", full)
+    assert batches(loader(web.publish(small), 50)) == batches(loader(small, 50))
+    assert caplog.text.count("Cannot fill the cache") == 1
+
+
+def test_wrong_cache_arguments_are_named(small, tmp_path):
+    write(tmp_path, {"file": b""})
+    with pytest.raises(packer.PackerError, match=r"cache_dir=.*file"):
+        loader(small, 1, cache_dir=tmp_path / "file")
+    with pytest.raises(packer.PackerError, match="not a size"):
+        loader(small, 1, cache_size="lots")
+
+
+spans = st.lists(st.tuples(st.integers(0, 500), st.integers(1, 40)), min_size=1, max_size=30)
+
+
+@settings(derandomize=True, deadline=None, database=None)
+@given(spans, st.integers(0, 30), st.sampled_from([16, 128, 1024]))
+def test_requests_cover_their_ranges_within_the_spare_bytes(pairs, spare, longest):
+    starts, lengths = np.array(pairs).T
+    wanted = Wanted(starts, starts + lengths, spare)
+    requests, serving = wanted.requests(longest)
+    assert (requests.starts[serving] <= wanted.starts).all()
+    assert (requests.ends[serving] >= wanted.ends).all()
+    covered = {i for a, b in zip(requests.starts, requests.ends) for i in range(a, b)}
+    assert len(covered) <= wanted.size + spare * len(wanted)
+
+
+@settings(derandomize=True, deadline=None, database=None)
+@given(spans, spans)
+def test_extents_hold_exactly_what_lies_inside_one(stored, asked):
+    extents = Extents(np.array([(a, a + n, i, 0) for i, (a, n) in enumerate(stored)]))
+    starts, lengths = np.array(asked).T
+    places, held = extents.find(Wanted(starts, starts + lengths))
+    for (a, n), segment, found in zip(asked, extents.segments[places], held):
+        holders = [i for i, (b, m) in enumerate(stored) if b <= a and a + n <= b + m]
+        assert segment in holders if found else not holders
+
+
+def test_a_bad_entry_that_cannot_be_dropped_is_not_taken_for_damage(small, web, cache, monkeypatch):
+    def paths(pack):
+        return [(b["file"].tolist(), b["path"]) for b in loader(pack, 100, as_dict=True)]
+
+    def full(_, segments):
+        if segments:
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    url, expected = web.publish(small), paths(small)
+    assert paths(url) == expected
+    for path in segments(cache):
+        path.write_bytes(bytes(path.stat().st_size))
+    monkeypatch.setattr(Transaction, "drop", full)
+    assert paths(url) == expected
+
+
+def test_a_failing_mount_is_not_blamed_on_the_cache(small, tmp_path, monkeypatch, caplog):
+    def failing(*_):
+        raise OSError(errno.EIO, "Input/output error")
+
+    monkeypatch.setattr(LocalStore, "read_range", failing)
+    with pytest.raises(packer.PackerError, match=f"Cannot read {small}: Input/output error"):
+        seen(loader(small, 50, cache_dir=tmp_path))
+    assert "Cannot fill the cache" not in caplog.text
+
+
+def test_a_superseded_reader_seldom_asks_again(tmp_path, web):
+    pack = pack_of(tmp_path, padded(5))
+    view = loader(web.publish(pack), 5).dataset._view
+    write(tmp_path / "source", padded(6))
+    rebuild(tmp_path)
+    web.delay = 0.03
+    assert view.successor() == 2
+    web.requests.clear()
+    assert view.successor() is None and not web.requests
+
+
+def test_requests_go_on_after_a_thread_could_not_start(monkeypatch):
+    def refuse(_):
+        raise RuntimeError("can't start new thread")
+
+    crew = IoThreads(1)
+    with monkeypatch.context() as patch, pytest.raises(RuntimeError):
+        patch.setattr(threading.Thread, "start", refuse)
+        crew.submit(abs, -1)
+    assert crew.submit(abs, -2).result(30) == 2
+
+
+def test_a_suspended_job_does_not_hang_those_that_share_its_cache(
+    small, tmp_path, monkeypatch, caplog
+):
+    monkeypatch.setenv("PACKER_TIMEOUT", "0.05")
+    expected = batches(loader(small, 100))
+    with open(write(tmp_path, {"ranges-1/lock": b""}) / "ranges-1/lock") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        reading = loader(small, 100, cache_dir=tmp_path)
+        assert batches(reading) == expected
+    assert "another process holds" in caplog.text and not segments(tmp_path)
+    assert len(seen(reading)) == 200 and segments(tmp_path)

@@ -1,0 +1,132 @@
+"""The recipes in docs/distributed.md, killed and resumed on two ranks."""
+
+import os
+import signal
+import time
+
+import pytest
+import torch
+import torch.distributed as dist
+from torch.utils.data import DataLoader
+
+from tests.support.helpers import numbers, pack_of
+from tests.support.loops import augment, dataset, flat, loader, seen
+from tests.support.pages import blocks
+from tests.support.ranks import run_ranks
+
+SAMPLES, STEPS = 65, 5  # shares of 32 and 33, so one rank must shrink its last batches
+
+
+def train(recipe, folder, die_at):
+    """Return the weights and this rank's batches."""
+    os.chdir(folder)
+    model, inputs = torch.nn.Linear(4, 3), []
+    torch.nn.init.zeros_(model.weight), torch.nn.init.zeros_(model.bias)
+    torch.manual_seed(int(os.environ["RANK"]))
+
+    def watch(_, arguments):
+        if len(inputs) == die_at:
+            dist.barrier()  # rank 0 has saved the step before
+            if dist.get_rank() == 1:
+                os.kill(os.getpid(), signal.SIGKILL)
+            time.sleep(100)
+        inputs.append(arguments[0].tolist())
+
+    model.register_forward_pre_hook(watch)
+    (code,) = blocks("distributed.md", "python", recipe)
+    exec(code, {"make_model": lambda: model, "tf": augment, "__name__": "recipe"})
+    dist.barrier()
+    return model.weight.tolist(), inputs
+
+
+def check(recipe, tmp_path, fmt, stops):
+    pack = pack_of(tmp_path, numbers(SAMPLES), fmt)
+    for name in ("unbroken", "broken"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "images-wds").symlink_to(pack)
+    unbroken = run_ranks(train, recipe, tmp_path / "unbroken", None)
+    epochs = [
+        [int(x[0]) for _, batches in unbroken for x in flat(batches[at : at + STEPS])]
+        for at in range(0, 3 * STEPS, STEPS)
+    ]
+    assert [sorted(epoch) for epoch in epochs] == [list(range(SAMPLES))] * 3
+    assert len(set(map(tuple, epochs))) == 3
+
+    for steps in stops:
+        assert run_ranks(train, recipe, tmp_path / "broken", steps) is None
+    resumed = run_ranks(train, recipe, tmp_path / "broken", None)
+    assert resumed == [(weights, batches[sum(stops) :]) for weights, batches in unbroken]
+
+
+def test_plain_ddp(tmp_path, fmt):
+    check("Plain DDP", tmp_path, fmt, [7])
+
+
+@pytest.mark.parametrize(
+    ("recipe", "fmt"),
+    [("Lightning", "wds"), ("Accelerate", "lmdb"), ("StatefulDataLoader", "hdf5")],
+)
+def test_frameworks(tmp_path, recipe, fmt):
+    check(recipe, tmp_path, fmt, [STEPS, 2])  # after an epoch's last batch, then mid-epoch
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_stateful_dataloader_on_samples(numbered, workers):
+    from torchdata.stateful_dataloader import StatefulDataLoader
+
+    def make():
+        return StatefulDataLoader(dataset(numbered(50)), 8, num_workers=workers)
+
+    unbroken, first, states = make(), [], []
+    for x, _ in unbroken:
+        first.append(x.tolist())
+        states.append(unbroken.state_dict())
+    ended, second = unbroken.state_dict(), seen(unbroken)
+    for step, state in enumerate(states, 1):
+        data = make()
+        data.load_state_dict(state)
+        assert (seen(data), seen(data)) == (flat(first[step:]), second), step
+    data = make()
+    data.load_state_dict(ended)
+    assert seen(data) == second
+
+
+def lightning_alone(pack, folder):
+    import lightning
+
+    del os.environ["TORCHELASTIC_RUN_ID"]
+    found = []
+
+    class Recorder(lightning.LightningModule):
+        def training_step(self, batch):
+            found.append(batch[0].tolist())
+
+        def predict_step(self, batch):
+            return batch[0].tolist()
+
+        def configure_optimizers(self):
+            return None
+
+    def trainer(epochs):
+        return lightning.Trainer(max_epochs=epochs, default_root_dir=folder, logger=False)
+
+    first = trainer(2)
+    first.fit(Recorder(), loader(pack, 8))
+    trainer(3).fit(Recorder(), loader(pack, 8), ckpt_path=first.checkpoint_callback.best_model_path)
+    return flat(found), flat(trainer(1).predict(Recorder(), loader(pack, 8, shuffle=False)))
+
+
+def test_lightning_resumes_from_an_epoch_end_and_predicts(tmp_path):
+    pack = pack_of(tmp_path, numbers(50))
+    ((trained, predicted),) = run_ranks(lightning_alone, pack, tmp_path, ranks=1)
+    data = loader(pack, 8)
+    assert trained == seen(data) + seen(data) + seen(data)
+    assert predicted == seen(DataLoader(dataset(pack, shuffle=False), 8))
+
+
+def test_accelerates_own_way_to_resume_warns(tmp_path):
+    import accelerate
+
+    skipping = accelerate.skip_first_batches(loader(pack_of(tmp_path, numbers(20)), 4), 2)
+    with pytest.warns(UserWarning, match="skip_first_batches"):
+        list(skipping)

@@ -1,0 +1,161 @@
+"""Several ranks: by argument, and as real gloo jobs on loopback."""
+
+import json
+import os
+import time
+import warnings
+
+import pytest
+import torch
+import torch.distributed as dist
+from torch.utils.data import DataLoader
+
+from tests.support.helpers import corrupt, numbers, pack_of, python, rebuild, write
+from tests.support.loops import batches, dataset, flat, loader, seen
+from tests.support.ranks import run_ranks
+
+pytestmark = pytest.mark.every_format
+
+
+@pytest.mark.parametrize("ranks", [1, 2, 3])
+@pytest.mark.parametrize("workers", [0, 3])
+def test_shares_are_disjoint_and_complete(numbered, ranks, workers):
+    shares = []
+    for rank in range(ranks):
+        torch.manual_seed(rank)
+        data = loader(numbered(1003), 167, workers, rank=rank, world_size=ranks)
+        shares.append(batches(data))
+        assert len(shares[-1]) == len(data) == len(shares[0])
+        assert len(flat(shares[-1])) == len(data.dataset)
+    assert sorted(flat(flat(shares))) == list(range(1003))
+
+
+def test_a_plain_dataloader_splits_one_shard_and_warns(numbered, monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    found = []
+    for rank in range(2):
+        monkeypatch.setenv("RANK", str(rank))
+        ds = dataset(numbered(203, "1GB"))
+        with pytest.warns(UserWarning, match="readers.Loader"):
+            for _ in range(rank + 1):
+                next(iter(ds))
+        found += seen(DataLoader(ds, 8, num_workers=2))
+    assert sorted(found) == list(range(203))
+    assert len(dataset(numbered(203), world_size=1)) == 203
+
+
+def test_fewer_samples_than_ranks_is_an_error_on_each(numbered):
+    for rank in range(4):
+        with pytest.raises(ValueError, match="too few for 4 ranks"):
+            list(loader(numbered(3), 2, rank=rank, world_size=4))
+
+
+@pytest.mark.parametrize(("shuffle", "steps"), [(True, [16, 16, 16]), (False, [16, 17, 17])])
+def test_batch_size_one_cannot_have_both(numbered, shuffle, steps):
+    loaders = [loader(numbered(50), 1, rank=r, world_size=3, shuffle=shuffle) for r in range(3)]
+    with pytest.warns(UserWarning, match="do not divide"):
+        assert [len(seen(data)) for data in loaders] == list(map(len, loaders)) == steps
+
+
+@pytest.mark.parametrize("size", [8, 500])
+def test_a_rank_that_peeks_or_leaves_early_never_overlaps(numbered, size):
+    peeker, other = (loader(numbered(203), size, rank=r, world_size=2) for r in range(2))
+    shares = []
+    for _ in range(3):
+        next(iter(peeker))
+        next(iter(peeker))
+        with pytest.warns(UserWarning, match="set_epoch"):
+            peeker.state_dict()
+        shares.append(frozenset(seen(peeker)))
+        assert sorted([*shares[-1], *seen(other)]) == list(range(203))
+    assert len(set(shares)) == 3
+
+
+def uneven_work(pack, drop_last):
+    dist.init_process_group()
+    data, found = loader(pack, 8, 2, drop_last, on_error="skip"), []
+    for x, _ in data:
+        dist.all_reduce(torch.ones(1))
+        found.append(x.tolist())
+    return found
+
+
+@pytest.mark.parametrize("drop_last", [False, True])
+def test_uneven_shards_and_a_bad_sample_hang_nobody(tmp_path, fmt, drop_last):
+    first = 10**12
+    pack = pack_of(tmp_path, numbers(200, start=first), fmt, shard_size="1GB")
+    write(tmp_path / "source", numbers(7, start=first + 200))
+    assert rebuild(tmp_path, fmt, shard_size="1GB").shards == 2
+    corrupt(pack, b"%d" % first)
+    a, b = run_ranks(uneven_work, pack, drop_last)
+    assert len(a) == len(b) == 13 - drop_last
+    assert drop_last or sorted(flat(a + b)) == list(range(first + 1, first + 207))
+
+
+def staggered(folder, fmt, early, method):
+    """A rebuild lands between the ranks' opens, and another between their refreshes."""
+    rank = int(os.environ["RANK"])
+
+    def in_turn(action, night):
+        while rank and not (folder / f"{night}.done").exists():
+            time.sleep(0.01)
+        result = action()
+        if not rank:
+            write(folder / "source", numbers(10, start=100 * night))
+            rebuild(folder, fmt)
+            (folder / f"{night}.done").touch()
+        return result
+
+    if not early:
+        dist.init_process_group()
+    ds = in_turn(lambda: dataset(folder / "pack"), 1)
+    if early:
+        dist.init_process_group()
+    del os.environ["RANK"]  # workers must learn their rank from the group
+    data = DataLoader(ds, 8, num_workers=1, persistent_workers=True, multiprocessing_context=method)
+    before = seen(data)
+    in_turn(ds.refresh, 2)
+    return before, seen(data), ds.snapshot
+
+
+@pytest.mark.parametrize("early", [False, True])
+def test_ranks_agree_on_the_snapshot(tmp_path, fmt, early):
+    pack_of(tmp_path, numbers(41), fmt)
+    method = "spawn" if early and fmt == "wds" else "fork"
+    a, b = run_ranks(staggered, tmp_path, fmt, early, method)
+    second = [*range(41), *range(100, 110)]
+    assert sorted(a[0] + b[0]) in (second[:41], second)
+    assert (sorted(a[1] + b[1]), a[2], b[2]) == (second, 2, 2)
+
+
+def own_seeds(pack):
+    dist.init_process_group()
+    with warnings.catch_warnings(record=True, action="always") as said:
+        seen(loader(pack, 8, seed=dist.get_rank()))
+    return [str(warning.message) for warning in said]
+
+
+def test_different_seeds_are_noticed(tmp_path):
+    (warning,) = flat(run_ranks(own_seeds, pack_of(tmp_path, numbers(20))))
+    assert "overlap" in warning
+
+
+def test_under_torchrun(tmp_path):
+    script = tmp_path / "job.py"
+    script.write_text(
+        "import os, sys, readers\n"
+        "ds = readers.open_dataset(sys.argv[1], shuffle=True, transform=int)\n"
+        "found = [n for x, _ in readers.Loader(ds, 8) for n in x.tolist()]\n"
+        "open(f'{sys.argv[0]}.{os.environ[\"RANK\"]}', 'w').write(str(found))\n"
+    )
+    # With a file as the meeting point, torchrun listens on no port.
+    meeting = [
+        "--rdzv-backend=c10d",
+        "--rdzv-conf=store_type=file",
+        f"--rdzv-endpoint={tmp_path}/s",
+    ]
+    options = ["--nproc-per-node=2", "--local-addr=127.0.0.1", *meeting]
+    env = {"TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1"}
+    python("-m", "torch.distributed.run", *options, script, pack_of(tmp_path, numbers(41)), env=env)
+    shares = [json.loads(file.read_text()) for file in tmp_path.glob("job.py.*")]
+    assert sorted(flat(shares)) == list(range(41))
