@@ -1,4 +1,8 @@
-"""Give each batch its own random draws, whichever process makes it."""
+"""Gives each batch its own random numbers, whichever process makes it.
+
+Transforms draw from the global generators of Python, NumPy and torch. Seeding those for each batch
+makes augmentations the same for any number of workers.
+"""
 
 from __future__ import annotations
 
@@ -12,16 +16,19 @@ import torch
 
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
-    """Seed the global generators of Python, numpy and torch, and put them back afterwards."""
-    generator = torch.default_generator
-    states = random.getstate(), np.random.get_state(legacy=False), generator.get_state()
-    # All three are Mersenne Twisters, which equal seeds would keep in lockstep.
-    random.seed(seed)
-    np.random.seed(seed >> 32)
-    generator.manual_seed(seed)
-    try:
-        yield
-    finally:
-        random.setstate(states[0])
-        np.random.set_state(states[1])
-        generator.set_state(states[2])
+    """Seed the global generators of Python, NumPy and torch's CPU, and restore them afterwards.
+
+    `seed` has 64 bits. This never touches CUDA, which a forked worker could not initialise.
+    """
+    python_state = random.getstate()
+    numpy_state = np.random.get_state(legacy=False)
+    with torch.random.fork_rng(devices=[]):
+        # All three are Mersenne Twisters, which equal seeds would keep in lockstep.
+        random.seed(seed)
+        np.random.seed(seed >> 32)
+        torch.default_generator.manual_seed(seed)  # `torch.manual_seed` would seed the GPUs too
+        try:
+            yield
+        finally:
+            random.setstate(python_state)
+            np.random.set_state(numpy_state)
