@@ -1,3 +1,5 @@
+"""Lets `python -m packer` run the `packer` command."""
+
 from packer.cli import main
 
 if __name__ == "__main__":

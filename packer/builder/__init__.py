@@ -1,1 +1,73 @@
-"""Builds a pack from a source."""
+"""Builds a pack from a source. `build` opens both, and `steps` does the work.
+
+`import packer` loads this file, so it imports the rest of the folder only when a build starts.
+"""
+
+from __future__ import annotations
+
+import inspect
+import os
+from collections.abc import Iterable
+from contextlib import ExitStack
+from typing import Any
+
+from packer.base.pool import Pool
+from packer.builder.report import Report
+from packer.options import BUILD_OPTIONS, Options, RunSettings, Switches
+
+
+def build(
+    source: str | os.PathLike[str] | Iterable[Any] | Any,
+    format: str = Options.format,
+    out: str | os.PathLike[str] | None = RunSettings.out,
+    **keywords: Any,
+) -> Report:
+    """Pack `source` into `out`, or bring that pack up to date. See `packer build --help`.
+
+    `source` is a folder, an archive, a pack, or a dataset, iterable or array of samples. `out`
+    defaults to `./<source name>-<format>`. Both may be URLs, whose `storage_options` go to fsspec.
+    On a `PackerError` the pack's last snapshot is as it was.
+    """
+    for name in keywords:
+        if name not in BUILD_OPTIONS:
+            raise TypeError(f"build() got an unexpected keyword argument {name!r}")
+
+    from packer.base import posix  # noqa: F401  it refuses Windows, where the others would fail
+    from packer.builder import steps
+    from packer.sources.opening import open_source
+    from packer.storage import open_store
+
+    arguments = {"format": format, "out": out, **keywords}
+    settings = RunSettings.parse(source, **arguments)
+    options = Options.parse(source, **arguments)
+    switches = Switches.parse(source, **arguments)
+    with ExitStack() as stack:
+        opened = open_source(source, options, out, stack, settings.storage_options)
+        pack = f"{opened.name}-{options.format}" if out is None else out
+        store = open_store(pack, settings.storage_options)
+        if settings.engine == "ray":
+            from packer.builder import ray
+
+            opened, pool = ray.join(opened, settings.workers, stack)
+        else:
+            pool = stack.enter_context(Pool(settings.workers, progress=True))
+        return steps.run(opened, store, options, switches, pool)
+
+
+def _full_signature() -> inspect.Signature:
+    """Return the signature of `build`, with one parameter for each option in `**keywords`."""
+    written = inspect.signature(build, eval_str=True)
+    parameters = dict(written.parameters)
+    del parameters["keywords"]
+    for name, option in BUILD_OPTIONS.items():
+        if name not in parameters:
+            default = option.keyword_default
+            annotation = option.type.python | None if default is None else option.type.python
+            parameters[name] = inspect.Parameter(
+                name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation
+            )
+    return written.replace(parameters=list(parameters.values()))
+
+
+# This is what `help` and `inspect.signature` show.
+build.__signature__ = _full_signature()  # type: ignore[attr-defined]

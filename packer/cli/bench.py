@@ -20,8 +20,8 @@ import click
 
 from packer.base.errors import PackerError, UsageError
 from packer.base.text import count, printable
-from packer.cli import output
-from packer.cli.table import aligned
+from packer.cli import flags, output
+from packer.cli.output import aligned
 
 _COLUMNS = {"pack": "pack", "fused": "pack, fused", "folder": "source folder"}
 
@@ -38,8 +38,8 @@ def _finite(_: object, __: object, value: float | None) -> float | None:
     return value
 
 
-@click.command(short_help="Find out why training waits for data.", epilog=output.URL_HELP)
-@output.pack_argument
+@click.command(short_help="Find out why training waits for data.", epilog=flags.URL_HELP)
+@flags.pack_argument
 @click.option("--transform", metavar="MODULE:NAME", help="Your transform, such as train:augment.")
 @click.option("--map", metavar="MODULE:NAME", help="Your function of a whole sample.")
 @click.option("--collate", metavar="MODULE:NAME", help="Your collate function.")
@@ -67,7 +67,7 @@ def _finite(_: object, __: object, value: float | None) -> float | None:
 @click.option(
     "--split", metavar="NAME", help="The split to read.  [default: train, or else the largest]"
 )
-@output.snapshot_option
+@flags.snapshot_option
 @click.option(
     "--seconds",
     type=float,
@@ -77,7 +77,7 @@ def _finite(_: object, __: object, value: float | None) -> float | None:
     show_default=True,
     help="About how long to measure.",
 )
-@output.json_option
+@flags.json_option
 def bench(pack: str, as_json: bool, **options: Any) -> None:
     """Find out why training waits for data, and which settings to use.
 

@@ -9,12 +9,12 @@ import click
 
 from packer.base.text import count, printable
 from packer.base.units import show_size
-from packer.cli import output
+from packer.cli import flags, output
 from packer.cli.output import row
 
 
 @click.command()
-@output.pack_argument
+@flags.pack_argument
 @click.argument("dest", type=click.Path())
 @click.option("--snapshot", metavar="N|TAG", help="Copy only this one.  [default: all new ones]")
 @click.option("--force", is_flag=True, help="Accept a DEST that is newer, or another pack.")
@@ -24,7 +24,7 @@ from packer.cli.output import row
     metavar="N",
     help="Processes.  [default: 4 to 16, by the cores]",
 )
-@output.json_option
+@flags.json_option
 def copy(
     pack: str, dest: str, snapshot: str | None, force: bool, workers: int | None, as_json: bool
 ) -> None:

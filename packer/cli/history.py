@@ -9,13 +9,12 @@ import click
 
 from packer.base.text import count, printable
 from packer.base.units import parse_duration, show_size
-from packer.cli import output
-from packer.cli.output import json_option, pack_argument
+from packer.cli import flags, output
 
 
-@click.command(short_help="List the snapshots.", epilog=output.URL_HELP)
-@pack_argument
-@json_option
+@click.command(short_help="List the snapshots.", epilog=flags.URL_HELP)
+@flags.pack_argument
+@flags.json_option
 def log(pack: str, as_json: bool) -> None:
     """List the snapshots, newest first."""
     from packer.commands.info import log
@@ -34,11 +33,11 @@ def _entry(entry: dict[str, Any]) -> str:
     )
 
 
-@click.command(short_help="Show what changed between two snapshots.", epilog=output.URL_HELP)
-@pack_argument
+@click.command(short_help="Show what changed between two snapshots.", epilog=flags.URL_HELP)
+@flags.pack_argument
 @click.argument("a")
 @click.argument("b")
-@json_option
+@flags.json_option
 def diff(pack: str, a: str, b: str, as_json: bool) -> None:
     """Show the paths and labels that changed from snapshot A to B, by number or tag."""
     from packer.commands.info import diff
@@ -61,13 +60,13 @@ def _differences(result: dict[str, Any]) -> Iterable[str]:
     yield f"Changes from snapshot {result['from']} to {result['to']}: {counts}"
 
 
-@click.command(short_help="Name a snapshot, and keep it from gc.", epilog=output.WRITABLE_URL_HELP)
-@pack_argument
+@click.command(short_help="Name a snapshot, and keep it from gc.", epilog=flags.WRITABLE_URL_HELP)
+@flags.pack_argument
 @click.argument("name")
 @click.argument("snapshot", metavar="[N]", required=False)
 @click.option("--move", is_flag=True, help="Point an existing tag at another snapshot.")
 @click.option("--delete", is_flag=True, help="Remove the tag.")
-@json_option
+@flags.json_option
 def tag(
     pack: str, name: str, snapshot: str | None, move: bool, delete: bool, as_json: bool
 ) -> None:
@@ -84,11 +83,11 @@ def tag(
     output.show(result, as_json, [line])
 
 
-@click.command(short_help="Go back to an earlier snapshot.", epilog=output.WRITABLE_URL_HELP)
-@pack_argument
+@click.command(short_help="Go back to an earlier snapshot.", epilog=flags.WRITABLE_URL_HELP)
+@flags.pack_argument
 @click.argument("snapshot", metavar="[N]", required=False)
 @click.option("--release", is_flag=True, help="Let builds change the pack again.")
-@json_option
+@flags.json_option
 def rollback(pack: str, snapshot: str | None, release: bool, as_json: bool) -> None:
     """Make a new snapshot equal to snapshot N, and hold builds off."""
     from packer.commands import rollback
@@ -108,8 +107,8 @@ def rollback(pack: str, snapshot: str | None, release: bool, as_json: bool) -> N
     output.show(result, as_json, [line])
 
 
-@click.command(short_help="Delete old snapshots and their shards.", epilog=output.WRITABLE_URL_HELP)
-@pack_argument
+@click.command(short_help="Delete old snapshots and their shards.", epilog=flags.WRITABLE_URL_HELP)
+@flags.pack_argument
 @click.option(
     "--keep",
     default="7d",
@@ -118,7 +117,7 @@ def rollback(pack: str, snapshot: str | None, release: bool, as_json: bool) -> N
     help="How long a superseded snapshot stays. Make it longer than your longest job.",
 )
 @click.option("--dry-run", is_flag=True, help="Say what would go, and delete nothing.")
-@json_option
+@flags.json_option
 def gc(pack: str, keep: str, dry_run: bool, as_json: bool) -> None:
     """Delete old, untagged snapshots and the shards that only they use."""
     from packer.commands.gc import collect

@@ -10,20 +10,19 @@ import click
 
 from packer.base.text import count, printable
 from packer.base.units import show_size
-from packer.cli import output
-from packer.cli.output import json_option, pack_argument, row, snapshot_option, workers_option
-from packer.cli.table import aligned
+from packer.cli import flags, output
+from packer.cli.output import aligned, row
 
 _CLASSES_SHOWN, _BAR = 20, 24
 
 
 @click.command(
-    short_help="Show samples, splits, classes and faults in the data.", epilog=output.URL_HELP
+    short_help="Show samples, splits, classes and faults in the data.", epilog=flags.URL_HELP
 )
-@pack_argument
-@snapshot_option
+@flags.pack_argument
+@flags.snapshot_option
 @click.option("--duplicates", is_flag=True, help="List every group of exact duplicates.")
-@json_option
+@flags.json_option
 def info(pack: str, snapshot: str | None, duplicates: bool, as_json: bool) -> None:
     """Show a pack's samples, splits and class balance, and warn of faults in the data."""
     from packer.commands.info import info
@@ -93,13 +92,13 @@ def _balance(result: dict[str, Any]) -> Iterable[str]:
             yield f"  ... {hidden:,} more; --json has them all"
 
 
-@click.command(short_help="Write an HTML page of samples and statistics.", epilog=output.URL_HELP)
-@pack_argument
+@click.command(short_help="Write an HTML page of samples and statistics.", epilog=flags.URL_HELP)
+@flags.pack_argument
 @click.option(
     "-o",
     "--out",
     type=click.Path(),
-    callback=output.local,
+    callback=flags.require_local,
     metavar="FILE",
     help="The page.  [default: ./<pack name>-preview.html]",
 )
@@ -112,8 +111,8 @@ def _balance(result: dict[str, Any]) -> Iterable[str]:
     help="Samples of each class, as far as the page has room.",
 )
 @click.option("--class", "classes", multiple=True, metavar="NAME", help="Show only these classes.")
-@snapshot_option
-@json_option
+@flags.snapshot_option
+@flags.json_option
 def preview(
     pack: str,
     out: str | None,
@@ -134,11 +133,11 @@ def preview(
     raise SystemExit(1 if result["damaged"] else 0)
 
 
-@click.command(short_help="Check every byte, and name what is damaged.", epilog=output.URL_HELP)
-@pack_argument
-@snapshot_option
-@workers_option
-@json_option
+@click.command(short_help="Check every byte, and name what is damaged.", epilog=flags.URL_HELP)
+@flags.pack_argument
+@flags.snapshot_option
+@flags.workers_option
+@flags.json_option
 def verify(pack: str, snapshot: str | None, workers: int | None, as_json: bool) -> None:
     """Check every checksum, and name each damaged or missing shard."""
     from packer.base.pool import Pool
@@ -170,11 +169,11 @@ def _verdict(result: dict[str, Any]) -> Iterable[str]:
     yield result["repair"] or rebuild
 
 
-@click.command(short_help="List shard paths for stock readers.", epilog=output.URL_HELP)
-@pack_argument
+@click.command(short_help="List shard paths for stock readers.", epilog=flags.URL_HELP)
+@flags.pack_argument
 @click.option("--split", metavar="NAME", help="List only this split.")
-@snapshot_option
-@json_option
+@flags.snapshot_option
+@flags.json_option
 def shards(pack: str, split: str | None, snapshot: str | None, as_json: bool) -> None:
     """List shard paths that stay valid through rebuilds, for stock readers."""
     from packer.commands.info import shards
@@ -187,12 +186,12 @@ def shards(pack: str, split: str | None, snapshot: str | None, as_json: bool) ->
         click.echo(b"\n".join(os.fsencode(shard["path"]) for shard in result))
 
 
-@click.command(short_help="Write a pack's files into a new folder.", epilog=output.URL_HELP)
-@pack_argument
-@click.argument("target", metavar="DIR", type=click.Path(), callback=output.local)
-@snapshot_option
-@workers_option
-@json_option
+@click.command(short_help="Write a pack's files into a new folder.", epilog=flags.URL_HELP)
+@flags.pack_argument
+@click.argument("target", metavar="DIR", type=click.Path(), callback=flags.require_local)
+@flags.snapshot_option
+@flags.workers_option
+@flags.json_option
 def unpack(
     pack: str, target: str, snapshot: str | None, workers: int | None, as_json: bool
 ) -> None:

@@ -1,47 +1,34 @@
-"""Options and output that the commands share."""
+"""Prints the results of commands, and words the parts that several summaries share.
+
+A command's result is plain data, which `--json` prints as it is. Otherwise the command prints a
+*summary*: a headline, followed by indented rows that each have a name and a value.
+"""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import click
 
-from packer.base.text import count, printable
+from packer.base.text import count, first_few, first_few_lines, printable
 from packer.base.units import show_size
+from packer.cli.flags import PATH, json_option, workers_option  # noqa: F401  for `index`
 
 CHANGES = ("added", "edited", "deleted", "moved", "relabelled")
 
-URL_HELP = "PACK is a folder, or a URL such as s3://bucket/pack or https://host/pack."
-WRITABLE_URL_HELP = "PACK is a folder, or a URL such as s3://bucket/pack."
-
-# For completion only: the commands have better words for a path that is wrong.
-PATH = click.Path(readable=False)
-
-pack_argument = click.argument("pack", type=click.Path())
-json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
-snapshot_option = click.option(
-    "--snapshot", metavar="N|TAG", help="The snapshot to use.  [default: the latest]"
-)
-workers_option = click.option(
-    "--workers", type=click.IntRange(min=0), metavar="N", help="Processes.  [default: every core]"
-)
-
-
-def local(_: object, __: object, value: str | None) -> str | None:
-    """As a path, a URL would silently make a local folder named for its scheme."""
-    from packer.storage.urls import is_url, local_path, public
-
-    if value is not None and is_url(value):
-        raise click.BadParameter(
-            f"{printable(public(value))} is a URL. Give a path on this machine."
-        )
-    return value and local_path(value)
+_CLASSES_SHOWN = 4
+_SKIPPED_SHOWN = 10
+_WIDEST_COLUMN = 40
 
 
 def show(result: object, as_json: bool, lines: Iterable[str]) -> None:
-    for line in [json.dumps(result, indent=2)] if as_json else lines:
+    """Print the result as JSON, or else the lines of its summary."""
+    if as_json:
+        click.echo(json.dumps(result, indent=2))
+        return
+    for line in lines:
         click.echo(line)
 
 
@@ -51,27 +38,42 @@ def warn(warnings: Iterable[str]) -> None:
 
 
 def row(name: str, value: object) -> str:
+    """Return one row of a summary."""
     return f"  {name:<9} {value}"
 
 
-def overview(pack: Mapping[str, Any]) -> Iterable[str]:
-    """The rows that a build's summary shares with `packer info`."""
-    yield row("samples", f"{pack['samples']:,}")
-    if classes := pack["classes"]:
-        names = ", ".join(map(printable, classes[:4])) + (", ..." if len(classes) > 4 else "")
-        yield row("classes", f"{len(classes):,} ({names})")
-    if pack["splits"]:
-        yield row("splits", ", ".join(f"{printable(s)} {n:,}" for s, n in pack["splits"].items()))
-    yield row("shards", f"{pack['shards']:,} ({pack['format']}, {show_size(pack['size'])})")
+def overview(result: Mapping[str, Any]) -> Iterator[str]:
+    """Yield the rows about a pack's samples, classes, splits and shards."""
+    yield row("samples", f"{result['samples']:,}")
+    if classes := result["classes"]:
+        yield row("classes", f"{len(classes):,} ({first_few(classes, _CLASSES_SHOWN)})")
+    if splits := result["splits"]:
+        sizes = (f"{printable(name)} {samples:,}" for name, samples in splits.items())
+        yield row("splits", ", ".join(sizes))
+    yield row("shards", f"{result['shards']:,} ({result['format']}, {show_size(result['size'])})")
 
 
-def skipped(pack: Mapping[str, Any], most: int = 10) -> Iterable[str]:
-    if files := pack["skipped"]:
+def skipped(result: Mapping[str, Any]) -> Iterator[str]:
+    """Yield the row about skipped files, if there are any, and then name the first few."""
+    if files := result["skipped"]:
         yield row("skipped", count(len(files), "file"))
-        yield from (f"    {printable(f['path'])}: {printable(f['reason'])}" for f in files[:most])
-        if len(files) > most:
-            yield f"    and {len(files) - most:,} more; `packer info --json` names them all"
+        yield first_few_lines(
+            files,
+            _SKIPPED_SHOWN,
+            show=lambda file: f"{printable(file['path'])}: {printable(file['reason'])}",
+            indent="    ",
+            hint="`packer info --json` names them all",
+        )
 
 
 def changes(counts: Mapping[str, Any]) -> str:
-    return ", ".join(f"{counts[kind]:,} {kind}" for kind in CHANGES if counts[kind]) or "none"
+    """Return a phrase such as `3 added, 1 deleted`."""
+    phrases = [f"{counts[change]:,} {change}" for change in CHANGES if counts[change]]
+    return ", ".join(phrases) or "none"
+
+
+def aligned(table: list[list[str]]) -> Iterator[str]:
+    """Yield a table's lines, with its first column aligned left and the others right."""
+    widths = [min(_WIDEST_COLUMN, max(map(len, column))) for column in zip(*table)]
+    for name, *numbers in table:
+        yield "  ".join(["", name.ljust(widths[0]), *map(str.rjust, numbers, widths[1:])])

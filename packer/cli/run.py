@@ -1,19 +1,20 @@
-"""`packer run`."""
+"""The `packer run` command."""
 
 from __future__ import annotations
 
 import time
+from typing import Any
 
 import click
 
 from packer.base.errors import PackBusy
 from packer.base.text import count, printable
-from packer.cli import output
+from packer.cli import flags, output
 
 
 @click.command(short_help="Build, verify and gc the packs of a jobs file.")
-@click.argument("jobs", metavar="JOBS.toml", type=click.Path(), callback=output.local)
-@output.json_option
+@click.argument("jobs", metavar="JOBS.toml", type=click.Path(), callback=flags.require_local)
+@flags.json_option
 def run(jobs: str, as_json: bool) -> None:
     """Build, verify and gc several packs, and write a report and Prometheus metrics.
 
@@ -27,17 +28,22 @@ def run(jobs: str, as_json: bool) -> None:
 
     `source` and `out` may be URLs such as s3://bucket/pack.
     """
-    from packer.commands.jobs import config, runner
+    from packer.commands.jobs import jobs_file, runner
 
-    def log(line: str) -> None:
-        click.echo(f"{time.strftime('%Y-%m-%dT%H:%M:%S%z')} {line}", err=True)
-
-    report = runner.run(config.load(jobs), log)
+    report = runner.run(jobs_file.load(jobs), _log)
     failed = [job for job in report["jobs"] if not job["ok"]]
-    line = f"{len(report['jobs']) - len(failed)} of {count(len(report['jobs']), 'job')} succeeded"
+    output.show(report, as_json, [_headline(len(report["jobs"]), failed)])
+    if failed:
+        only_busy = all(job["exit_code"] == PackBusy.exit_code for job in failed)
+        raise SystemExit(PackBusy.exit_code if only_busy else 1)
+
+
+def _log(line: str) -> None:
+    click.echo(f"{time.strftime('%Y-%m-%dT%H:%M:%S%z')} {line}", err=True)
+
+
+def _headline(jobs: int, failed: list[dict[str, Any]]) -> str:
+    line = f"{jobs - len(failed)} of {count(jobs, 'job')} succeeded"
     if failed:
         line += f"; failed: {', '.join(printable(job['name']) for job in failed)}"
-    output.show(report, as_json, [line])
-    if failed:
-        busy = all(job["exit_code"] == PackBusy.exit_code for job in failed)
-        raise SystemExit(PackBusy.exit_code if busy else 1)
+    return line

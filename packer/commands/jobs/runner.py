@@ -1,124 +1,116 @@
-"""Build, verify and collect each job's pack, and leave a report and metrics."""
+"""Runs the jobs of a jobs file, and leaves a report and metrics."""
 
 from __future__ import annotations
 
 import json
 import time
 from collections.abc import Callable
-from contextlib import chdir, suppress
+from contextlib import chdir
 from pathlib import Path
 from typing import Any
 
-import packer
 from packer.base.errors import DamagedPack, PackerError
 from packer.base.pool import Pool
 from packer.base.text import count, printable
 from packer.base.units import show_size
+from packer.builder import build
+from packer.builder.report import Report
 from packer.commands.gc import collect
-from packer.commands.jobs.config import Config, Job
+from packer.commands.jobs import metrics
+from packer.commands.jobs.jobs_file import JobsFile, PackJob
 from packer.commands.verify import verify
 from packer.pack.history import History
 from packer.pack.ledger import Ledger
-from packer.storage import explained, open_store, replace_file
+from packer.storage import Store, explained, open_store, replace_file
 
 Log = Callable[[str], None]
 
-_METRICS = {
-    "success": "Whether the last run of the job succeeded.",
-    "last_success_timestamp_seconds": "When the job last succeeded, or 0.",
-    "duration_seconds": "How long the last run took.",
-    "samples": "Samples in the pack.",
-    "skipped_files": "Source files that the last build left out.",
-    "size_bytes": "Size of the latest snapshot's shards.",
-    "written_bytes": "Size of the shards that the last build wrote.",
-}
 
-
-def run(config: Config, log: Log) -> dict[str, Any]:
-    successes = _last_successes(config.report)
-    with chdir(config.folder):
-        jobs = [_run(job, successes.get(job.name, 0), log) for job in config.jobs]
-    report = {"ok": all(job["ok"] for job in jobs), "jobs": jobs}
-    for path, text in (
-        (config.report, json.dumps(report, indent=2)),
-        (config.metrics, _metrics(jobs)),
-    ):
-        with explained(f"write {printable(path)}, which the jobs file can name otherwise"):
-            replace_file(path, (text + "\n").encode())
+def run(jobs_file: JobsFile, log: Log) -> dict[str, Any]:
+    """Run every job, write the report and the metrics, and return the report."""
+    last_successes = _last_successes(jobs_file.report)
+    with chdir(jobs_file.folder):
+        results = [_run_job(job, last_successes.get(job.name, 0), log) for job in jobs_file.jobs]
+    report = {"ok": all(result["ok"] for result in results), "jobs": results}
+    _write(jobs_file.report, json.dumps(report, indent=2))
+    _write(jobs_file.metrics, metrics.render(results))
     return report
 
 
-def _run(job: Job, last_success: float, log: Log) -> dict[str, Any]:
-    def say(message: str) -> None:
+def _run_job(job: PackJob, last_success: float, log: Log) -> dict[str, Any]:
+    """Return the job's entry in the report. A failure is recorded there, and not raised."""
+
+    def log_for_job(message: str) -> None:
         for line in message.splitlines():
             log(f"{printable(job.name)}: {line}")
 
     started = time.monotonic()
     result: dict[str, Any] = {"name": job.name, "ok": False, "error": None, "exit_code": 0}
     try:
-        _steps(job, result, say)
-        result["ok"], last_success = True, time.time()
+        _run_steps(job, result, log_for_job)
+        result["ok"] = True
+        last_success = time.time()
     except Exception as error:  # whatever it is, the other jobs still run
-        ours = isinstance(error, PackerError)
-        result["error"] = str(error) if ours else repr(error)
+        result["error"] = str(error) if isinstance(error, PackerError) else repr(error)
         result["exit_code"] = getattr(error, "exit_code", 1)
-        say(f"FAILED: {result['error']}")
+        log_for_job(f"FAILED: {result['error']}")
     return {**result, "seconds": time.monotonic() - started, "last_success": last_success}
 
 
-def _steps(job: Job, result: dict[str, Any], say: Log) -> None:
-    say(f"building from {printable(job.arguments['source'])}")
-    built = packer.build(**job.arguments)
+def _run_steps(job: PackJob, result: dict[str, Any], log: Log) -> None:
+    """Build, verify and gc. Each step adds to `result` at once, since the next may fail."""
+    built = _build(job, log)
     result["build"] = vars(built)
+
+    store = open_store(job.arguments.get("out") or built.pack)
+    verdict = result["verify"] = _verify_new_shards(store, built, job.arguments.get("workers"))
+    if damaged := verdict["damaged"]:
+        problems = "; ".join(f"{printable(d['shard'])} {d['problem']}" for d in damaged)
+        raise DamagedPack(f"{problems}. The next run repairs it; check the disk.")
+    log(f"verified {count(verdict['shards'], 'new shard')}")
+
+    result["gc"] = collect(store, job.keep, dry_run=False)
+    log(f"freed {show_size(result['gc']['bytes_freed'])}")
+
+
+def _build(job: PackJob, log: Log) -> Report:
+    log(f"building from {printable(job.arguments['source'])}")
+    built = build(**job.arguments)
     for warning in built.warnings:
-        say(f"warning: {warning}")
-    say(
+        log(f"warning: {warning}")
+    log(
         f"snapshot {built.snapshot}, {count(built.samples, 'sample')}: {built.added:,} added, "
         f"{built.edited:,} edited, {built.deleted:,} deleted, {built.moved:,} moved, "
         f"{len(built.skipped):,} skipped"
     )
+    return built
 
-    # Going by what has been verified also covers shards from a run that was killed.
-    store = open_store(job.arguments.get("out") or built.pack)
-    ledger, shards = Ledger(store), History(store).resolve(built.snapshot).content.shards
-    known = set() if built.shards_repaired else ledger.verified()
-    with Pool(job.arguments.get("workers"), progress=True) as pool:
-        checked = verify(store, built.snapshot, pool, {s for s in shards if s.file in known})
-    result["verify"] = checked
-    if damaged := checked["damaged"]:
-        what = "; ".join(f"{printable(d['shard'])} {d['problem']}" for d in damaged)
-        raise DamagedPack(f"{what}. The next run repairs it; check the disk.")
-    if checked["shards"]:
+
+def _verify_new_shards(store: Store, built: Report, workers: int | None) -> dict[str, Any]:
+    """Verify the shards that no run has verified yet, or all of them after a repair.
+
+    Going by the ledger, and not by what this build wrote, also covers a run that was killed.
+    """
+    ledger = Ledger(store)
+    shards = History(store).resolve(built.snapshot).content.shards
+    verified_files = set() if built.shards_repaired else ledger.verified()
+    trusted = {shard for shard in shards if shard.file in verified_files}
+    with Pool(workers, progress=True) as pool:
+        verdict = verify(store, built.snapshot, pool, trusted)
+    if verdict["ok"] and verdict["shards"]:
         ledger.note_verified(shards)
-    say(f"verified {count(checked['shards'], 'new shard')}")
-
-    result["gc"] = collect(store, job.keep, dry_run=False)
-    say(f"freed {show_size(result['gc']['bytes_freed'])}")
+    return verdict
 
 
 def _last_successes(report: Path) -> dict[str, float]:
-    with suppress(OSError, ValueError, LookupError, TypeError):
-        return {
-            j["name"]: float(j["last_success"]) for j in json.loads(report.read_bytes())["jobs"]
-        }
-    return {}
+    """Return when each job last succeeded, if the last run's report can be read."""
+    try:
+        results = json.loads(report.read_bytes())["jobs"]
+        return {result["name"]: float(result["last_success"]) for result in results}
+    except (OSError, ValueError, LookupError, TypeError):
+        return {}
 
 
-def _metrics(jobs: list[dict[str, Any]]) -> str:
-    """In Prometheus's text format. The label is not `job`, which Prometheus sets itself."""
-    lines = {
-        m: [f"# HELP packer_{m} {text}", f"# TYPE packer_{m} gauge"] for m, text in _METRICS.items()
-    }
-    for job in jobs:
-        name = job["name"].replace("\\", r"\\").replace('"', r"\"").replace("\n", r"\n")
-        values = [int(job["ok"]), job["last_success"], round(job["seconds"], 3)]
-        if built := job.get("build"):
-            values += [
-                built["samples"],
-                len(built["skipped"]),
-                built["size"],
-                built["bytes_written"],
-            ]
-        for metric, value in zip(_METRICS, values):
-            lines[metric].append(f'packer_{metric}{{dataset="{name}"}} {value}')
-    return "\n".join(line for some in lines.values() for line in some)
+def _write(path: Path, text: str) -> None:
+    with explained(f"write {printable(path)}, which the jobs file can name otherwise"):
+        replace_file(path, (text + "\n").encode())

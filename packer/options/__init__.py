@@ -1,0 +1,25 @@
+"""The options of a build.
+
+Each option is declared once, in `declarations`. The flags of `packer build`, the keyword arguments
+of `packer.build` and the keys of a job in `packer run` are all made from that declaration.
+`option` defines what a declaration holds, `types` has the types of value, and `normalise` gives
+each value one spelling.
+
+`packer --help` imports this folder, so it imports NumPy and the storage only inside functions.
+"""
+
+from packer.options.declarations import BUILD_OPTIONS, Options, RunSettings, Switches
+from packer.options.normalise import normal_column, parse_field, parse_split
+from packer.options.option import Option, flag
+
+__all__ = [
+    "BUILD_OPTIONS",
+    "Option",
+    "Options",
+    "RunSettings",
+    "Switches",
+    "flag",
+    "normal_column",
+    "parse_field",
+    "parse_split",
+]

@@ -1,0 +1,347 @@
+"""Every option of a build, declared once.
+
+To add an option, add one attribute to one of the three groups:
+
+- `Options` shape the pack. A snapshot records them, and a rebuild must repeat them.
+- `Switches` change what one run of a build does.
+- `RunSettings` say where the pack goes and where the work is done.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from packer.base import limits
+from packer.base.errors import UsageError
+from packer.base.pool import ENGINES
+from packer.base.text import first_few, printable
+from packer.base.units import show_size
+from packer.options import normalise, types
+from packer.options.option import Option, OptionGroup, flag, limit, option
+from packer.pack.formats import SUFFIXES
+
+if TYPE_CHECKING:
+    from packer.media.image.recode import ImageOptions
+
+_LARGEST_FILE = 4_000_000_000  # LMDB stores a value's length in 32 bits
+
+
+@dataclass(frozen=True)
+class Options(OptionGroup):
+    """The options that shape a pack. Snapshots list them in this order, so add new ones last."""
+
+    format: str = option(
+        types.TEXT,
+        "wds",
+        choices=tuple(SUFFIXES),
+        help="WebDataset tars, LMDB or HDF5. Our readers take all three.",
+        changes_bytes=True,
+    )
+    shard_size: int | None = option(
+        types.SIZE,
+        None,
+        metavar="SIZE",
+        help="Such as 256MB.  [default: 16 shards, of at most 256MB]",
+        normalise=normalise.size,
+        changes_bytes=True,
+    )
+    check: str = option(
+        types.TEXT,
+        "decode",
+        choices=("decode", "none"),
+        help="Whether files are decoded to find bad ones.",
+        changes_bytes=True,
+    )
+
+    # How images are stored.
+    max_side: int | None = option(
+        types.NUMBER,
+        None,
+        metavar="N",
+        help="Shrink images to at most N pixels a side.",
+        changes_bytes=True,
+    )
+    quality: int | None = option(
+        types.NUMBER,
+        None,
+        metavar="Q",
+        help="Store images as JPEGs of quality 1 to 100.",
+        changes_bytes=True,
+    )
+    tiled: bool = option(
+        types.ON_OFF,
+        False,
+        help="Store JPEGs so that readers can decode just a crop.",
+        changes_bytes=True,
+    )
+    decoded: bool = option(
+        types.ON_OFF, False, help="Store pixels, for small images.", changes_bytes=True
+    )
+
+    # What the source's files mean. A path inside the source is relative to it; others are absolute.
+    labels: tuple[str, ...] = option(
+        types.PATHS,
+        (),
+        metavar="FILE",
+        help="A table: CSV, TSV or JSON Lines.",
+        normalise=normalise.paths,
+    )
+    file_column: str | None = option(
+        types.TEXT,
+        None,
+        metavar="C",
+        help="The table's column of file names.",
+        normalise=normalise.text,
+    )
+    label_column: tuple[str, ...] = option(
+        types.TEXTS,
+        (),
+        metavar="C",
+        help="Its column of labels, or none.",
+        normalise=normalise.texts,
+    )
+    label_type: str | None = option(
+        types.TEXT,
+        None,
+        choices=("class", "index", "multi", "float"),
+        help="Names, ids, several of either, or numbers.  [default: a guess]",
+    )
+    classes: str | tuple[str, ...] = option(
+        types.PATH_OR_NAMES,
+        (),
+        metavar="FILE|PACK",
+        help="Take class ids from a list or another pack.",
+        normalise=normalise.path_or_names,
+        none_in_signature=True,
+    )
+    field: tuple[str, ...] = option(
+        types.NAMED_TEXTS,
+        (),
+        metavar="NAME=DIR[:mask]",
+        help="One of several parallel folders.",
+        normalise=normalise.fields,
+        changes_pairing=True,
+    )
+    split: tuple[str, ...] = option(
+        types.NAMED_SHARES,
+        (),
+        metavar="NAME=SHARE",
+        help="Such as val=0.1, by hash.",
+        normalise=normalise.splits,
+    )
+    split_by: str | None = option(
+        types.TEXT,
+        None,
+        metavar="COLUMN|REGEX",
+        help="Keep each such group in one split.",
+        normalise=normalise.text,
+    )
+    include: tuple[str, ...] = option(
+        types.TEXTS,
+        (),
+        metavar="GLOB",
+        help="Take only files that match.",
+        normalise=normalise.text_set,
+        changes_pairing=True,
+    )
+    exclude: tuple[str, ...] = option(
+        types.TEXTS,
+        (),
+        metavar="GLOB",
+        help="Leave out files that match.",
+        normalise=normalise.text_set,
+        changes_pairing=True,
+    )
+
+    # Limits on the input.
+    max_pixels: int = limit(
+        types.NUMBER,
+        limits.MAX_PIXELS,
+        metavar="N",
+        help=f"In one image.  [default: {limits.MAX_PIXELS}]",
+        changes_bytes=True,
+    )
+    max_file_size: int = limit(
+        types.SIZE,
+        limits.MAX_FILE_SIZE,
+        metavar="SIZE",
+        help=f"Larger files are skipped.  [default: {show_size(limits.MAX_FILE_SIZE)}]",
+        normalise=normalise.size,
+        changes_bytes=True,
+    )
+    max_expansion: int = limit(
+        types.NUMBER,
+        limits.MAX_EXPANSION,
+        metavar="N",
+        help=f"How many times its size an archive may hold.  [default: {limits.MAX_EXPANSION}]",
+    )
+    max_table_size: int = limit(
+        types.SIZE,
+        limits.MAX_TABLE_SIZE,
+        metavar="SIZE",
+        help=f"Of a table or a class list.  [default: {show_size(limits.MAX_TABLE_SIZE)}]",
+        normalise=normalise.size,
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if image_options := self.recode():
+            image_options.validate()
+        _check_limits(self)
+        _check_companions(self)
+        _check_fields(self.field)
+        _check_splits(self.split)
+
+    def recode(self) -> ImageOptions | None:
+        """Return how images change on their way into the pack, or None if they do not."""
+        from packer.media.image.recode import ImageOptions
+
+        image_options = ImageOptions(self.max_side, self.quality, self.tiled, self.decoded)
+        return None if image_options == ImageOptions() else image_options
+
+    def recorded(self) -> dict[str, Any]:
+        """Return the options as a snapshot holds them.
+
+        Defaults are left out, so that a new option does not set old packs apart.
+        """
+        record = {}
+        for name, declared in self.declared().items():
+            value = getattr(self, name)
+            if value != declared.default:
+                record[name] = list(value) if isinstance(value, tuple) else value
+        return record
+
+    def differences(self, recorded: dict[str, Any]) -> list[str]:
+        """Describe each option that differs from the recorded ones. A raised limit does not."""
+        given = self.recorded()
+        return [
+            f"{flag(name)}: the pack has {_describe(recorded, name)}, "
+            f"this build {_describe(given, name)}"
+            for name in self._changed(recorded)
+        ]
+
+    def stores_like(self, recorded: dict[str, Any]) -> bool:
+        """Return whether a file that was stored under those options is stored the same now."""
+        return not any(declared.changes_bytes for declared in self._changed_options(recorded))
+
+    def regroups(self, recorded: dict[str, Any]) -> bool:
+        """Return whether a sample's later fields may be other files than under those options."""
+        return any(declared.changes_pairing for declared in self._changed_options(recorded))
+
+    def _changed(self, recorded: dict[str, Any]) -> list[str]:
+        """Return the names of the options that differ, also of those unknown to this release."""
+        given, known = self.recorded(), self.declared()
+
+        def differs(name: str) -> bool:
+            if name in known and known[name].is_limit:
+                return bool(getattr(self, name) < recorded.get(name, known[name].default))
+            return given.get(name) != recorded.get(name)
+
+        return sorted(filter(differs, given.keys() | recorded.keys()))
+
+    def _changed_options(self, recorded: dict[str, Any]) -> list[Option]:
+        known = self.declared()
+        return [known[name] for name in self._changed(recorded) if name in known]
+
+
+@dataclass(frozen=True)
+class Switches(OptionGroup):
+    """The options that apply to one run of a build, and that its snapshot does not record."""
+
+    strict: bool = option(types.ON_OFF, False, help="Fail on bad files instead of skipping them.")
+    dry_run: bool = option(
+        types.ON_OFF, False, help="Print the plan and write nothing.", in_jobs=False
+    )
+    rehash: bool = option(
+        types.ON_OFF, False, help="Compare every file's bytes, whatever its times say."
+    )
+    allow_shrink: bool = option(
+        types.ON_OFF, False, help="Accept the loss of over half the samples."
+    )
+    reconfigure: bool = option(types.ON_OFF, False, help="Accept another source or other options.")
+
+
+@dataclass(frozen=True)
+class RunSettings(OptionGroup):
+    """Where the pack goes, and where the work is done. A snapshot does not record these."""
+
+    out: str | os.PathLike[str] | None = option(  # noqa: RUF009  it is a dataclass field
+        types.OUTPUT_PATH,
+        None,
+        short_flag="-o",
+        metavar="PACK",
+        help="A folder, or a URL such as s3://bucket/pack.  [default: ./<source name>-<format>]",
+    )
+    workers: int | None = option(
+        types.COUNT, None, metavar="N", help="Processes.  [default: every core]"
+    )
+    engine: str = option(
+        types.TEXT,
+        "local",
+        choices=ENGINES,
+        help="Where the workers run. Ray is reached at RAY_ADDRESS, or else started here.",
+    )
+    # Commands and jobs take their credentials from the environment.
+    storage_options: Mapping[str, Any] | None = option(
+        types.MAPPING, None, has_flag=False, in_jobs=False
+    )
+
+
+# By name, in the order in which help lists them.
+BUILD_OPTIONS = RunSettings.declared() | Options.declared() | Switches.declared()
+
+
+def _check_limits(options: Options) -> None:
+    for name, declared in options.declared().items():
+        value = getattr(options, name)
+        if declared.is_limit and (type(value) is not int or not 0 < value < 2**62):
+            raise UsageError(f"{flag(name)} must be a whole number above 0, not {value!r}.")
+    if options.max_file_size > _LARGEST_FILE:
+        raise UsageError("--max-file-size can be at most 4GB. Cut larger files into parts.")
+
+
+def _check_companions(options: Options) -> None:
+    """Refuse an option that means nothing without another."""
+    for name in ("file_column", "label_column"):
+        if getattr(options, name) and not options.labels:
+            raise UsageError(f"{flag(name)} needs a table. Give one with --labels FILE.")
+    if options.split_by is not None and not options.split:
+        raise UsageError("--split-by needs a split to fill, such as --split val=0.1.")
+
+
+def _check_fields(specs: tuple[str, ...]) -> None:
+    fields = [normalise.parse_field(spec) for spec in specs]
+    names = {name for name, _, _ in fields}
+    folders = {folder for _, folder, _ in fields}
+    if len(names) < len(fields) or len(folders) < len(fields):
+        raise UsageError("Each --field needs a name and a folder of its own.")
+
+
+def _check_splits(specs: tuple[str, ...]) -> None:
+    shares = dict(map(normalise.parse_split, specs))
+    left_for_train = 1 - sum(share for name, share in shares.items() if name != "train")
+    repeats_a_name = len(shares) < len(specs)
+    train_disagrees = abs(shares.get("train", left_for_train) - left_for_train) > 1e-6
+    if repeats_a_name or left_for_train < 1e-9 or train_disagrees:
+        raise UsageError(
+            f"--split {' '.join(specs)} does not add up. Name each split once, and leave "
+            "some samples for train, which takes the rest."
+        )
+
+
+def _describe(recorded: dict[str, Any], name: str) -> str:
+    """Word the value that an option has among recorded ones, for a message."""
+    declared = Options.declared().get(name)
+    value = recorded.get(name, declared.default if declared else None)
+    if value is None:
+        return "the default"
+    if value == ():
+        return "none"
+    if isinstance(value, bool):
+        return "it on" if value else "it off"
+    if isinstance(value, list):
+        return first_few(value, 10, separator=" ")
+    return printable(str(value))
