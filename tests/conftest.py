@@ -2,7 +2,7 @@ import collections
 import gc
 import multiprocessing
 import os
-import tarfile
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -74,8 +74,8 @@ def shared_file(name):
 
 def unpacked(factory, name):
     target = factory.mktemp("data")
-    with tarfile.open(shared_file(name)) as archive:
-        archive.extractall(target, filter="data")
+    # On CIFAR's 60,000 files, the tarfile module takes several times as long.
+    subprocess.run(["tar", "--no-same-owner", "-xf", shared_file(name), "-C", target], check=True)
     (folder,) = target.iterdir()
     return folder
 
@@ -93,3 +93,8 @@ def imagenet(tmp_path_factory):
 @pytest.fixture(scope="session")
 def exif_photos(tmp_path_factory):
     return unpacked(tmp_path_factory, "exif.tar")
+
+
+@pytest.fixture(scope="session")
+def digits(tmp_path_factory):
+    return unpacked(tmp_path_factory, "digits.tar.gz")
