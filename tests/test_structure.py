@@ -25,6 +25,8 @@ PENDING = ("packer.cli", "packer.commands.jobs", "packer.builder", "packer.layou
 TOY_FORMAT = '''
 """Each member follows a line with its key and its length."""
 
+SUFFIX = ".toy"
+
 
 def weigh(sizes, labelled):
     return (sizes + 30).sum(axis=1) + 30 * labelled
@@ -150,17 +152,20 @@ def test_a_library_is_used_in_one_place(libraries, home):
     assert modules and {module for module in modules if not module.startswith(home)} == set()
 
 
-def test_a_fourth_format_takes_one_file_and_one_line(tmp_path):
+def test_a_fourth_format_takes_one_file(tmp_path):
     for package in ("packer", "readers"):
         shutil.copytree(ROOT / package, tmp_path / package)
-    formats = (
-        write(tmp_path / "packer/pack/formats", {"toy.py": TOY_FORMAT.encode()}) / "__init__.py"
-    )
-    formats.write_text(formats.read_text().replace("SUFFIXES = {", 'SUFFIXES = {"toy": ".toy", '))
+    write(tmp_path / "packer/pack/formats", {"toy.py": TOY_FORMAT.encode()})
     write(tmp_path / "source", numbers(30))
 
     said = python("-c", TOY_JOB, cwd=tmp_path, env={"PYTHONPATH": str(tmp_path)}).stdout
     assert said.splitlines()[-1] == f"True {[(n, n % 3) for n in (*range(10), *range(20, 30))]}"
+
+    without_numpy = "import sys; sys.modules['numpy'] = None; import packer.cli; packer.cli.main()"
+    usage = python(
+        "-c", without_numpy, "build", "--help", cwd=tmp_path, env={"PYTHONPATH": str(tmp_path)}
+    )
+    assert "[wds|lmdb|hdf5|toy]" in usage.stdout
 
 
 def test_a_format_of_a_later_release_is_refused(tmp_path):

@@ -4,7 +4,7 @@
 class PackerError(Exception):
     """The base of every error that packer and its readers raise on purpose."""
 
-    exit_code = 1
+    exit_code = 1  # of the `packer` command
 
 
 class UsageError(PackerError, ValueError):
@@ -32,7 +32,10 @@ class BadSample(PackerError):
 
 
 class Unreadable(Exception):
-    """A source file that cannot be read just now. The pack keeps the copy that it has."""
+    """A source file that cannot be read just now.
+
+    It is no `PackerError`, because the build goes on. The pack keeps the copy that it has.
+    """
 
 
 def require_choice(name: str, value: object, *allowed: str) -> None:

@@ -13,8 +13,10 @@ MAX_FILE_SIZE = 2_000_000_000  # as stored, and as decoded audio or arrays
 MAX_TABLE_SIZE = 1_000_000_000
 MAX_EXPANSION = 200  # times an archive's own size
 MAX_SAMPLE_RATE = 2**24 - 1  # what an index row has room for
-MAX_INDEX = 1_000_000  # class ids; each below the largest takes a name in the snapshot
-FREE_EXPANSION = 1_000_000_000  # what any archive may hold, however small it is
+# The limit on class ids that a source gives as numbers. Every id up to the largest that is used
+# takes a name in the snapshot.
+MAX_INDEX = 1_000_000
+FREE_EXPANSION = 1_000_000_000  # the bytes that any archive may hold, however small it is
 
 
 class OverLimit(BadSample):
@@ -22,6 +24,7 @@ class OverLimit(BadSample):
 
     @classmethod
     def size(cls, verb: str, size: int, limit: int) -> OverLimit:
+        """Return the error for a file with too many bytes. `verb` starts the message."""
         return cls(
             f"{verb} {show_size(size)}, over the limit of {show_size(limit)}; "
             "--max-file-size raises it"
@@ -29,6 +32,7 @@ class OverLimit(BadSample):
 
     @classmethod
     def pixels(cls, limit: int) -> OverLimit:
+        """Return the error for an image with too many pixels."""
         return cls(f"has more than the limit of {limit:,} pixels; --max-pixels raises it")
 
 
@@ -44,5 +48,6 @@ class Limits(NamedTuple):
         return cls(**{name: options[name] for name in cls._fields if name in options})
 
     def require_decoded_size(self, size: int) -> None:
+        """Raise `OverLimit` unless a file may decode to this many bytes."""
         if size > self.max_file_size:
             raise OverLimit.size("decodes to", size, self.max_file_size)

@@ -1,4 +1,7 @@
-"""Importing this refuses Windows, before some other import fails there for an obscure reason."""
+"""A guard against Windows, which raises when it is imported there.
+
+Import it first, before some other import fails on Windows for an obscure reason.
+"""
 
 import sys
 

@@ -1,73 +1,105 @@
-"""The numbered links through which stock tools see the latest snapshot."""
+"""The links through which stock tools see a pack's latest snapshot.
+
+Shards are stored under `.packer`, named by their content. A *link* is a numbered name at the top
+of the pack, such as `train-000003.tar`, that shows one of them. It is a symbolic link where that
+is possible, and otherwise a hard link or a copy.
+"""
 
 from __future__ import annotations
 
 import re
 from contextlib import suppress
+from functools import cache
 
 from packer.pack import formats
 from packer.pack.history import History
 from packer.pack.snapshot import Content, Shard
 from packer.storage import Store
 
-_SUFFIX = "|".join(map(re.escape, formats.SUFFIXES.values()))
-_LINK = re.compile(rf".+-[0-9]{{6,}}({_SUFFIX})", re.DOTALL)
+# What `Store.links` returns: each name at the top of the pack, and the file that it points at.
+TopEntries = dict[str, str | None]
 
 
 def wanted(content: Content) -> dict[str, Shard]:
+    """Return each shard under the name of its link. A tar outside the pack has its own name."""
     suffix = formats.suffix(content.format)
-    return {
-        shard.adopted if shard.outside else f"{split.name or 'shard'}-{number:06d}{suffix}": shard
-        for split in content.splits
-        for number, shard in enumerate(split.shards)
-    }
+    links = {}
+    for split in content.splits:
+        for number, shard in enumerate(split.shards):
+            if shard.outside:
+                links[shard.adopted] = shard
+            else:
+                links[f"{split.name or 'shard'}-{number:06d}{suffix}"] = shard
+    return links
 
 
 def update(store: Store) -> None:
-    """Point the links at the latest snapshot, again if a rival commits meanwhile."""
-    done = None
-    while (history := History(store)).next != done and not history.head.content.outside:
-        links, found = wanted(history.head.content), store.links()
-        if not _shown(store, found):
+    """Point the links at the latest snapshot, and again if another command commits meanwhile."""
+    history = History(store)
+    while not history.head.content.outside:
+        links = wanted(history.head.content)
+        entries = store.links()
+        if not _has_links(store, entries):
             return
         # Surplus links go first: a shard that takes a lower number must never show twice.
-        for name in _surplus(store, links, found):
+        for name in _surplus(store, links, entries):
             store.unlink(name)
         for name, shard in links.items():
-            if found.get(name) != shard.names[0]:
+            if entries.get(name) != shard.names[0]:
                 store.link(name, shard.names[0])
-        done = history.next
+        latest = History(store)
+        if latest.next == history.next:
+            return
+        history = latest
 
 
 def stale(store: Store, content: Content) -> list[str]:
-    """The links that are missing, wrong or left over."""
+    """Return the names of the links that are missing, wrong or left over."""
     if content.outside:
         return []
-    links, found = wanted(content), store.links()
-    if not _shown(store, found):
+    links = wanted(content)
+    entries = store.links()
+    if not _has_links(store, entries):
         return []
     wrong = [
         name
         for name, shard in links.items()
-        if found.get(name) != shard.names[0] and _digest(store, name) != shard.digest
+        if entries.get(name) != shard.names[0] and _digest(store, name) != shard.digest
     ]
-    return sorted(wrong + _surplus(store, links, found))
+    return sorted(wrong + _surplus(store, links, entries))
 
 
-def _shown(store: Store, found: dict[str, str | None]) -> bool:
-    """On an object store a link is a second copy, so it has links only if a sync put them there."""
-    return store.shows_links or any(map(_LINK.fullmatch, found))
+def _has_links(store: Store, entries: TopEntries) -> bool:
+    """Return whether this pack keeps links at all.
+
+    On an object store a link is a second copy, so a pack there has links only if the user has
+    uploaded a local pack with them.
+    """
+    return store.has_cheap_links or any(map(_link_pattern().fullmatch, entries))
 
 
-def _surplus(store: Store, links: dict[str, Shard], found: dict[str, str | None]) -> list[str]:
-    """A plain file counts only if it is a copy of a stored shard, and so not the user's own."""
-    extra = [name for name in found if name not in links and _LINK.fullmatch(name)]
-    stored = {name[:32] for name in store.names("shards")} if extra else set()
-    return [name for name in extra if found[name] or _digest(store, name) in stored]
+def _surplus(store: Store, links: dict[str, Shard], entries: TopEntries) -> list[str]:
+    """Return the links that are there but are not among `links`.
+
+    A plain file counts only if it is a copy of a stored shard, and so not the user's own.
+    """
+    unwanted = [name for name in entries if name not in links and _link_pattern().fullmatch(name)]
+    if not unwanted:
+        return []
+    stored_digests = {name[:32] for name in store.names("shards")}
+    return [name for name in unwanted if entries[name] or _digest(store, name) in stored_digests]
 
 
-def _digest(store: Store, visible: str) -> str | None:
+@cache
+def _link_pattern() -> re.Pattern[str]:
+    """Return the pattern of a link's name, in any format."""
+    suffixes = "|".join(re.escape(formats.suffix(name)) for name in formats.names())
+    return re.compile(rf".+-[0-9]{{6,}}({suffixes})", re.DOTALL)
+
+
+def _digest(store: Store, link: str) -> str | None:
+    """Return the digest of what a link shows, or None if that is empty or cannot be read."""
     with suppress(OSError):
-        if store.size(f"../{visible}"):  # reading a pipe would block
-            return store.digest(f"../{visible}")
+        if store.size(f"../{link}"):  # reading a pipe would block
+            return store.digest(f"../{link}")
     return None

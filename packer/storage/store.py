@@ -35,7 +35,7 @@ class Store(ABC):
     identity: str  # the same from any current folder
     cache: CacheSettings | None = None  # without one, files are mapped where they lie
     lists = True  # whether `names` and `links` can tell what is there
-    shows_links = True  # whether links are made for a pack that has none
+    has_cheap_links = True  # whether links are made for a pack that has none
 
     @abstractmethod
     def path(self, name: str) -> str:

@@ -1,9 +1,17 @@
-"""Shard formats. A format writes one shard and says where each field lies in it."""
+"""The shard formats. A format writes one shard, and says where each file lies in it.
+
+Each module here is one format, named as in `--format NAME`, and has what `Format` lists. To add a
+format, add a module. Readers need nothing from it, since the index tells them the byte ranges.
+
+A *member* is one file inside a shard: a sample's file of one field, its metadata or its class id.
+"""
 
 from __future__ import annotations
 
+import pkgutil
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING, Protocol, cast
 
@@ -12,29 +20,62 @@ from packer.base.errors import PackerError
 if TYPE_CHECKING:
     import numpy as np
 
-# A format is a module of this package that fits `Format`, and an entry here.
-SUFFIXES = {"wds": ".tar", "lmdb": ".lmdb", "hdf5": ".h5"}
 # A sample's metadata is written like one more field, after the others.
 METADATA, METADATA_EXTENSION = "meta", "meta.json"
 RESERVED_NAMES = ("path", "key", "keys", "meta", "cls")  # which no field may have
 
+_LISTED_FIRST = ("wds", "lmdb", "hdf5")
 
-# The key, the label, and for each field its extension and its bytes if the sample has it.
+# The key, the class id or None, and for each field its extension and bytes if the sample has it.
 Sample = tuple[str, int | None, Sequence[tuple[str, bytes] | None]]
 
 
 class Format(Protocol):
+    """What the module of a format defines."""
+
+    SUFFIX: str  # of its shards' file names: a dot, then lower-case letters and digits
+
     def weigh(self, sizes: np.ndarray, labelled: np.ndarray) -> np.ndarray:
-        """Estimate the bytes that samples take in a shard, from their sizes by field."""
+        """Estimate the bytes that each sample takes in a shard.
+
+        `sizes` is samples x fields, and `labelled` tells which samples have a class id.
+        """
 
     def write(self, path: str, fields: Sequence[str], samples: Iterable[Sample]) -> Sequence[int]:
         """Write and close a shard of samples that come in key order.
 
-        Return the offset of every member that is present, sample by sample.
+        Return the offset of every field's file that is present, sample by sample.
         """
 
     def members(self, path: str, fields: Sequence[str]) -> Iterator[tuple[str, bytes]]:
-        """Read every member, labels as decimal text too, with the format's own library."""
+        """Yield each member's sample key and bytes, read with the format's own library.
+
+        Class ids are members too, as decimal text.
+        """
+
+
+@cache
+def names() -> tuple[str, ...]:
+    """Return the names of all formats. It imports none, so that `packer --help` needs no NumPy."""
+    modules = {module.name for module in pkgutil.iter_modules(__path__)}
+    return (*_LISTED_FIRST, *sorted(modules.difference(_LISTED_FIRST)))
+
+
+def require_known(name: str) -> None:
+    """Refuse a pack whose format a later release added."""
+    if name not in names():
+        raise PackerError(f"This packer does not know the format {name!r}. Upgrade packer.")
+
+
+def load(name: str) -> Format:
+    """Import the module of a format."""
+    require_known(name)
+    return cast(Format, import_module(f"{__name__}.{name}"))
+
+
+def suffix(name: str) -> str:
+    """Return the suffix of a format's shards, such as `.tar`."""
+    return load(name).SUFFIX
 
 
 def is_field_name(name: str) -> bool:
@@ -45,16 +86,19 @@ def is_field_name(name: str) -> bool:
     return bool(re.fullmatch("[a-z][a-z0-9_]{0,39}", name)) and name not in RESERVED_NAMES
 
 
-def require_known(name: str) -> None:
-    if name not in SUFFIXES:
-        raise PackerError(f"This packer does not know the format {name!r}. Upgrade packer.")
+class _Suffixes(Mapping[str, str]):
+    """For modules that do not use `names` and `suffix` yet."""
+
+    def __getitem__(self, name: str) -> str:
+        if name not in names():
+            raise KeyError(name)
+        return suffix(name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(names())
+
+    def __len__(self) -> int:
+        return len(names())
 
 
-def suffix(name: str) -> str:
-    require_known(name)
-    return SUFFIXES[name]
-
-
-def load(name: str) -> Format:
-    require_known(name)
-    return cast(Format, import_module(f"{__name__}.{name}"))
+SUFFIXES = _Suffixes()

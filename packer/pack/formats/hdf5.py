@@ -1,4 +1,8 @@
-"""HDF5 shards: for each field one contiguous byte array and the offsets into it."""
+"""HDF5 shards: for each field one contiguous byte array, and the offsets into it.
+
+A shard has the datasets `keys` and, if there are class ids, `labels`. Each field is a group with
+the datasets `data`, `offsets` and `extensions`. An empty extension stands for an absent file.
+"""
 
 from __future__ import annotations
 
@@ -8,29 +12,46 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from itertools import pairwise
 from tempfile import SpooledTemporaryFile
-from typing import Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
 from packer.pack.formats import METADATA, Sample
 
-_PIECE = 16 << 20
+SUFFIX = ".h5"
+
+_BUFFER_BYTES = 16 << 20  # of one field's data in memory at a time
+_FILE_OVERHEAD = 12  # an offset and an extension
+_KEY_BYTES, _LABEL_BYTES = 20, 8
 
 
-class _Output(io.FileIO):
-    """Raises a full disk's error on closing. Told at once, some HDF5s make it a SystemError."""
+class _Hdf5Columns(NamedTuple):
+    """All that a shard holds besides the files' bytes."""
+
+    keys: list[str]
+    class_ids: list[int]
+    offsets: np.ndarray  # (samples + 1) x fields, within each field's data
+    extensions: np.ndarray  # samples x fields
+
+
+class _LateErrorFile(io.FileIO):
+    """A file that raises the error of a failed write only when it is closed.
+
+    Some versions of HDF5 turn an error that they see, as of a full disk, into a SystemError.
+    """
 
     _error: OSError | None = None
 
     def write(self, data: Any) -> int:
-        return self._try(super().write, data, len(data))
+        return self._try(super().write, data, otherwise=len(data))
 
     def truncate(self, size: int | None = None) -> int:
-        return self._try(super().truncate, size, size or 0)
+        return self._try(super().truncate, size, otherwise=size or 0)
 
     def close(self) -> None:
         super().close()
-        error, self._error = self._error, None
+        error = self._error
+        self._error = None
         if error:
             raise error
 
@@ -38,61 +59,87 @@ class _Output(io.FileIO):
         try:
             return call(argument)
         except OSError as error:
-            self._error = self._error or error
+            if self._error is None:
+                self._error = error
             return otherwise
 
 
 def weigh(sizes: np.ndarray, labelled: np.ndarray) -> np.ndarray:
-    return (sizes + 12).sum(axis=1) + 20 + 8 * labelled
+    """Estimate each sample's bytes: its files, and its entries in the other datasets."""
+    return (sizes + _FILE_OVERHEAD).sum(axis=1) + _KEY_BYTES + _LABEL_BYTES * labelled
 
 
 def write(path: str, fields: Sequence[str], samples: Iterable[Sample]) -> np.ndarray:
+    """Write an HDF5 file, and return the offset of each file within it."""
     import h5py
 
-    keys, labels, sizes, extensions = [], [], [], []
     with ExitStack() as stack:
         # A contiguous array needs its size up front, and that is known only after the last file.
+        # So each field's bytes first go to a temporary file, its spool.
         folder = os.path.dirname(path)
-        spools = [stack.enter_context(SpooledTemporaryFile(_PIECE, dir=folder)) for _ in fields]
-        for key, label, members in samples:
-            keys.append(key)
-            if label is not None:
-                labels.append(label)
-            for spool, member in zip(spools, members):
-                sizes.append(spool.write(member[1]) if member else 0)
-                extensions.append(member[0].rpartition(".")[2] if member else "")
-        bounds = np.zeros((len(keys) + 1, len(fields)), "<i8")
-        bounds[1:] = np.reshape(sizes, (-1, len(fields))).cumsum(axis=0)
-        kinds = np.array(extensions, "S").reshape(-1, len(fields))
+        spools = [
+            stack.enter_context(SpooledTemporaryFile(_BUFFER_BYTES, dir=folder)) for _ in fields
+        ]
+        keys, class_ids, offsets, extensions = _spool_samples(samples, spools)
 
         # Given a Python file, h5py takes no lock.
-        output = stack.enter_context(io.BufferedRandom(_Output(path, "w+")))
-        file = stack.enter_context(h5py.File(output, "w"))
-        file.create_dataset("keys", data=np.array(keys, "S"), track_times=False)
-        if labels:
-            file.create_dataset("labels", data=np.array(labels, "<i8"), track_times=False)
-        starts = []
-        for i, (name, spool) in enumerate(zip(fields, spools)):
-            group = file.create_group(name)
-            group.create_dataset("offsets", data=bounds[:, i], track_times=False)
-            group.create_dataset("extensions", data=kinds[:, i], track_times=False)
-            data = group.create_dataset("data", (bounds[-1, i],), "u1", track_times=False)
-            spool.seek(0)
-            for at in range(0, len(data), _PIECE):
-                data[at : at + _PIECE] = np.frombuffer(spool.read(_PIECE), np.uint8)
-            starts.append(data.id.get_offset() or 0)  # an empty array has no place
-    return (bounds[:-1] + starts)[kinds != b""]
+        output = stack.enter_context(io.BufferedRandom(_LateErrorFile(path, "w+")))
+        shard = stack.enter_context(h5py.File(output, "w"))
+        shard.create_dataset("keys", data=np.array(keys, "S"), track_times=False)
+        if class_ids:
+            shard.create_dataset("labels", data=np.array(class_ids, "<i8"), track_times=False)
+        data_starts = [
+            _write_field(shard.create_group(name), offsets[:, i], extensions[:, i], spools[i])
+            for i, name in enumerate(fields)
+        ]
+    return (offsets[:-1] + data_starts)[extensions != b""]
 
 
 def members(path: str, fields: Sequence[str]) -> Iterator[tuple[str, bytes]]:
+    """Yield each member's sample key and bytes, field by field."""
     import h5py
 
-    with open(path, "rb") as stream, h5py.File(stream, "r") as file:
-        keys = [key.decode() for key in file["keys"][:]]
-        for name in [*fields, METADATA] if METADATA in file else fields:
-            data, spans = file[name]["data"], pairwise(file[name]["offsets"][:].tolist())
-            for key, extension, (start, end) in zip(keys, file[name]["extensions"][:], spans):
+    with open(path, "rb") as file, h5py.File(file, "r") as shard:
+        keys = [key.decode() for key in shard["keys"][:]]
+        names = [*fields, METADATA] if METADATA in shard else fields
+        for name in names:
+            data = shard[name]["data"]
+            ranges = pairwise(shard[name]["offsets"][:].tolist())
+            for key, extension, (start, end) in zip(keys, shard[name]["extensions"][:], ranges):
                 if extension:
                     yield key, data[start:end].tobytes()
-        if "labels" in file and "labels" not in fields:
-            yield from zip(keys, (b"%d" % label for label in file["labels"][:].tolist()))
+        if "labels" in shard and "labels" not in fields:
+            for key, class_id in zip(keys, shard["labels"][:].tolist()):
+                yield key, b"%d" % class_id  # `labels.class_id_file`, without the cost of a call
+
+
+def _spool_samples(samples: Iterable[Sample], spools: Sequence[IO[bytes]]) -> _Hdf5Columns:
+    """Write each field's files to its spool, and return the rest of the samples."""
+    keys, class_ids, sizes, extensions = [], [], [], []
+    for key, class_id, files in samples:
+        keys.append(key)
+        if class_id is not None:
+            class_ids.append(class_id)
+        for spool, file in zip(spools, files):
+            if file:
+                extension, data = file
+                sizes.append(spool.write(data))
+                extensions.append(extension.rpartition(".")[2])
+            else:
+                sizes.append(0)
+                extensions.append("")
+    fields = len(spools)
+    offsets = np.zeros((len(keys) + 1, fields), "<i8")
+    offsets[1:] = np.reshape(sizes, (-1, fields)).cumsum(axis=0)
+    return _Hdf5Columns(keys, class_ids, offsets, np.array(extensions, "S").reshape(-1, fields))
+
+
+def _write_field(group: Any, offsets: np.ndarray, extensions: np.ndarray, spool: IO[bytes]) -> int:
+    """Fill one field's group, and return where its data starts in the shard."""
+    group.create_dataset("offsets", data=offsets, track_times=False)
+    group.create_dataset("extensions", data=extensions, track_times=False)
+    data = group.create_dataset("data", (offsets[-1],), "u1", track_times=False)
+    spool.seek(0)
+    for start in range(0, len(data), _BUFFER_BYTES):
+        data[start : start + _BUFFER_BYTES] = np.frombuffer(spool.read(_BUFFER_BYTES), np.uint8)
+    return data.id.get_offset() or 0  # an empty array has no place

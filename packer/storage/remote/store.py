@@ -23,7 +23,7 @@ _FIRST = "snapshots/000001.json"  # every pack has it, since a number is never f
 
 
 class RemoteStore(Store):
-    shows_links = False
+    has_cheap_links = False
 
     def __init__(self, url: str, options: Mapping[str, Any] | None, cache: CacheSettings) -> None:
         self._client, self.cache = Client(url, options), cache
