@@ -1,4 +1,8 @@
-"""The `packer` command. Commands import their work when they run, so that help is instant."""
+"""The `packer` command: its arguments, and the printing of its results.
+
+The work is done in `packer.builder` and `packer.commands`. Each command imports its work only when
+it runs, so that help is instant.
+"""
 
 from __future__ import annotations
 
@@ -10,10 +14,13 @@ import click
 
 from packer.base.errors import PackerError
 from packer.base.version import __version__
-from packer.cli import bench, build, copy, history, index, look, run
+from packer.cli import bench, build, copy, history, index, run
+from packer.cli.read_only import info, preview, shards, unpack, verify
 
 
-class _Group(click.Group):
+class _CommandGroup(click.Group):
+    """Lists the commands in our order, and turns errors into messages and exit codes."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)  # in the order in which a user needs them
 
@@ -29,7 +36,7 @@ class _Group(click.Group):
             raise click.ClickException(str(error)) from None
 
 
-@click.group(cls=_Group, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(cls=_CommandGroup, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="packer")
 def main() -> None:
     """Pack many small files into WebDataset, LMDB or HDF5 shards for PyTorch.
@@ -38,10 +45,11 @@ def main() -> None:
 
     Exit codes: 0 done, 1 failed or damage found, 2 wrong usage, 3 the pack is busy.
     """
-    import packer.base.posix  # noqa: F401
+    from packer.base import posix  # noqa: F401  it refuses Windows
 
     # numpy would start a thread for each core, and we never multiply matrices.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # A name that the terminal's encoding lacks must not stop the output.
     if reconfigure := getattr(sys.stdout, "reconfigure", None):
         reconfigure(errors="backslashreplace")
 
@@ -49,12 +57,12 @@ def main() -> None:
 for _command in (
     build.build,
     index.index,
-    look.info,
-    look.preview,
+    info.info,
+    preview.preview,
     bench.bench,
-    look.verify,
-    look.shards,
-    look.unpack,
+    verify.verify,
+    shards.shards,
+    unpack.unpack,
     copy.copy,
     history.log,
     history.diff,

@@ -1,8 +1,8 @@
-"""`packer copy`."""
+"""The `packer copy` command."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterator
 from typing import Any
 
 import click
@@ -38,17 +38,20 @@ def copy(
     from packer.commands.copy import copy
     from packer.storage import open_store
 
-    # The processes mostly wait, so even a small machine is better off with several.
-    with Pool(max(4, min(cores(), 16)) if workers is None else workers, progress=True) as pool:
+    if workers is None:
+        # The processes mostly wait, so even a small machine is better off with several.
+        workers = max(4, min(cores(), 16))
+    with Pool(workers, progress=True) as pool:
         result = copy(open_store(pack), open_store(dest), snapshot, force, pool)
     output.show(result, as_json, _summary(result))
 
 
-def _summary(result: dict[str, Any]) -> Iterable[str]:
-    dest, copied = printable(result["dest"]), result["snapshots"]
+def _summary(result: dict[str, Any]) -> Iterator[str]:
+    dest = printable(result["dest"])
+    copied = result["snapshots"]
     if copied:
-        what = f"snapshot {copied[-1]['from']} of {printable(result['pack'])}"
-        yield f"Copied {what} to {dest}, where it is snapshot {result['snapshot']}"
+        original = f"snapshot {copied[-1]['from']} of {printable(result['pack'])}"
+        yield f"Copied {original} to {dest}, where it is snapshot {result['snapshot']}"
     else:
         yield f"{dest} is up to date at snapshot {result['snapshot']}"
     yield row("samples", f"{result['samples']:,}")

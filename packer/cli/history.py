@@ -1,8 +1,8 @@
-"""The commands about a pack's snapshots."""
+"""The commands about a pack's snapshots: `log`, `diff`, `tag`, `rollback` and `gc`."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterator
 from typing import Any
 
 import click
@@ -17,20 +17,20 @@ from packer.cli import flags, output
 @flags.json_option
 def log(pack: str, as_json: bool) -> None:
     """List the snapshots, newest first."""
-    from packer.commands.info import log
+    from packer.commands.info.log import log
     from packer.storage import open_store
 
     entries = log(open_store(pack))
-    output.show(entries, as_json, map(_entry, entries))
+    output.show(entries, as_json, map(_log_line, entries))
 
 
-def _entry(entry: dict[str, Any]) -> str:
-    marks = [*(m for m in ("latest", "held", "removed") if entry[m]), *entry["tags"]]
-    return (
+def _log_line(entry: dict[str, Any]) -> str:
+    line = (
         f"{entry['snapshot']:>4}  {entry['time']}  {entry['action']:<8}  "
         f"{count(entry['samples'], 'sample')}; changes: {output.changes(entry)}"
-        + (f"  [{', '.join(marks)}]" if marks else "")
     )
+    marks = [state for state in ("latest", "held", "removed") if entry[state]] + entry["tags"]
+    return f"{line}  [{', '.join(marks)}]" if marks else line
 
 
 @click.command(short_help="Show what changed between two snapshots.", epilog=flags.URL_HELP)
@@ -40,24 +40,28 @@ def _entry(entry: dict[str, Any]) -> str:
 @flags.json_option
 def diff(pack: str, a: str, b: str, as_json: bool) -> None:
     """Show the paths and labels that changed from snapshot A to B, by number or tag."""
-    from packer.commands.info import diff
+    from packer.commands.info.diff import diff
     from packer.storage import open_store
 
     result = diff(open_store(pack), a, b)
-    output.show(result, as_json, _differences(result))
+    output.show(result, as_json, _diff_lines(result))
 
 
-def _differences(result: dict[str, Any]) -> Iterable[str]:
-    def change(entry: dict[str, Any], name: str) -> str:
-        values = entry.get(f"old_{name}", entry[name]), entry[name]
-        return " -> ".join(dict.fromkeys(printable(str(v)) for v in values if v is not None))
-
-    for kind in output.CHANGES:
-        for entry in result[kind]:
-            label = change(entry, "label")
-            yield f"{kind:<10} {change(entry, 'path')}" + (f"  ({label})" if label else "")
-    counts = output.changes({kind: len(result[kind]) for kind in output.CHANGES})
+def _diff_lines(result: dict[str, Any]) -> Iterator[str]:
+    for change in output.CHANGES:
+        for sample in result[change]:
+            line = f"{change:<10} {_old_and_new(sample, 'path')}"
+            label = _old_and_new(sample, "label")
+            yield f"{line}  ({label})" if label else line
+    counts = output.changes({change: len(result[change]) for change in output.CHANGES})
     yield f"Changes from snapshot {result['from']} to {result['to']}: {counts}"
+
+
+def _old_and_new(sample: dict[str, Any], key: str) -> str:
+    """Word a path or a label as `old -> new`, or as one value if it has only one."""
+    values = (sample.get(f"old_{key}"), sample[key])
+    shown = [printable(str(value)) for value in values if value is not None]
+    return " -> ".join(dict.fromkeys(shown))
 
 
 @click.command(short_help="Name a snapshot, and keep it from gc.", epilog=flags.WRITABLE_URL_HELP)
@@ -76,10 +80,12 @@ def tag(
 
     if delete and (move or snapshot):
         raise click.UsageError("--delete takes only the tag's name.")
-    result = (
-        untag(open_store(pack), name) if delete else tag(open_store(pack), name, snapshot, move)
-    )
-    line = f"Removed the tag {name}" if delete else f"{name} names snapshot {result['snapshot']}"
+    if delete:
+        result = untag(open_store(pack), name)
+        line = f"Removed the tag {name}"
+    else:
+        result = tag(open_store(pack), name, snapshot, move)
+        line = f"{name} names snapshot {result['snapshot']}"
     output.show(result, as_json, [line])
 
 
@@ -93,7 +99,8 @@ def rollback(pack: str, snapshot: str | None, release: bool, as_json: bool) -> N
     from packer.commands import rollback
     from packer.storage import open_store
 
-    if release == (snapshot is not None):
+    names_a_snapshot = snapshot is not None
+    if release == names_a_snapshot:  # both, or neither
         raise click.UsageError("Give either a snapshot's number or tag, or --release.")
     if snapshot is None:
         result = rollback.release(open_store(pack))

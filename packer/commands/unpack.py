@@ -1,8 +1,9 @@
-"""Write a snapshot's files back under their source paths."""
+"""`packer unpack`: writes a snapshot's files back under their source paths."""
 
 from __future__ import annotations
 
 import os
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -12,8 +13,9 @@ from packer.base.errors import DamagedPack, PackerError
 from packer.base.pool import Pool
 from packer.base.progress import advance
 from packer.base.text import printable
+from packer.pack import labels
 from packer.pack.history import History
-from packer.pack.index import LABEL, NO_LABEL
+from packer.pack.index import Rows
 from packer.pack.reading.shards import ShardReader
 from packer.pack.reading.transfer import nearby
 from packer.pack.snapshot import Shard
@@ -21,65 +23,96 @@ from packer.sources.tars.samples import divide
 from packer.storage import Store, explained
 
 
+@dataclass
+class _Unpacked:
+    """What unpacking one shard has written."""
+
+    files: int = 0
+    size: int = 0
+    # Samples can share a sidecar, such as a caption. These existed already: path and checksum.
+    shared_files: list[tuple[bytes, int]] = field(default_factory=list)
+
+
 def unpack(store: Store, target: str, snapshot: int | str | None, pool: Pool) -> dict[str, Any]:
-    found = History(store).resolve(snapshot)
-    content = found.content
+    """Write every file of a snapshot into the folder `target`, which must be new or empty."""
+    resolved = History(store).resolve(snapshot)
+    content = resolved.content
+    folder = os.fsencode(os.path.abspath(target))
     with explained(f"unpack into {printable(target)}"):
-        # An empty target has no file to overwrite and no link that leads elsewhere.
-        if os.path.lexists(target) and (not os.path.isdir(target) or os.listdir(target)):
-            raise PackerError(f"{printable(target)} is not empty. Unpack into a new folder.")
-        os.makedirs(target, exist_ok=True)
-        task = partial(_unpack, os.fsencode(os.path.abspath(target)), store, len(content.fields))
+        _make_empty_folder(target)
+        unpack_shard = partial(_unpack_shard, folder, store, len(content.fields))
         with pool.stage("Unpacking", content.samples, "samples"):
-            results = pool.map(task, content.shards)
-        for path, checksum in (sidecar for result in results for sidecar in result[2]):
-            with open(os.fsencode(target) + b"/" + path, "rb") as file:
-                if xxh3_64_intdigest(file.read()) != checksum:
-                    raise PackerError(
-                        f"Two different files both unpack to {printable(path)}. Choose a target "
-                        "whose file system tells upper from lower case."
-                    )
-    files, size = sum(result[0] for result in results), sum(result[1] for result in results)
-    return {"target": target, "snapshot": found.number, "files": files, "size": size}
+            results = pool.map(unpack_shard, content.shards)
+        for result in results:
+            _check_shared_files(folder, result.shared_files)
+    return {
+        "target": target,
+        "snapshot": resolved.number,
+        "files": sum(result.files for result in results),
+        "size": sum(result.size for result in results),
+    }
 
 
-# Files and bytes written, and the sidecars that another sample had written, with their checksums.
-_Unpacked = tuple[int, int, list[tuple[bytes, int]]]
+def _make_empty_folder(target: str) -> None:
+    """An empty target has no file to overwrite, and no link that leads elsewhere."""
+    if os.path.lexists(target) and (not os.path.isdir(target) or os.listdir(target)):
+        raise PackerError(f"{printable(target)} is not empty. Unpack into a new folder.")
+    os.makedirs(target, exist_ok=True)
 
 
-def _unpack(target: bytes, store: Store, fields: int, shard: Shard) -> _Unpacked:
-    with nearby(store, shard) as (near, copy):
-        return _write(target, ShardReader(near, [copy], fields))
+def _unpack_shard(target: bytes, store: Store, fields: int, shard: Shard) -> _Unpacked:
+    with nearby(store, shard) as (local_store, local_shard):
+        reader = ShardReader(local_store, [local_shard], fields)
+        unpacker = _ShardUnpacker(target, reader)
+        for rows in reader.scan_for_reading():
+            for position in range(fields):
+                unpacker.write_field(rows, position)
+            if shard.adopted:  # in other packs, folders or tables gave the labels
+                unpacker.write_class_ids(rows)
+            advance(len(rows))
+        return unpacker.written
 
 
-def _write(target: bytes, shards: ShardReader) -> _Unpacked:
-    files, size, folders, shared = 0, 0, {b""}, []
-    for rows in shards.scan_for_reading():
-        for field in range(shards.fields):
-            for path, data in zip(shards.paths(rows, field), shards.read(rows, field)):
-                if data is None:
-                    continue
-                _require_inside(shards.store, path)
-                if (folder := path.rpartition(b"/")[0]) not in folders:
-                    os.makedirs(target + b"/" + folder, exist_ok=True)
-                    folders.add(folder)
-                try:
-                    with open(target + b"/" + path, "xb") as file:
-                        size += file.write(data)
-                    files += 1
-                except FileExistsError:
-                    if not field:
-                        raise
-                    shared.append((path, xxh3_64_intdigest(data)))
-        if shards.shards[0].adopted:  # in other packs, folders or tables gave the labels
-            for path, label in zip(shards.paths(rows), rows.table[:, LABEL].tolist()):
-                if label != NO_LABEL:
-                    _require_inside(shards.store, path)
-                    with open(target + b"/" + divide(path)[0] + b".cls", "xb") as file:
-                        size += file.write(b"%d" % label)
-                    files += 1
-        advance(len(rows))
-    return files, size, shared
+class _ShardUnpacker:
+    """Writes the files of one shard under the target folder. It never overwrites a file."""
+
+    def __init__(self, target: bytes, reader: ShardReader) -> None:
+        self.written = _Unpacked()
+        self._prefix = target + b"/"
+        self._reader = reader
+        self._folders_made = {b""}
+
+    def write_field(self, rows: Rows, position: int) -> None:
+        for path, data in zip(
+            self._reader.paths(rows, position), self._reader.read(rows, position)
+        ):
+            if data is None:
+                continue
+            _require_inside(self._reader.store, path)
+            folder = path.rpartition(b"/")[0]
+            if folder not in self._folders_made:
+                os.makedirs(self._prefix + folder, exist_ok=True)
+                self._folders_made.add(folder)
+            try:
+                self._create(path, data)
+            except FileExistsError:
+                if position == 0:  # a sample's first file is its own
+                    raise
+                self.written.shared_files.append((path, xxh3_64_intdigest(data)))
+
+    def write_class_ids(self, rows: Rows) -> None:
+        """Write the `.cls` file that each labelled sample had in its tar."""
+        class_ids = labels.class_ids_or_none(rows.class_ids)
+        for path, class_id in zip(self._reader.paths(rows), class_ids):
+            if class_id is not None:
+                _require_inside(self._reader.store, path)
+                key, _ = divide(path)
+                self._create(key + b".cls", labels.class_id_file(class_id))
+
+    def _create(self, path: bytes, data: bytes) -> None:
+        with open(self._prefix + path, "xb") as file:
+            self.written.size += file.write(data)
+        self.written.files += 1
 
 
 def _require_inside(store: Store, path: bytes) -> None:
@@ -88,3 +121,14 @@ def _require_inside(store: Store, path: bytes) -> None:
             f"{store.name} holds the path {printable(path)}, which leads outside the target. "
             "Build the pack again from its source."
         )
+
+
+def _check_shared_files(target: bytes, shared_files: list[tuple[bytes, int]]) -> None:
+    """Make sure that each file that existed already has the bytes that were not written."""
+    for path, checksum in shared_files:
+        with open(target + b"/" + path, "rb") as file:
+            if xxh3_64_intdigest(file.read()) != checksum:
+                raise PackerError(
+                    f"Two different files both unpack to {printable(path)}. Choose a target "
+                    "whose file system tells upper from lower case."
+                )

@@ -1,4 +1,8 @@
-"""One self-contained HTML page about a pack. Its size does not grow with the pack's."""
+"""`packer preview`: one self-contained HTML page, whose size does not grow with the pack's.
+
+`gallery` chooses the samples, `charts` makes the histograms, both read files through `reading`,
+and `page` renders the result. What a file looks like is up to its `Kind`.
+"""
 
 from __future__ import annotations
 
@@ -7,68 +11,66 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from packer.base import limits
 from packer.base.errors import UsageError
+from packer.base.limits import Limits
 from packer.base.text import printable
-from packer.commands import data_warnings as findings
-from packer.commands import info
-from packer.commands.preview import page, sizes
+from packer.commands.info.statistics import Statistics
+from packer.commands.info.summary import summarise
+from packer.commands.preview import charts, page
 from packer.commands.preview.gallery import Gallery
-from packer.commands.statistics import Statistics
+from packer.commands.preview.reading import PreviewReader
 from packer.media.image import decode
 from packer.pack.history import History
 from packer.storage import Store, explained, replace_file
 
-_DUPLICATE_GROUPS, _DUPLICATES_SHOWN = 24, 4
+_MOST_DAMAGE_WARNINGS = 3
 
 
 def preview(
     store: Store, snapshot: int | str | None, out: str | None, per_class: int, only: Sequence[str]
 ) -> dict[str, Any]:
-    """Write the page, and return what `packer info` does with the page's own facts added."""
+    """Write the page, and return what `packer info` does with the page's own facts added.
+
+    The page has up to `per_class` samples of each class, or of those that `only` names.
+    """
     history = History(store)
-    found = history.resolve(snapshot)
-    target = _target(store, out)
-    decode.allow(found.options.get("max_pixels", 0))
-    census = Statistics(store, found.content)
-    result = info.summary(history, found, census)
-    gallery = Gallery(census, found.options.get("max_file_size", limits.MAX_FILE_SIZE))
-    groups, left_out = gallery.groups(per_class, only)
-    twins = census.duplicates
-    duplicates = [
-        {
-            "copies": len(twins.group(group)),
-            "leak": twins.leaks[group],
-            "conflict": twins.conflicts[group],
-            "cards": gallery.cards(findings.one_per_split(census, group, _DUPLICATES_SHOWN)),
-        }
-        for group in twins.worst(min(_DUPLICATE_GROUPS, gallery.room // _DUPLICATES_SHOWN))
-    ]
-    fields, targets = sizes.fields(census, gallery), sizes.targets(census)
-    result["warnings"] = [*gallery.damage[:3], *result["warnings"]]
-    data = page.render(
+    resolved = history.resolve(snapshot)
+    target = _page_path(store, out)
+    limits = Limits.from_recorded(resolved.options)
+    decode.allow(limits.max_pixels)
+    statistics = Statistics(store, resolved.content)
+    result = summarise(history, resolved, statistics)
+
+    reader = PreviewReader(statistics.reader)
+    gallery = Gallery(statistics, reader, limits)
+    sample_groups, classes_left_out = gallery.sample_groups(per_class, only)
+    duplicate_groups = gallery.duplicate_groups()
+    fields = charts.field_charts(statistics, reader)
+    result["warnings"] = [*reader.damage[:_MOST_DAMAGE_WARNINGS], *result["warnings"]]
+
+    html = page.render(
         result,
-        groups=groups,
-        left_out=left_out,
-        duplicates=duplicates,
+        sample_groups=sample_groups,
+        classes_left_out=classes_left_out,
+        duplicate_groups=duplicate_groups,
         fields=fields,
-        targets=targets,
-        knows_skipped=result["skipped_known"],
+        targets=charts.target_charts(statistics),
     )
     with explained(f"write {printable(target)}"):
-        replace_file(target, data)
+        replace_file(target, html)
     return result | {
         "file": str(target),
-        "file_size": len(data),
-        "shown": sum(len(group["cards"]) for group in groups),
-        "image_sizes": {field["name"]: field["images"] for field in fields if field["images"]},
-        "damaged": bool(gallery.damage),
+        "file_size": len(html),
+        "shown": sum(len(group["cards"]) for group in sample_groups),
+        "image_sizes": {field.name: field.images for field in fields if field.images},
+        "damaged": bool(reader.damage),
     }
 
 
-def _target(store: Store, out: str | None) -> Path:
-    name = store.given.rstrip("/").rpartition("/")[2].strip(".") or "pack"
-    target = Path(out or f"{name}-preview.html")
+def _page_path(store: Store, out: str | None) -> Path:
+    """Return where the page goes. It may replace an older page, but no other file."""
+    pack_name = store.given.rstrip("/").rpartition("/")[2].strip(".") or "pack"
+    target = Path(out or f"{pack_name}-preview.html")
     if os.path.isdir(target):
         raise UsageError(f"{printable(target)} is a folder. Give -o a file, such as preview.html.")
     if os.path.lexists(target) and target.suffix.lower() not in (".html", ".htm"):

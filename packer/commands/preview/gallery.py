@@ -1,147 +1,170 @@
-"""Choose the samples that the page shows, and read them."""
+"""Chooses the samples that the preview shows, and makes a card for each.
+
+A *card* is a sample's path, split, label and metadata, with a tile for each of its fields.
+"""
 
 from __future__ import annotations
 
 import difflib
-from collections.abc import Sequence
-from contextlib import suppress
-from typing import Any
+from collections.abc import Mapping, Sequence
+from itertools import islice
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from packer import media
 from packer.base.arrays import groups
-from packer.base.errors import BadSample, DamagedPack, UsageError
+from packer.base.errors import BadSample, UsageError
 from packer.base.limits import Limits
 from packer.base.text import printable
-from packer.base.units import show_size
-from packer.commands.statistics import Statistics
-from packer.pack import index
+from packer.commands.info.statistics import NO_CLASS, Statistics
+from packer.commands.preview.reading import READ_BUDGET, PreviewReader
 from packer.pack.index import Rows
 
-READ_BUDGET = 200_000_000
-_LARGEST = 100_000_000  # a file over this is not read
-_TILES, _CLIPS = 1000, 100  # a sound takes ten times the bytes of a thumbnail
-_UNGROUPED = 5  # samples without classes get this many classes' share of the page
+_FEWEST_CARDS = 12  # however large the samples are
+_MOST_DUPLICATE_GROUPS = 24
+_CARDS_PER_DUPLICATE_GROUP = 4
+_CLASSLESS_WEIGHT = 5
+
+
+class _Heading(NamedTuple):
+    """A heading among the samples on the page, with all the samples that could go below it."""
+
+    title: str
+    ids: np.ndarray
+    weight: int = 1  # its share of the page, in classes
 
 
 class Gallery:
-    def __init__(self, census: Statistics, limit: int) -> None:
-        self._census, self._limit = census, limit
-        fields = census.content.fields
-        room = (_CLIPS if any(f.kind == "audio" for f in fields) else _TILES) // len(fields)
-        affordable = READ_BUDGET * len(census.shards) // max(1, int(census.bytes.sum()))
-        self.room = max(12, min(room, affordable))  # in samples
-        self.damage: list[str] = []
-        self._reads = 0
-        self._random = np.random.default_rng(0)
+    """The page's samples. The same pack always gives the same ones."""
 
-    def groups(self, per_class: int, only: Sequence[str]) -> tuple[list[dict[str, Any]], int]:
-        """Samples by class, then those without one by split; and how many classes had no room."""
-        census, content = self._census, self._census.content
-        totals, wanted = census.counts.sum(axis=0), self._named(only)
+    def __init__(self, statistics: Statistics, reader: PreviewReader, limits: Limits) -> None:
+        self._statistics = statistics
+        self._reader = reader
+        self._limits = limits
+        self._kinds = [media.kind_named(field.kind) for field in statistics.content.fields]
+        self._random = np.random.default_rng(0)
+        fit_on_page = min(kind.tiles_per_page for kind in self._kinds) // len(self._kinds)
+        pack_bytes = max(1, int(statistics.field_bytes.sum()))
+        fit_in_budget = READ_BUDGET * statistics.content.samples // pack_bytes
+        self._most_cards = max(_FEWEST_CARDS, min(fit_on_page, fit_in_budget))
+
+    def sample_groups(
+        self, per_class: int, only: Sequence[str]
+    ) -> tuple[list[dict[str, Any]], int]:
+        """Return samples by class, then those without one by split; `only` names the classes.
+
+        Also return the number of classes for which the page has no room.
+        """
+        totals = self._statistics.class_counts.sum(axis=0)
+        wanted = self._class_ids(only) if only else np.flatnonzero(totals)
+        chosen = largest_and_smallest(wanted, totals[wanted], self._most_cards)
+        headings = self._class_headings(chosen)
         if not only:
-            wanted = np.flatnonzero(totals)
-        chosen = extremes(wanted, totals[wanted], self.room)
-        members, nobody = self._by_class(chosen), np.zeros(0, np.int64)
-        found = [
-            (content.classes[i], int(totals[i]), members.get(i, nobody), 1) for i in chosen.tolist()
-        ]
-        for split, start, end in zip(content.splits, census.starts, census.starts[1:]):
-            if not only and len(ids := start + np.flatnonzero(census.classes[start:end] < 0)):
-                words = [split.name, "no class" * bool(content.classes)]
-                title = ", ".join(filter(None, words)) or "all samples"
-                found.append((title, len(ids), ids, _UNGROUPED))
-        each = max(1, min(per_class, self.room // max(1, sum(group[3] for group in found))))
-        picks = [self._pick(ids, each * share) for _, _, ids, share in found]
-        cards = iter(self.cards(np.concatenate(picks)))
+            headings += self._classless_headings()
+
+        total_weight = max(1, sum(heading.weight for heading in headings))
+        cards_per_class = max(1, min(per_class, self._most_cards // total_weight))
+        picks = [self._pick(heading.ids, cards_per_class * heading.weight) for heading in headings]
+        cards = iter(self._cards(np.concatenate(picks)))
         shown = [
-            {"title": title, "samples": total, "cards": [next(cards) for _ in ids]}
-            for (title, total, _, _), ids in zip(found, picks)
+            {"title": title, "samples": len(ids), "cards": list(islice(cards, len(picked)))}
+            for (title, ids, _), picked in zip(headings, picks)
         ]
         return shown, len(wanted) - len(chosen)
 
-    def cards(self, ids: np.ndarray) -> list[dict[str, Any]]:
-        rows, fields = self._census.shards.locate(ids), self._census.content.fields
-        cards = self._census.describe(ids)
-        self.expect(rows, range(len(fields)))
-        for at, card in enumerate(cards):
+    def duplicate_groups(self) -> list[dict[str, Any]]:
+        """Return the gravest groups of exact duplicates, with a few samples of each."""
+        duplicates = self._statistics.duplicates
+        limit = min(_MOST_DUPLICATE_GROUPS, self._most_cards // _CARDS_PER_DUPLICATE_GROUP)
+        return [
+            {
+                "copies": len(duplicates.members_of(group)),
+                "leak": duplicates.leaks[group],
+                "conflict": duplicates.conflicts[group],
+                "cards": self._cards(
+                    self._statistics.duplicate_examples(group, _CARDS_PER_DUPLICATE_GROUP)
+                ),
+            }
+            for group in duplicates.worst(limit)
+        ]
+
+    def _class_ids(self, names: Sequence[str]) -> np.ndarray:
+        classes = self._statistics.content.classes
+        for name in names:
+            if name not in classes:
+                raise self._unknown_class(name)
+        return np.array([classes.index(name) for name in dict.fromkeys(names)], np.int64)
+
+    def _unknown_class(self, name: str) -> UsageError:
+        classes = self._statistics.content.classes
+        suggestions = difflib.get_close_matches(name, classes) or classes[:3]
+        if suggestions:
+            fix = f"It has {', '.join(map(printable, suggestions))}, among others"
+        else:
+            fix = "Leave out --class"
+        return UsageError(f"{self._statistics.reader.store.name} has no class {name!r}. {fix}.")
+
+    def _class_headings(self, chosen: np.ndarray) -> list[_Heading]:
+        ids, class_ids = self._statistics.class_members()
+        in_chosen_class = np.isin(class_ids, chosen)
+        ids, class_ids = ids[in_chosen_class], class_ids[in_chosen_class]
+        members = {class_id: ids[positions] for class_id, positions in groups(class_ids)}
+        names = self._statistics.content.classes
+        no_members = np.zeros(0, np.int64)
+        return [_Heading(names[i], members.get(i, no_members)) for i in chosen.tolist()]
+
+    def _classless_headings(self) -> list[_Heading]:
+        """Return a heading for each split that has samples without a class."""
+        content, starts = self._statistics.content, self._statistics.split_starts
+        headings = []
+        for split, start, end in zip(content.splits, starts, starts[1:]):
+            ids = start + np.flatnonzero(self._statistics.first_class[start:end] == NO_CLASS)
+            if not len(ids):
+                continue
+            if content.classes:
+                title = f"{split.name}, no class" if split.name else "no class"
+            else:
+                title = split.name or "all samples"
+            headings.append(_Heading(title, ids, _CLASSLESS_WEIGHT))
+        return headings
+
+    def _pick(self, ids: np.ndarray, limit: int) -> np.ndarray:
+        """Choose some of these samples at random, from each split in turn."""
+        if not len(ids):
+            return ids
+        by_split = [
+            self._random.choice(ids[positions], min(limit, len(positions)), replace=False)
+            for _, positions in groups(self._statistics.split_of(ids))
+        ]
+        turns = np.concatenate([np.arange(len(drawn)) for drawn in by_split])
+        return np.sort(np.concatenate(by_split)[turns.argsort(kind="stable")[:limit]])
+
+    def _cards(self, ids: np.ndarray) -> list[dict[str, Any]]:
+        fields = self._statistics.content.fields
+        rows = self._statistics.reader.locate(ids)
+        cards = self._statistics.describe(ids)
+        self._reader.read_ahead(rows, list(range(len(fields))))
+        for i, card in enumerate(cards):
             card["tiles"] = [
-                {"field": field.name, **self._tile(rows[at : at + 1], place, field.kind)}
-                for place, field in enumerate(fields)
+                {"field": field.name, **self._tile(rows[i : i + 1], position)}
+                for position, field in enumerate(fields)
             ]
         return cards
 
-    def expect(self, rows: Rows, fields: Sequence[int]) -> None:
-        """Let slow storage start on all of them at once."""
-        lengths = index.columns(rows.table, index.LENGTH)[:, fields]
-        with suppress(DamagedPack):  # reading reports it
-            self._census.shards.read_ahead(rows[(lengths <= _LARGEST).all(axis=1)], list(fields))
-
-    def read(self, row: Rows, field: int) -> bytes:
-        """One sample's field. `BadSample` says in a few words why there is none to show."""
-        if (size := int(row.table[0, index.column(field, index.LENGTH)])) > _LARGEST:
-            raise BadSample(f"{show_size(size)}, too large to show")
-        self._reads += 1
-        if not self._reads % 64:  # a mapped page counts as our memory, and so do its neighbours
-            self._census.shards.close()
+    def _tile(self, row: Rows, field: int) -> Mapping[str, Any]:
+        """Return the tile that the field's kind draws, or else the `problem` with the file."""
         try:
-            (data,) = self._census.shards.read(row, field)
-        except DamagedPack as error:
-            if str(error) not in self.damage:
-                self.damage.append(str(error))
-            raise BadSample("damaged in its shard") from None
-        if data is None:
-            raise BadSample("missing")
-        return bytes(data)
-
-    def _tile(self, row: Rows, field: int, kind: str) -> dict[str, Any]:
-        try:
-            return dict(
-                media.kind_named(kind).preview(
-                    self.read(row, field), Limits(max_file_size=self._limit)
-                )
-            )
+            return self._kinds[field].preview(self._reader.read(row, field), self._limits)
         except BadSample as error:
             return {"problem": str(error)}
 
-    def _named(self, only: Sequence[str]) -> np.ndarray:
-        classes = self._census.content.classes
-        for name in only:
-            if name not in classes:
-                near = difflib.get_close_matches(name, classes) or classes[:3]
-                fix = f"It has {', '.join(map(printable, near))}, among others"
-                raise UsageError(
-                    f"{self._census.shards.store.name} has no class {name!r}. "
-                    f"{fix if near else 'Leave out --class'}."
-                )
-        return np.array([classes.index(name) for name in dict.fromkeys(only)], np.int64)
 
-    def _by_class(self, chosen: np.ndarray) -> dict[int, np.ndarray]:
-        census = self._census
-        if census.carried:
-            ids, classes = np.concatenate(census.carried, axis=1)
-        else:
-            ids, classes = np.arange(len(census.classes)), census.classes
-        wanted = np.isin(classes, chosen)
-        ids = ids[wanted]
-        return {name: ids[places] for name, places in groups(classes[wanted])}
-
-    def _pick(self, ids: np.ndarray, wanted: int) -> np.ndarray:
-        """At random, from each split in turn."""
-        if not len(ids):
-            return ids
-        sides = [
-            self._random.choice(ids[places], min(wanted, len(places)), replace=False)
-            for _, places in groups(self._census.split_of(ids))
-        ]
-        turns = np.concatenate([np.arange(len(side)) for side in sides])
-        return np.sort(np.concatenate(sides)[turns.argsort(kind="stable")[:wanted]])
-
-
-def extremes(ids: np.ndarray, totals: np.ndarray, room: int) -> np.ndarray:
-    """All classes if there is room, and otherwise the largest and the smallest."""
-    if len(ids) <= room:
-        return ids
-    ranked = ids[(-totals).argsort(kind="stable")]
-    return np.concatenate([ranked[: room // 2], ranked[room // 2 - room :]])
+def largest_and_smallest(class_ids: np.ndarray, totals: np.ndarray, limit: int) -> np.ndarray:
+    """Return all these classes if they are within `limit`, and otherwise those at both ends."""
+    if len(class_ids) <= limit:
+        return class_ids
+    ranked = class_ids[(-totals).argsort(kind="stable")]
+    largest = limit // 2
+    smallest = limit - largest
+    return np.concatenate([ranked[:largest], ranked[-smallest:]])

@@ -1,0 +1,1 @@
+"""The commands that read one snapshot of a pack, and do not change it."""

@@ -1,0 +1,50 @@
+"""The `packer preview` command."""
+
+from __future__ import annotations
+
+import click
+
+from packer.base.text import count, printable
+from packer.base.units import show_size
+from packer.cli import flags, output
+
+
+@click.command(short_help="Write an HTML page of samples and statistics.", epilog=flags.URL_HELP)
+@flags.pack_argument
+@click.option(
+    "-o",
+    "--out",
+    type=click.Path(),
+    callback=flags.require_local,
+    metavar="FILE",
+    help="The page.  [default: ./<pack name>-preview.html]",
+)
+@click.option(
+    "--per-class",
+    type=click.IntRange(min=1),
+    default=10,
+    show_default=True,
+    metavar="N",
+    help="Samples of each class, as far as the page has room.",
+)
+@click.option("--class", "classes", multiple=True, metavar="NAME", help="Show only these classes.")
+@flags.snapshot_option
+@flags.json_option
+def preview(
+    pack: str,
+    out: str | None,
+    per_class: int,
+    classes: tuple[str, ...],
+    snapshot: str | None,
+    as_json: bool,
+) -> None:
+    """Write one HTML page of samples, class counts, sizes, duplicates and skipped files."""
+    from packer.commands.preview import preview
+    from packer.storage import open_store
+
+    result = preview(open_store(pack), snapshot, out, per_class, classes)
+    shown = f"{result['shown']:,} of {count(result['samples'], 'sample')}"
+    line = f"Wrote {printable(result['file'])} ({show_size(result['file_size'])}), showing {shown}"
+    output.warn(result["warnings"])
+    output.show(result, as_json, [line])
+    raise SystemExit(1 if result["damaged"] else 0)

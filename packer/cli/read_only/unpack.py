@@ -1,0 +1,29 @@
+"""The `packer unpack` command."""
+
+from __future__ import annotations
+
+import click
+
+from packer.base.text import count, printable
+from packer.base.units import show_size
+from packer.cli import flags, output
+
+
+@click.command(short_help="Write a pack's files into a new folder.", epilog=flags.URL_HELP)
+@flags.pack_argument
+@click.argument("target", metavar="DIR", type=click.Path(), callback=flags.require_local)
+@flags.snapshot_option
+@flags.workers_option
+@flags.json_option
+def unpack(
+    pack: str, target: str, snapshot: str | None, workers: int | None, as_json: bool
+) -> None:
+    """Write a pack's files into a new or empty local folder, under their source paths."""
+    from packer.base.pool import Pool
+    from packer.commands.unpack import unpack
+    from packer.storage import open_store
+
+    with Pool(workers, progress=True) as pool:
+        result = unpack(open_store(pack), target, snapshot, pool)
+    files = f"{count(result['files'], 'file')} ({show_size(result['size'])})"
+    output.show(result, as_json, [f"Unpacked {files} into {printable(target)}"])

@@ -1,0 +1,40 @@
+"""`packer log`: the list of a pack's snapshots."""
+
+from __future__ import annotations
+
+from datetime import UTC, datetime
+from typing import Any
+
+import msgspec
+
+from packer.pack.history import History
+from packer.pack.snapshot import Collection, Removed
+from packer.storage import Store
+
+
+def log(store: Store) -> list[dict[str, Any]]:
+    """Describe each snapshot, newest first, including those that `gc` has removed."""
+    history = History(store)
+    head = history.head
+    tags = history.tags()
+    return [
+        {
+            "snapshot": record.number,
+            "time": iso_time(record.time),
+            "action": record.action,
+            "id": record.id,
+            "samples": record.samples,
+            **msgspec.structs.asdict(record.changes),
+            "tags": [name for name, number in tags.items() if number == record.number],
+            "latest": record.number == head.number,
+            "held": record.number == head.number and history.held,
+            "removed": isinstance(record, Removed),
+        }
+        for record in history.newest_first()
+        if not isinstance(record, Collection)
+    ]
+
+
+def iso_time(seconds: float) -> str:
+    """Return a snapshot's time as results show it, such as `2025-03-01T02:17:00+00:00`."""
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="seconds")

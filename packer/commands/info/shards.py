@@ -1,0 +1,30 @@
+"""`packer shards`: the paths of a snapshot's shards, for stock readers."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from packer.base.errors import PackerError
+from packer.pack import links
+from packer.pack.history import History
+from packer.storage import Store
+
+
+def shards(store: Store, snapshot: int | str | None, split: str | None) -> list[dict[str, Any]]:
+    """Describe the shards of one split, or of all. Unlike its link, a shard's path is permanent."""
+    content = History(store).resolve(snapshot).content
+    split_of_shard = [each.name for each in content.splits for _ in each.shards]
+    if split is not None and split not in split_of_shard:
+        known = ", ".join(each.name for each in content.splits) or "no splits"
+        raise PackerError(f"{store.name} has no split {split!r}. It has {known}.")
+    return [
+        {
+            "path": store.path(shard.names[0]),
+            "link": link,
+            "split": split_name or None,
+            "samples": shard.samples,
+            "size": shard.size,
+        }
+        for split_name, (link, shard) in zip(split_of_shard, links.wanted(content).items())
+        if split in (None, split_name)
+    ]
