@@ -20,7 +20,7 @@ FOLDERS = {
     "readers": "order selection images batches sync datasets loading bench",
 }
 # The imports that do not follow that order yet.
-PENDING = ("packer.cli", "packer.commands.jobs", "packer.builder", "packer.layout", "readers.")
+PENDING = ("packer.cli", "packer.commands.jobs", "packer.builder", "readers.")
 
 TOY_FORMAT = '''
 """Each member follows a line with its key and its length."""

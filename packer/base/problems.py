@@ -25,7 +25,7 @@ class Outcome(StrEnum):
 SKIPPED = (Outcome.NOT_A_SAMPLE, Outcome.BAD, Outcome.UNREADABLE)  # users see these as "skipped"
 
 
-class Problem(msgspec.Struct, frozen=True, order=True):
+class Problem(msgspec.Struct, frozen=True):
     """One file, its outcome and the reason. The ledger stores these between builds."""
 
     path: str

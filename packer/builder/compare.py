@@ -1,138 +1,171 @@
-"""Compare the samples that a source should give with those that the pack holds."""
+"""Compares the samples that a source should give with those that the pack already holds.
+
+A file whose stamp is the one in the ledger counts as unchanged, and is not opened. Other packed
+files are read and hashed, since a new stamp often comes with the same bytes.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from packer.base.errors import Unreadable
-from packer.base.pool import Pool
-from packer.base.problems import Problem
+from packer.base.problems import Outcome, Problem, Problems, rest_of_sample
 from packer.base.progress import advance
-from packer.base.text import encode_path
-from packer.builder.existing import UNREAD, ExistingSamples
-from packer.layout import Layout
-from packer.layout.listing import Listing
-from packer.pack import index
-from packer.pack.changes import SampleTable, find, key_order
+from packer.base.text import decode_path, encode_path
+from packer.builder.context import BuildContext
+from packer.builder.existing import ExistingSamples
+from packer.layout.listing import UNREAD
+from packer.layout.wanted import SampleFiles, WantedSamples
+from packer.pack.changes import SampleTable, find_keys
 from packer.sources import Source, announce
 
 _FILES_PER_TASK, _BYTES_PER_TASK = 4096, 64 << 20
 
 
-class Survey:
-    """The wanted samples as columns, in key order. Columns about files are samples x fields."""
+@dataclass(frozen=True)
+class Comparison:
+    """How each wanted sample relates to the existing ones.
 
-    def __init__(self, listing: Listing, layout: Layout, stock: ExistingSamples) -> None:
-        self._paths, self._stock = listing.paths, stock
-        keys = index.hash_pairs(listing.paths)[layout.files[:, 0]]
-        order = key_order(keys)
-        keys, self.files, self.split = keys[order], layout.files[order], layout.split[order]
-        self._metadata = layout.metadata and [layout.metadata[i] for i in order.tolist()]
-        self.present = self.files >= 0
-        self.sizes = np.frombuffer(listing.sizes, np.int64)[self.files] * self.present
-        self.stamps = np.frombuffer(listing.stamps, np.int64)[self.files] * self.present
-        if self._metadata or len(layout.fields) > 1:
-            parts = np.array_split(np.arange(len(keys)), len(keys) // 65536 + 1)
-            description = np.concatenate(
-                [index.hash_pairs(self.descriptions(p))[:, 1] for p in parts]
-            )
-        else:
-            description = keys[:, 1]  # it is just the path
+    The arrays about files are samples x fields.
+    """
 
-        self.match = find(keys, stock.facts.keys)  # the stock's sample with the same path, or -1
-        self.held = np.flatnonzero(self.match >= 0)
-        self._packed = np.zeros(self.files.shape, np.uint64)
-        self._packed[self.held] = stock.facts.origins[self.match[self.held]]
-        self._seen = np.zeros(self.files.shape, np.int64)
-        self._seen[self.held] = stock.stamps[self.match[self.held]]
-        # A file is taken to be the one that was packed until `hash_files` finds otherwise.
-        self.facts = SampleTable(
-            keys, layout.label[order], description, self._packed * self.present
+    wanted: WantedSamples
+    existing: ExistingSamples
+    match: np.ndarray  # for each sample, the existing one with the same path, or -1
+    up_to_date: np.ndarray  # for each sample, whether that one is exactly as it should be
+    known_bad: np.ndarray  # for each sample, whether it has a bad file that has not changed
+    changed: np.ndarray  # the files that must be read from the source, being new or edited
+    opened: np.ndarray  # the files that were read for this comparison
+    files: SampleFiles  # the wanted files, with the stamps that they had when they were opened
+    table: SampleTable  # the wanted table, with a source hash for each file that the pack has too
+    problems: Problems  # those of the earlier steps too
+
+
+def compare(context: BuildContext, wanted: WantedSamples, existing: ExistingSamples) -> Comparison:
+    match = find_keys(wanted.table.keys, existing.table.keys)
+    matched = np.flatnonzero(match >= 0)
+
+    def of_match(column: np.ndarray) -> np.ndarray:
+        """Return an existing column's value for each wanted sample, or 0 for a new sample."""
+        values = np.zeros((len(match), *column.shape[1:]), column.dtype)
+        values[matched] = column[match[matched]]
+        return values
+
+    trust_stamps = _can_trust_stamps(context, wanted)
+    known_bad, skipped = _find_known_bad(wanted.files, existing.known_bad if trust_stamps else ())
+    packed_hashes = of_match(existing.table.source_hashes)
+    may_differ = (packed_hashes != 0) & ~known_bad[:, None]
+    if trust_stamps:
+        may_differ &= wanted.files.stamps != of_match(existing.stamps)
+    read = hash_files(context, wanted.files, may_differ)
+
+    present = wanted.files.present
+    hashes = np.where(read.hashes != 0, read.hashes, packed_hashes * present)
+    changed = present & ((packed_hashes == 0) | (hashes != packed_hashes))
+    up_to_date = (match >= 0) & ~changed.any(axis=1)
+    up_to_date &= wanted.table.class_ids == of_match(existing.table.class_ids)
+    up_to_date &= wanted.table.description_hashes == of_match(existing.table.description_hashes)
+    return Comparison(
+        wanted=wanted,
+        existing=existing,
+        match=match,
+        up_to_date=up_to_date,
+        known_bad=known_bad,
+        changed=changed,
+        opened=read.opened,
+        files=read.files,
+        table=replace(wanted.table, source_hashes=hashes),
+        problems=wanted.problems + skipped + read.problems,
+    )
+
+
+def _can_trust_stamps(context: BuildContext, wanted: WantedSamples) -> bool:
+    if context.switches.rehash or context.source_changed:
+        return False
+    # A sample's later fields may now be other files, and two files can have the same stamp.
+    if context.head and len(wanted.schema.fields) > 1:
+        return not context.options.regroups(context.head.options)
+    return True
+
+
+def _find_known_bad(
+    files: SampleFiles, skipped_before: Sequence[Problem]
+) -> tuple[np.ndarray, list[Problem]]:
+    """Return which samples have a file that was bad and has not changed, and their problems."""
+    by_file = {(encode_path(p.path), p.stamp): p for p in skipped_before if p.stamp}
+    known_bad, problems = np.zeros(len(files.stamps), bool), list[Problem]()
+    if not by_file:
+        return known_bad, problems
+    has_bad_stamp = np.isin(files.stamps, [stamp for _, stamp in by_file])
+    for sample, field in np.argwhere(has_bad_stamp).tolist():
+        paths = [column[0] for column in files.paths(np.array([sample]))]
+        if problem := by_file.get((paths[field], int(files.stamps[sample, field]))):
+            known_bad[sample] = True
+            problems += [problem, *rest_of_sample(paths, problem)]
+    return known_bad, problems
+
+
+class HashedFiles(NamedTuple):
+    opened: np.ndarray  # samples x fields
+    hashes: np.ndarray  # samples x fields; 0 for a file that was not opened or could not be read
+    files: SampleFiles  # with new stamps for the opened files
+    problems: list[Problem]
+
+
+def hash_files(context: BuildContext, files: SampleFiles, which: np.ndarray) -> HashedFiles:
+    """Read and hash some files in the pool. `which` is a mask of samples x fields."""
+    opened = which & (files.stamps != UNREAD)
+    positions, sizes, stamps = files.positions[opened], files.sizes[opened], files.stamps[opened]
+    effort = np.maximum(sizes, _BYTES_PER_TASK // _FILES_PER_TASK)
+    task_numbers = effort.cumsum() // _BYTES_PER_TASK
+    tasks = (
+        _HashTask(
+            [files.all_paths[i] for i in positions[part].tolist()],
+            sizes[part].tolist(),
+            stamps[part].tolist(),
         )
-        self.bad = np.zeros(len(keys), bool)
-        self.unreadable: dict[bytes, str] = {}
-        self.read = np.zeros(self.files.shape, bool)  # the files that this build has opened
+        for part in np.split(np.arange(len(positions)), np.flatnonzero(np.diff(task_numbers)) + 1)
+    )
+    with context.pool.stage("Comparing", len(positions)):
+        results = context.pool.map(partial(_hash, context.source), tasks)
 
-    def paths(self, samples: np.ndarray) -> list[list[bytes]]:
-        """For each field, these samples' paths, empty where one lacks the field."""
-        fields = self.files[samples].T.tolist()
-        return [[self._paths[i] if i >= 0 else b"" for i in files] for files in fields]
-
-    def metadata(self, samples: np.ndarray) -> list[bytes]:
-        known = self._metadata
-        return [known[i] for i in samples.tolist()] if known else [b""] * len(samples)
-
-    def metadata_sizes(self) -> np.ndarray:
-        return np.fromiter(map(len, self._metadata or ()), np.int64)
-
-    def descriptions(self, samples: np.ndarray) -> list[bytes]:
-        return list(map(index.describe, zip(*self.paths(samples)), self.metadata(samples)))
-
-    def exclude(self, earlier: Sequence[Problem]) -> list[tuple[int, Problem]]:
-        """Mark and return the samples with a file that was found bad and has not changed since."""
-        known = {(encode_path(note.path), note.stamp): note for note in earlier if note.stamp}
-        found = []
-        if known:
-            for sample, field in np.argwhere(np.isin(self.stamps, [s for _, s in known])).tolist():
-                path, stamp = self._paths[self.files[sample, field]], self.stamps[sample, field]
-                if note := known.get((path, int(stamp))):
-                    self.bad[sample] = True
-                    found.append((sample, note))
-        return found
-
-    def suspects(self, everything: bool) -> np.ndarray:
-        """The packed files that may have changed."""
-        return (self._packed != 0) & ((self.stamps != self._seen) | everything)
-
-    def hash_files(self, wanted: np.ndarray, source: Source, pool: Pool) -> None:
-        """Read these files to learn whether their bytes are the ones that were packed."""
-        where = np.nonzero(wanted & (self.stamps != UNREAD) & ~self.bad[:, None])
-        files, sizes, stamps = self.files[where], self.sizes[where], self.stamps[where]
-        effort = np.maximum(sizes, _BYTES_PER_TASK // _FILES_PER_TASK).cumsum() // _BYTES_PER_TASK
-        parts = np.split(np.arange(len(files)), np.flatnonzero(np.diff(effort)) + 1)
-        tasks = (
-            ([self._paths[i] for i in files[p].tolist()], sizes[p].tolist(), stamps[p].tolist())
-            for p in parts
-        )
-        with pool.stage("Comparing", len(files)):
-            results = pool.map(partial(_hash, source), tasks)
-        origins = np.concatenate([result[0] for result in results])
-        self.stamps[where] = np.concatenate([result[1] for result in results])
-        self.facts.origins[where] = np.where(origins != 0, origins, self._packed[where])
-        self.read[where] = True
-        for result in results:
-            self.unreadable |= result[2]
-
-    def changed(self) -> np.ndarray:
-        """The files that the stock does not have as they are now."""
-        return self.present & ((self._packed == 0) | (self.facts.origins != self._packed))
-
-    def current(self) -> np.ndarray:
-        """The samples that the stock has exactly as they should be."""
-        theirs, current = self.match[self.held], np.zeros(len(self.match), bool)
-        current[self.held] = (self._stock.facts.label[theirs] == self.facts.label[self.held]) & (
-            self._stock.facts.description[theirs] == self.facts.description[self.held]
-        )
-        return current & ~self.changed().any(axis=1)
+    hashes = np.zeros(opened.shape, np.uint64)
+    if len(positions):
+        hashes[opened] = np.concatenate([result.hashes for result in results])
+        files = replace(files, stamps=files.stamps.copy())
+        files.stamps[opened] = np.concatenate([result.stamps for result in results])
+    return HashedFiles(opened, hashes, files, [p for result in results for p in result.problems])
 
 
-def _hash(
-    source: Source, files: tuple[list[bytes], list[int], list[int]]
-) -> tuple[np.ndarray, np.ndarray, dict[bytes, str]]:
-    origins, stamps, unreadable = [], [], {}
-    announce(source, files[0])
-    for path, size, stamp in zip(*files):
+class _HashTask(NamedTuple):
+    paths: list[bytes]
+    sizes: list[int]
+    stamps: list[int]
+
+
+class _HashResult(NamedTuple):
+    hashes: np.ndarray
+    stamps: np.ndarray
+    problems: list[Problem]
+
+
+def _hash(source: Source, task: _HashTask) -> _HashResult:
+    hashes, stamps, problems = [], [], []
+    announce(source, task.paths)
+    for path, size, stamp in zip(*task):
         try:
             data, stamp = source.read(path, size, stamp)
-            origins.append(xxh3_64_intdigest(data))
+            hashes.append(xxh3_64_intdigest(data))
             stamps.append(stamp)
         except Unreadable as error:
-            unreadable[path] = str(error)
-            origins.append(0)
+            problems.append(Problem(decode_path(path), Outcome.OUTDATED, str(error)))
+            hashes.append(0)
             stamps.append(UNREAD)
-    advance(len(origins))
-    return np.array(origins, np.uint64), np.array(stamps, np.int64), unreadable
+    advance(len(hashes))
+    return _HashResult(np.array(hashes, np.uint64), np.array(stamps, np.int64), problems)

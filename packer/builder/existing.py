@@ -1,101 +1,174 @@
-"""What a pack already holds that a build could use."""
+"""The third step of a build: find the samples that the pack already holds and could reuse."""
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
+import msgspec
 import numpy as np
 
 from packer.base.errors import DamagedPack
-from packer.builder.plan import ExistingShard
-from packer.layout.listing import Listing
-from packer.pack import index
+from packer.base.problems import Outcome, Problem, Problems
+from packer.base.text import encode_path
+from packer.builder.context import BuildContext
+from packer.layout.listing import UNREAD, Listing
+from packer.layout.wanted import PackSchema
 from packer.pack.changes import SampleTable
-from packer.pack.ledger import Finished, Ledger
+from packer.pack.ledger import FinishedShard, Ledger
 from packer.pack.reading.damage import incomplete
 from packer.pack.reading.shards import ShardReader
 from packer.pack.snapshot import Content, Shard
 from packer.storage import Store
 
-UNREAD = 0  # the stamp of a file that cannot be seen, and whose packed copy therefore stays
+
+@dataclass(frozen=True)
+class ExistingShard:
+    """A shard that was written before this build, under the same options."""
+
+    shard: Shard
+    split: str
+    link_number: int | None  # its own, or that of the shard which it was written to replace
+    committed: bool  # whether it is in the latest snapshot; otherwise an interrupted build left it
+    can_stay: bool  # otherwise samples may be copied from it, but it must be written again
 
 
+@dataclass(frozen=True)
 class ExistingSamples:
-    """An interrupted build's shards, then the snapshot's. Samples are numbered through all."""
+    """A table of the samples in the existing shards, with the shard that holds each.
 
-    def __init__(
-        self,
-        store: Store,
-        content: Content | None,
-        finished: list[Finished],
-        generation: int,
-        fields: int,
-    ) -> None:
-        ledger = Ledger(store)
-        damaged = ledger.damaged()
-        shards = [*(f.shard for f in finished), *(content.shards if content else ())]
-        damaged |= {shard.file for shard, _, _ in incomplete(store, shards)}
+    An interrupted build's shards come first, so a search by key finds the newer of two copies.
+    """
 
-        def sound(shard: Shard) -> bool:
-            return shard.file not in damaged
-
-        # A gc that has run since a shard was finished may be about to delete it.
-        self.holdings = [
-            ExistingShard(
-                f.shard, f.split, f.slot, False, f.generation == generation and sound(f.shard)
-            )
-            for f in finished
-        ] + [
-            ExistingShard(shard, split.name, slot, True, sound(shard))
-            for split in (content.splits if content else ())
-            for slot, shard in enumerate(split.shards)
-        ]
-        self.unsound = [h.shard for h in self.holdings if h.committed and not h.sound]
-        self.unindexed: list[Shard] = []
-        try:
-            self._load(store, fields)
-        except DamagedPack:
-            lost = [
-                h
-                for h in self.holdings
-                if not ShardReader(store, [h.shard], fields).has_sound_index(0)
-            ]
-            self.holdings = [h for h in self.holdings if h not in lost]
-            self.unindexed = [h.shard for h in lost if h.committed]
-            self._load(store, fields)
-        stamps = store.each(lambda holding: ledger.stamps(holding.shard, fields), self.holdings)
-        self.stamps = np.concatenate([np.empty((0, fields), np.int64), *stamps])
-        self.holder = np.arange(len(stamps), dtype=np.int32).repeat([len(s) for s in stamps])
-
-    def _load(self, store: Store, fields: int) -> None:
-        self.shards = ShardReader(store, [h.shard for h in self.holdings], fields)
-        self.facts = SampleTable.of(self.shards)
+    shards: tuple[ExistingShard, ...]
+    reader: ShardReader  # its ids are positions in `table`
+    table: SampleTable
+    shard_of: np.ndarray  # for each sample, a position in `shards`
+    stamps: np.ndarray  # samples x fields: what each file had when it last matched, or 0
+    damaged: frozenset[Shard]  # the latest snapshot's shards that this build will repair
+    known_bad: tuple[Problem, ...]  # the files that earlier builds skipped
+    build_key: str  # marks this build's finished shards, in case it is interrupted too
 
 
-def fill_in(listing: Listing, store: Store, content: Content) -> list[bytes]:
-    """List the packed files that the scan could not see, and return their paths."""
-    if not listing.unreadable:
-        return []
-    kept = {}
-    for path, size in _files(store, content):
-        above = path
-        while above and above not in listing.unreadable:
-            above = above.rpartition(b"/")[0]
-        if above:
-            kept[path] = size
-    for path, size in kept.items():
-        listing.add(path, size, UNREAD)
-    return list(kept)
+def load_existing(context: BuildContext, schema: PackSchema) -> ExistingSamples:
+    store, ledger, fields = context.store, Ledger(context.store), len(schema.fields)
+    build_key = _build_key(context, schema)
+    finished = [note for note in ledger.finished() if note.build_key == build_key]
+    content = reusable_content(context, schema)
+
+    candidates = _existing_shards(context, finished, content)
+    shards, reader, table = _read_indexes(store, candidates, fields)
+    readable = set(shards)
+    stamps = store.each(lambda existing: ledger.stamps(existing.shard, fields), shards)
+    known_bad = [problem for note in finished for problem in note.skipped]
+    return ExistingSamples(
+        shards=tuple(shards),
+        reader=reader,
+        table=table,
+        shard_of=np.arange(len(shards), dtype=np.int32).repeat(np.diff(reader.starts)),
+        stamps=np.concatenate([np.empty((0, fields), np.int64), *stamps]),
+        damaged=frozenset(
+            existing.shard
+            for existing in candidates
+            if existing.committed and not (existing.can_stay and existing in readable)
+        ),
+        known_bad=(*known_bad, *(ledger.skipped() if content else ())),
+        build_key=build_key,
+    )
 
 
-def _files(store: Store, content: Content) -> Iterator[tuple[bytes, int]]:
-    fields = len(content.fields)
+def reusable_content(context: BuildContext, schema: PackSchema) -> Content | None:
+    """Return the latest snapshot's content, if this build would store its files the same way."""
+    head = context.head
+    if head and head.content.fields == schema.fields and context.options.stores_like(head.options):
+        return head.content
+    return None
+
+
+def _build_key(context: BuildContext, schema: PackSchema) -> str:
+    """Describe a build. It may take over the shards of an interrupted one with the same key."""
+    fields = [(field.name, field.kind) for field in schema.fields]
+    continues = context.head.number if context.head else 0
+    return json.dumps([continues, context.source.identity, context.options.recorded(), fields])
+
+
+def _existing_shards(
+    context: BuildContext, finished: list[FinishedShard], content: Content | None
+) -> list[ExistingShard]:
+    all_shards = [*(note.shard for note in finished), *(content.shards if content else ())]
+    damaged_files = Ledger(context.store).damaged()
+    damaged_files |= {shard.file for shard, _, _ in incomplete(context.store, all_shards)}
+    shards = []
+    for note in finished:
+        # A gc that has run since the shard was finished may be about to delete it.
+        safe_from_gc = note.generation == context.history.generation
+        can_stay = safe_from_gc and note.shard.file not in damaged_files
+        shards.append(ExistingShard(note.shard, note.split, note.link_number, False, can_stay))
+    for split in content.splits if content else ():
+        for number, shard in enumerate(split.shards):
+            can_stay = shard.file not in damaged_files
+            shards.append(ExistingShard(shard, split.name, number, True, can_stay))
+    return shards
+
+
+def _read_indexes(
+    store: Store, shards: list[ExistingShard], fields: int
+) -> tuple[list[ExistingShard], ShardReader, SampleTable]:
+    """Return the shards whose indexes can be read, a reader of those, and their samples."""
+    try:
+        reader = ShardReader(store, [existing.shard for existing in shards], fields)
+        return shards, reader, SampleTable.of(reader)
+    except DamagedPack:
+        shards = [s for s in shards if ShardReader(store, [s.shard], fields).has_sound_index(0)]
+        reader = ShardReader(store, [existing.shard for existing in shards], fields)
+        return shards, reader, SampleTable.of(reader)
+
+
+def list_unreadable_files(context: BuildContext, listing: Listing) -> Listing:
+    """Add to a listing the packed files that lie at or under its unreadable paths.
+
+    A folder that cannot be read tonight has not been deleted, so the pack keeps those samples.
+    """
+    unreadable = {encode_path(path) for path in listing.problems.paths(Outcome.UNREADABLE)}
+    if not unreadable or context.head is None or context.source_changed:
+        return listing
+    sizes: dict[bytes, int] = {}
+    with_copies: set[bytes] = set()
+    for path, size in _packed_files(context.store, context.head.content):
+        if causes := unreadable.intersection(_path_and_parents(path)):
+            sizes[path] = size
+            with_copies |= causes
+
+    def revised(problem: Problem) -> Problem:
+        if problem.outcome == Outcome.UNREADABLE and encode_path(problem.path) in with_copies:
+            return msgspec.structs.replace(problem, outcome=Outcome.OUTDATED)
+        return problem
+
+    return replace(
+        listing,
+        paths=[*listing.paths, *sizes],
+        sizes=np.append(listing.sizes, np.fromiter(sizes.values(), np.int64)),
+        stamps=np.append(listing.stamps, np.full(len(sizes), UNREAD, np.int64)),
+        problems=Problems(map(revised, listing.problems)),
+    )
+
+
+def _path_and_parents(path: bytes) -> Iterator[bytes]:
+    while path:
+        yield path
+        path = path.rpartition(b"/")[0]
+
+
+def _packed_files(store: Store, content: Content) -> Iterator[tuple[bytes, int]]:
+    """Yield each file's source path and stored size. Damaged indexes are passed over."""
     for shard in content.shards:
-        shards = ShardReader(store, [shard], fields)
+        reader = ShardReader(store, [shard], len(content.fields))
         try:
-            for rows in shards.scan():
-                sizes = index.columns(rows.table, index.LENGTH).tolist()
-                for (paths, _), its_sizes in zip(shards.paths_and_metadata(rows), sizes):
-                    yield from zip(paths, its_sizes)
+            for rows in reader.scan():
+                for (paths, _), sizes in zip(
+                    reader.paths_and_metadata(rows), rows.sizes().tolist()
+                ):
+                    yield from zip(paths, sizes)
         except DamagedPack:
             continue

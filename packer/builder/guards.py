@@ -1,48 +1,97 @@
-"""The reasons to refuse a build."""
+"""The checks that may refuse a build, each of which raises `PackerError` with the way forward.
+
+The first four functions are the checkpoints between a build's steps. `packer index` and
+`packer copy` use the single checks below them.
+"""
 
 from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from packer.base.errors import PackerError
-from packer.base.problems import Problem
+from packer.base.problems import Outcome, Problem, Problems, listed
 from packer.base.text import count, printable
 from packer.base.units import show_size
-from packer.layout import Layout
-from packer.options import Options
+from packer.builder.context import BuildContext
+from packer.builder.existing import reusable_content
+from packer.layout.listing import Listing
+from packer.layout.wanted import PackSchema, WantedSamples
 from packer.pack.history import History
 from packer.pack.snapshot import Content, Field, Snapshot
 from packer.sources import is_litter
-from packer.storage import LocalStore, Store, same_place
+from packer.storage import LocalStore, Store
 
 
-def output_is_free(store: Store, how: str = "with --out") -> None:
-    # An unfinished `packer index` leaves no snapshot, and links would replace the user's tars.
-    top = store.links() if store.exists() and not store.names("snapshots") else {}
-    if tars := [name for name, target in top.items() if name.endswith(".tar") and not target]:
-        raise PackerError(
-            f"{store.name} already holds tars, such as {printable(min(tars))}. Choose a new or "
-            f"empty folder {how}."
-        )
-    if store.exists() or not store.occupied():
+def may_continue_pack(context: BuildContext) -> None:
+    """Before the scan: the pack is one that this build may change."""
+    head, store = context.head, context.store
+    if head is None:
         return
-    if isinstance(store, LocalStore) and not store.root.is_dir():
-        raise PackerError(f"{store.name} is a file. Choose another folder {how}.")
-    if others := sorted(n for n in store.links() if not is_litter(os.fsencode(n))):
-        raise PackerError(
-            f"{store.name} is not a pack and already holds other files, such as "
-            f"{printable(others[0])}. Choose a new or empty folder {how}."
-        )
-
-
-def not_adopted(head: Snapshot, store: Store) -> None:
     if head.content.shards[0].adopted:
         raise PackerError(
             f"{store.name} holds tars that `packer index` adopted, which a build cannot change. "
             "Choose another folder with --out, or run `packer index` again to pick up new tars."
         )
+    not_rolled_back(context.history)
+    if not context.switches.reconfigure:
+        differences = context.options.differences(head.options)
+        if context.source_changed:
+            was, now = printable(head.source), printable(context.source.identity)
+            differences.append(f"source: the pack has {was}, this build {now}")
+        _no_differences(store, differences)
+
+
+def has_files(source: str, listing: Listing) -> None:
+    """After the scan: there is something to pack."""
+    if not listing.paths:
+        raise no_samples(source, listing.problems.skipped())
+
+
+def may_pack_samples(context: BuildContext, wanted: WantedSamples) -> None:
+    """After the layout: the samples look like the pack's, and none is lost by accident."""
+    _enough_samples(context, wanted.split_sizes(), wanted.problems)
+    if context.head is None:
+        return
+    if not context.switches.reconfigure:
+        same_schema(context.store, context.head.content, wanted.schema)
+    outdated = wanted.problems.with_outcome(Outcome.OUTDATED)
+    if outdated and reusable_content(context, wanted.schema) is None:
+        raise PackerError(
+            "These options need every file from the source again, and would lose the samples "
+            f"in:\n{listed(outdated, 10)}\nMake them readable, or remove them from the source."
+        )
+
+
+def may_publish(context: BuildContext, split_sizes: Mapping[str, int], problems: Problems) -> None:
+    """After writing, when all bad files are known, so that one run of `--strict` names them all."""
+    _enough_samples(context, split_sizes, problems)
+    if context.switches.strict:
+        bad = problems.with_outcome(Outcome.BAD, Outcome.UNREADABLE, Outcome.OUTDATED)
+        none_left_out(bad, "bad file")
+
+
+def output_is_free(store: Store, how: str = "with --out") -> None:
+    """The place for a pack is empty or a pack already. `how` says how to name another."""
+    if store.exists():
+        # An unfinished `packer index` leaves no snapshot, and links would replace the user's tars.
+        entries = {} if store.names("snapshots") else store.links()
+        if tars := [
+            name for name, target in entries.items() if name.endswith(".tar") and not target
+        ]:
+            raise PackerError(
+                f"{store.name} already holds tars, such as {printable(min(tars))}. Choose a new or "
+                f"empty folder {how}."
+            )
+    elif store.occupied():
+        if isinstance(store, LocalStore) and not store.root.is_dir():
+            raise PackerError(f"{store.name} is a file. Choose another folder {how}.")
+        if others := [name for name in store.links() if not is_litter(os.fsencode(name))]:
+            raise PackerError(
+                f"{store.name} is not a pack and already holds other files, such as "
+                f"{printable(min(others))}. Choose a new or empty folder {how}."
+            )
 
 
 def not_rolled_back(history: History) -> None:
@@ -54,50 +103,45 @@ def not_rolled_back(history: History) -> None:
         )
 
 
-def same_source(head: Snapshot, identity: str) -> bool:
-    return same_place(head.source, identity)
+def same_schema(store: Store, content: Content, schema: PackSchema) -> None:
+    """A training loop that reads the pack would get samples of the same shape as before."""
+    differences = []
+    if content.fields != schema.fields:
+        was, now = _show_fields(content.fields), _show_fields(schema.fields)
+        differences.append(f"fields: the pack has {was}, the source {now}")
+    differences += _label_differences(content, schema)
+    differences += _split_differences(content, schema)
+    _no_differences(store, differences)
 
 
-def option_differences(head: Snapshot, options: Options, identity: str) -> list[str]:
-    found = options.differences(head.options)
-    if not same_source(head, identity):
-        was, now = printable(head.source), printable(identity)
-        found.append(f"source: the pack has {was}, this build {now}")
-    return found
+def _show_fields(fields: Sequence[Field]) -> str:
+    return ", ".join(f.name if f.name == f.kind else f"{f.name} ({f.kind})" for f in fields)
 
 
-def layout_differences(content: Content, layout: Layout) -> list[str]:
-    """Changes that would hand a training loop samples of another shape."""
-    found = []
-    if content.fields != layout.fields:
-        was, now = (", ".join(map(_show_field, side.fields)) for side in (content, layout))
-        found.append(f"fields: the pack has {was}, the source {now}")
-    if content.label_type != layout.label_type:
-        found.append(
-            f"label type: the pack has {content.label_type}, the source {layout.label_type}"
-        )
-    else:
-        for i, (was, now) in enumerate(zip(content.classes, layout.classes)):
-            if was != now:
-                found.append(
-                    f"class {i}: the pack has {printable(was)}, this build {printable(now)}"
-                )
-                break
-    before = {split.name: split.labelled for split in content.splits}
-    if ("" in before) != ("" in layout.splits):
-        found.append(f"splits: only the {'source' if '' in before else 'pack'} has them")
-    for name, labelled in layout.splits.items():
-        if before.get(name, labelled) != labelled:
+def _label_differences(content: Content, schema: PackSchema) -> list[str]:
+    if content.label_type != schema.label_type:
+        return [f"label type: the pack has {content.label_type}, the source {schema.label_type}"]
+    for i, (was, now) in enumerate(zip(content.classes, schema.classes)):
+        if was != now:
+            return [f"class {i}: the pack has {printable(was)}, this build {printable(now)}"]
+    return []
+
+
+def _split_differences(content: Content, schema: PackSchema) -> list[str]:
+    differences = []
+    was_labelled = {split.name: split.labelled for split in content.splits}
+    had_splits, has_splits = "" not in was_labelled, "" not in schema.splits
+    if had_splits != has_splits:
+        differences.append(f"splits: only the {'source' if has_splits else 'pack'} has them")
+    for name, labelled in schema.splits.items():
+        if was_labelled.get(name, labelled) != labelled:
             where = f" in {printable(name)}" if name else ""
-            found.append(f"labels{where}: only the {'source' if labelled else 'pack'} has them")
-    return found
+            side = "source" if labelled else "pack"
+            differences.append(f"labels{where}: only the {side} has them")
+    return differences
 
 
-def _show_field(field: Field) -> str:
-    return field.name if field.name == field.kind else f"{field.name} ({field.kind})"
-
-
-def no_differences(store: Store, differences: Sequence[str]) -> None:
+def _no_differences(store: Store, differences: Sequence[str]) -> None:
     if differences:
         raise PackerError(
             f"This build differs from the one that made {store.name}:\n  "
@@ -106,60 +150,61 @@ def no_differences(store: Store, differences: Sequence[str]) -> None:
         )
 
 
-def not_shrunk(head: Snapshot, samples: dict[str, int], by_split: bool) -> None:
-    """`samples` are by split. One that vanishes counts too, unless its samples went elsewhere."""
-    total, before = sum(samples.values()), head.content.samples
-    gone = [s for s in head.content.splits if s.name and not samples.get(s.name)]
-    if 2 * total < before:
-        loss = f"gives {count(total, 'sample')}, but the pack has {before:,}"
-    elif by_split and gone and total < before:
-        loss = f"has no sample in {printable(gone[0].name)}, but the pack has {gone[0].samples:,}"
+def _enough_samples(
+    context: BuildContext, split_sizes: Mapping[str, int], problems: Problems
+) -> None:
+    head, switches, total = context.head, context.switches, sum(split_sizes.values())
+    if not total:
+        raise no_samples(context.source.identity, problems.skipped())
+    if head and not context.source_changed and not switches.allow_shrink:
+        # If no fewer samples are left, those of a split that has gone may be in other splits now.
+        may_drop_split = switches.reconfigure or total >= head.samples
+        not_shrunk(head, split_sizes, may_drop_split, "Is a disk not mounted?")
+
+
+def not_shrunk(
+    head: Snapshot, split_sizes: Mapping[str, int], may_drop_split: bool, advice: str
+) -> None:
+    """The pack keeps at least half its samples, and all its splits."""
+    total = sum(split_sizes.values())
+    dropped = [s for s in head.content.splits if s.name and not split_sizes.get(s.name)]
+    if 2 * total < head.samples:
+        loss = f"gives {count(total, 'sample')}, but the pack has {head.samples:,}"
+    elif dropped and not may_drop_split:
+        name, had = printable(dropped[0].name), dropped[0].samples
+        loss = f"has no sample in {name}, but the pack's split {name} has {had:,}"
     else:
         return
     raise PackerError(
-        f"{printable(head.source)} {loss}. Is a disk not mounted? If the loss is intended, add "
-        "--allow-shrink."
+        f"{printable(head.source)} {loss}. {advice} If the loss is intended, add --allow-shrink."
     )
 
 
-def all_readable(unreadable: Sequence[Problem]) -> None:
-    """For a build that cannot copy from the old shards."""
-    if unreadable:
+def none_left_out(problems: Sequence[Problem], noun: str) -> None:
+    """The check of `--strict`. `noun` is what the message calls one such file."""
+    if problems:
         raise PackerError(
-            "These options need every file from the source again, and would lose the samples "
-            f"in:{listed(unreadable, 10)}\nMake them readable, or remove them from the source."
+            f"--strict stopped the build for {count(len(problems), noun)}:\n"
+            f"{listed(problems, 20)}\nMend or remove them, or leave out --strict to skip them."
         )
 
 
-def room_for(store: Store, size: int) -> None:
-    """Pixels can take a hundred times the space of their files, so say how much first."""
-    free = store.free_space()
+def room_for_pixels(store: Store, size: int) -> None:
+    """The disk has room for `--decoded`. Pixels can dwarf their files, so print the size too."""
+    free, needed = store.free_space(), show_size(size)
     if free is None:
-        return print(f"--decoded will write about {show_size(size)}.", file=sys.stderr)
-    if size > free:
+        print(f"--decoded will write about {needed}.", file=sys.stderr)
+    elif size <= free:
+        print(f"--decoded will write about {needed}; {show_size(free)} is free.", file=sys.stderr)
+    else:
         raise PackerError(
-            f"--decoded would write about {show_size(size)}, but the disk of {store.name} has "
+            f"--decoded would write about {needed}, but the disk of {store.name} has "
             f"{show_size(free)} free. Add --max-side, choose another disk with --out, or "
             "leave the images encoded."
-        )
-    print(
-        f"--decoded will write about {show_size(size)}; {show_size(free)} is free.", file=sys.stderr
-    )
-
-
-def nothing_bad(bad: Sequence[Problem]) -> None:
-    if bad:
-        raise PackerError(
-            f"--strict stopped the build for {count(len(bad), 'bad file')}:{listed(bad, 20)}\n"
-            "Mend or remove them, or build without --strict to skip them."
         )
 
 
 def no_samples(source: str, skipped: Sequence[Problem]) -> PackerError:
-    why = f"Every file was skipped:{listed(skipped, 5)}" if skipped else "Is it the right folder?"
+    """Return the error for a source that gives no sample."""
+    why = f"Every file was skipped:\n{listed(skipped, 5)}" if skipped else "Is it the right folder?"
     return PackerError(f"The source {printable(source)} has no files to pack. {why}")
-
-
-def listed(files: Sequence[Problem], most: int) -> str:
-    lines = [f"\n  {printable(f.path)}: {printable(f.reason)}" for f in sorted(files)[:most]]
-    return "".join(lines) + (f"\n  and {len(files) - most:,} more" if len(files) > most else "")

@@ -1,9 +1,18 @@
-"""What a build tells its caller."""
+"""The report that a build returns, and the part of it that `packer index` shares."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from packer.base.problems import Outcome, Problems, as_json
+
+if TYPE_CHECKING:  # `import packer` loads this module, and must not load NumPy
+    from packer.builder.publish import Published
+    from packer.pack.snapshot import Content
+    from packer.storage import Store
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,10 +39,31 @@ class Report:
     shards_repaired: int
     bytes_written: int
     skipped: list[dict[str, str]] = field(repr=False)  # each has a `path` and a `reason`
-    ignored: list[str] = field(repr=False)  # hidden files and litter
+    ignored: list[str] = field(repr=False)  # hidden files, and those of the system
     excluded: list[str] = field(repr=False)  # by `include` and `exclude`
     fields: list[str]
     label_type: str | None  # None if no split has labels
     tables: list[dict[str, Any]] = field(repr=False)  # each table's rows, and the columns used
     warnings: list[str]
     seconds: float
+
+
+def describe_result(
+    store: Store, content: Content, published: Published, problems: Problems
+) -> dict[str, Any]:
+    """Return the entries of `Report` that hold however the shards were made."""
+    return {
+        "pack": store.given,
+        "format": content.format,
+        "snapshot": published.head.number if published.head else None,
+        "committed": published.committed,
+        "samples": content.samples,
+        "classes": list(content.classes),
+        "splits": {split.name: split.samples for split in content.splits if split.name},
+        "fields": [field.name for field in content.fields],
+        "shards": len(content.shards),
+        "size": sum(shard.size for shard in content.shards),
+        **msgspec.structs.asdict(published.changes),
+        "skipped": as_json(problems.skipped()),
+        "ignored": problems.paths(Outcome.IGNORED),
+    }

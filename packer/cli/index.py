@@ -1,4 +1,4 @@
-"""`packer index`."""
+"""The arguments and the summary of `packer index`."""
 
 from __future__ import annotations
 
@@ -43,10 +43,10 @@ def index(
     result with `packer copy`.
     """
     from packer.base.pool import Pool
-    from packer.builder.adoption.adopt import Request, adopt
+    from packer.builder.adoption.steps import AdoptOptions, adopt
 
     with Pool(workers, progress=True) as pool:
-        report = adopt(tars, out, Request(**options), pool)
+        report = adopt(tars, out, AdoptOptions(**options), pool)
     output.warn(report["warnings"])
     output.show(report, as_json, _summary(report))
 
@@ -62,9 +62,12 @@ def _summary(report: dict[str, Any]) -> Iterable[str]:
     if number > 1 or not report["committed"]:
         yield row("changes", output.changes(report))
         yield row("read", count(report["tars_read"], "tar"))
-    for name, entry, noun in (("dropped", "tars_dropped", "tar"), ("ignored", "ignored", "file")):
-        if found := report[entry]:
-            yield row(name, f"{count(len(found), noun)}, such as {printable(found[0])}")
+    for title, paths, noun in (
+        ("dropped", report["tars_dropped"], "tar"),
+        ("ignored", report["ignored"], "file"),
+    ):
+        if paths:
+            yield row(title, f"{count(len(paths), noun)}, such as {printable(paths[0])}")
     yield from output.skipped(report)
     split = f", split={next(iter(report['splits']))!r}" if len(report["splits"]) > 1 else ""
     yield f"Read it with: readers.open_dataset({report['pack']!r}{split}, shuffle=True)"

@@ -1,14 +1,13 @@
-"""Bring one pack up to date with another, wherever each lies.
+"""`packer copy`: brings one pack up to date with another, wherever each lies.
 
-The copy keeps its own sequence of records, since `gc` takes numbers on each side. A copied
-snapshot has the same id, so loader states and ranks on different copies agree on it.
+The copy numbers its own records, since `gc` takes numbers on each side. A copied snapshot keeps
+its id, so loader states and ranks on different copies agree on it.
 """
 
 from __future__ import annotations
 
-import time
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import msgspec
@@ -17,91 +16,65 @@ from packer.base.errors import DamagedPack, PackerError, UsageError
 from packer.base.pool import Pool
 from packer.base.progress import advance
 from packer.builder import guards
-from packer.pack import links
-from packer.pack.changes import since
+from packer.builder.publish import NextSnapshot, publish
+from packer.commands.tags import copy_tags
+from packer.pack import labels
 from packer.pack.history import History, Overtaken, retrying
 from packer.pack.ledger import Ledger
 from packer.pack.reading import transfer
-from packer.pack.reading.damage import SHARD, incomplete
-from packer.pack.snapshot import Collection, Content, Shard, Snapshot, file_name
+from packer.pack.reading.damage import INDEX, SHARD, incomplete
+from packer.pack.snapshot import Collection, Content, FileNames, Shard, Snapshot, digest_in_name
 from packer.storage import Store, explained, same_place
 
 
 @dataclass(frozen=True)
-class _Parcel:
+class _ShardCopy:
+    """One shard, as the source has it and as the target will have it."""
+
     source: Store
-    shard: Shard
+    original: Shard
     target: Store
     copy: Shard
-    parts: tuple[int, ...]
     fields: int
+    parts: tuple[int, ...] = ()  # which of `SHARD` and `INDEX` must be sent
 
 
 def copy(
-    source: Store, target: Store, wanted: int | str | None, force: bool, pool: Pool
+    source: Store, target: Store, requested: int | str | None, force: bool, pool: Pool
 ) -> dict[str, Any]:
-    """Without `wanted`, it takes every snapshot after the one that the target has reached."""
+    """Copy the `requested` snapshot, or else every snapshot after the target's latest."""
     if same_place(source.identity, target.identity):
         raise UsageError(f"{source.name} cannot be copied onto itself. Give another DEST.")
-    History(source).resolve(wanted)  # a wrong source must not leave an empty target behind
-    sent, may_go_back = list[int](), force or wanted is not None
+    History(source).resolve(requested)  # a wrong source must not leave an empty target behind
+    sent_sizes: list[int] = []  # over all attempts
 
     def attempt() -> dict[str, Any]:
-        theirs, ours = History(source), History(target)
-        latest = theirs.resolve(wanted)
-        head = ours.head if ours.numbers else None
-        if head and head.content.outside:  # links would replace the user's own tars
-            raise PackerError(
-                f"{target.name} holds tars that `packer index` adopted. Give another DEST."
-            )
-        due = _due(theirs, latest, head, force)
-        due = due if wanted is None else [latest] * (not head or head.id != latest.id)
-        if due and head:
-            guards.not_rolled_back(ours)
-        originals = {
-            _identity(shard): (shard, len(snapshot.content.fields))
-            for snapshot in (*due, latest)
-            for shard in snapshot.content.shards
-        }
-        copies = _names(ours, [shard for shard, _ in originals.values()])
-        parcels = list(_parcels(source, target, originals, copies))
-        try:
-            with pool.stage("Copying", len(parcels), "shards"):
-                sent.extend(pool.map(_send, parcels))
-        except DamagedPack:
-            if History(source).generation != theirs.generation:  # its gc may have taken the file
-                raise Overtaken from None
-            raise
+        source_history, target_history = History(source), History(target)
+        newest = source_history.resolve(requested)
+        snapshots = _snapshots_to_copy(source_history, newest, target_history, requested, force)
+        # The newest one's shards are always checked, so that a copy repairs the target.
+        copies = _plan_copies(source, [*snapshots, newest], target_history)
+        sent_sizes.extend(_send_missing(source_history, target, list(copies.values()), pool))
 
-        copied = []
-        for number, snapshot in enumerate(due, ours.next):
-            content = _renamed(snapshot.content, copies)
-            head = msgspec.structs.replace(
-                snapshot,
-                number=number,
-                time=time.time(),
-                action="copy",
-                generation=ours.generation,
-                class_ids=_class_ids(head, snapshot) if may_go_back else snapshot.class_ids,
-                content=content,
-                changes=since(target, head, content),
-            )
-            ours.commit(head)
-            copied.append({"from": snapshot.number, "to": number})
-        assert head
-        if due:
-            Ledger(target).note_skipped(Ledger(source).skipped() if latest == theirs.head else [])
-        tags = _copy_tags(theirs, History(target))
-        links.update(target)
+        may_go_back = force or requested is not None
+        repeated = _next_snapshots(snapshots, copies, target_history.head_if_any, may_go_back)
+        head = publish(target_history, repeated).head
+        assert head is not None
+        if snapshots:
+            is_latest = newest == source_history.head
+            Ledger(target).note_skipped(Ledger(source).skipped() if is_latest else [])
         return {
             "pack": source.given,
             "dest": target.given,
             "snapshot": head.number,
             "samples": head.samples,
-            "snapshots": copied,
-            "tags": tags,
-            "shards_sent": len(sent),
-            "bytes_sent": sum(sent),
+            "snapshots": [
+                {"from": snapshot.number, "to": number}
+                for number, snapshot in enumerate(snapshots, target_history.next)
+            ],
+            "tags": copy_tags(source_history, History(target)),
+            "shards_sent": len(sent_sizes),
+            "bytes_sent": sum(sent_sizes),
         }
 
     with explained(f"copy {source.name} to {target.name}"):
@@ -110,105 +83,138 @@ def copy(
             return retrying(target, attempt)
 
 
-def _due(theirs: History, latest: Snapshot, head: Snapshot | None, force: bool) -> list[Snapshot]:
-    """Oldest first."""
-    due, condemned = list[Snapshot](), set[int]()
-    present = {shard.names[0] + shard.file for shard in latest.content.shards}
-    for record in theirs.newest_first():
-        if isinstance(record, Collection):
-            condemned.update(record.removes)
-        elif head and record.id == head.id:
-            return due
-        elif isinstance(record, Snapshot) and record.number not in condemned:
-            # Only the latest snapshot's tars are sure to be there still.
-            lost = {s.names[0] + s.file for s in record.content.shards if s.outside} - present
-            due[:0] = [] if lost else [record]
-    if head and not force:
+def _snapshots_to_copy(
+    source: History, newest: Snapshot, target: History, requested: int | str | None, force: bool
+) -> list[Snapshot]:
+    """Return them oldest first, or raise if the target must not be changed."""
+    target_head = target.head_if_any
+    if target_head and target_head.content.outside:  # links would replace the user's own tars
         raise PackerError(
-            f"The latest snapshot of the destination, number {head.number}, is none of "
-            f"{theirs.store.name}'s: the destination is newer, or another pack. Check the order "
-            "of the arguments, or add --force to put this pack's latest snapshot on top."
+            f"{target.store.name} holds tars that `packer index` adopted. Give another DEST."
         )
-    return [latest] if head else due
+    snapshots = _snapshots_after(source, target_head, newest)
+    if snapshots is None:
+        assert target_head is not None
+        if not force:
+            raise PackerError(
+                f"The latest snapshot of the destination, number {target_head.number}, is none of "
+                f"{source.store.name}'s: the destination is newer, or another pack. Check the "
+                "order of the arguments, or add --force to put this pack's latest snapshot on top."
+            )
+        snapshots = [newest]
+    if requested is not None:
+        already_there = target_head is not None and target_head.id == newest.id
+        snapshots = [] if already_there else [newest]
+    if snapshots and target_head:
+        guards.not_rolled_back(target)
+    return snapshots
 
 
-def _identity(shard: Shard) -> tuple[str, str]:
-    return shard.digest, shard.index[:32]
+def _snapshots_after(
+    source: History, target_head: Snapshot | None, newest: Snapshot
+) -> list[Snapshot] | None:
+    """Return the source's snapshots that follow `target_head`, or None if it never had that."""
 
+    def adopted_tars(snapshot: Snapshot) -> set[tuple[str, str]]:
+        return {(s.outside, s.file) for s in snapshot.content.shards if s.outside}
 
-def _names(ours: History, shards: list[Shard]) -> dict[tuple[str, str], Shard]:
-    """Each shard under a name that no `gc` of the target can have chosen; see `gc.py`."""
-    safe: dict[str, str] = {}
-    condemned = set[int]()
-    for record in ours.newest_first():
+    snapshots: list[Snapshot] = []
+    being_removed: set[int] = set()
+    tars_on_disk = adopted_tars(newest)  # those of older snapshots may have changed or gone
+    for record in source.newest_first():
         if isinstance(record, Collection):
-            condemned.update(record.removes)
-        elif isinstance(record, Snapshot) and record.number not in condemned:
-            stored = (s for s in record.content.shards if not s.outside)
-            safe = {name[:32]: name for s in stored for name in (s.file, s.index)} | safe
-
-    def name(theirs: str) -> str:
-        suffix = "".join(theirs.partition(".")[1:])
-        return safe.get(theirs[:32]) or file_name(theirs[:32], ours.generation, suffix)
-
-    return {_identity(shard): shard.moved(name(shard.file), name(shard.index)) for shard in shards}
+            being_removed.update(record.removes)
+        elif target_head and record.id == target_head.id:
+            return snapshots
+        elif isinstance(record, Snapshot):
+            is_whole = record.number not in being_removed and adopted_tars(record) <= tars_on_disk
+            if is_whole:
+                snapshots.insert(0, record)
+    return None if target_head else snapshots
 
 
-def _parcels(
-    source: Store,
-    target: Store,
-    originals: dict[tuple[str, str], tuple[Shard, int]],
-    copies: dict[tuple[str, str], Shard],
-) -> Iterator[_Parcel]:
-    damaged = Ledger(target).damaged()
-    lacking = {(shard, part) for shard, part, _ in incomplete(target, list(copies.values()))}
-    for identity, its in copies.items():
-        if parts := tuple(p for p in (0, 1) if (its, p) in lacking or its.file in damaged):
-            shard, fields = originals[identity]
-            yield _Parcel(source, shard, target, its, parts, fields)
+def _digests(shard: Shard) -> tuple[str, str]:
+    """Return what identifies a shard, whatever names its two files have."""
+    return shard.digest, digest_in_name(shard.index)
 
 
-def _send(parcel: _Parcel) -> int:
-    source, shard, target, its = parcel.source, parcel.shard, parcel.target, parcel.copy
+def _plan_copies(
+    source: Store, snapshots: Sequence[Snapshot], target: History
+) -> dict[tuple[str, str], _ShardCopy]:
+    """Give each shard names in the target that no `gc` there can have chosen to delete."""
+    in_use = [
+        name
+        for snapshot in target.kept_snapshots()
+        for shard in snapshot.content.shards
+        if not shard.outside
+        for name in (shard.file, shard.index)
+    ]
+    names = FileNames.reusing(in_use[::-1], target.generation)  # the newest name wins
+    copies = {}
+    for snapshot in snapshots:
+        fields = len(snapshot.content.fields)
+        for shard in snapshot.content.shards:
+            renamed = shard.moved(names.rename(shard.file), names.rename(shard.index))
+            copies[_digests(shard)] = _ShardCopy(source, shard, target.store, renamed, fields)
+    return copies
+
+
+def _send_missing(
+    source: History, target: Store, copies: list[_ShardCopy], pool: Pool
+) -> list[int]:
+    """Send the files that the target lacks or has damaged. Return the bytes sent for each shard."""
+    damaged_files = Ledger(target).damaged()
+    lacking = {(shard, part) for shard, part, _ in incomplete(target, [c.copy for c in copies])}
+    tasks = []
+    for planned in copies:
+        is_damaged = planned.copy.file in damaged_files
+        parts = [part for part in (SHARD, INDEX) if is_damaged or (planned.copy, part) in lacking]
+        if parts:
+            tasks.append(replace(planned, parts=tuple(parts)))
+    try:
+        with pool.stage("Copying", len(tasks), "shards"):
+            return pool.map(_send, tasks)
+    except DamagedPack:
+        if History(source.store).generation != source.generation:  # its gc may have taken the file
+            raise Overtaken from None
+        raise
+
+
+def _send(task: _ShardCopy) -> int:
     # With the stamps, a build of the copy need not read the source's files again.
-    ledger = Ledger(target)
-    if (stamps := Ledger(source).stamps(shard, parcel.fields)).any():
-        ledger.note_stamps(its, stamps)
-    size = sum(transfer.send(source, shard, p, target, its.names[p]) for p in parcel.parts)
-    if SHARD in parcel.parts:
-        ledger.forget("damaged", its.file)
+    ledger, stamps = Ledger(task.target), Ledger(task.source).stamps(task.original, task.fields)
+    if stamps.any():
+        ledger.note_stamps(task.copy, stamps)
+    size = 0
+    for part in task.parts:
+        size += transfer.send(task.source, task.original, part, task.target, task.copy.names[part])
+    if SHARD in task.parts:
+        ledger.forget("damaged", task.copy.file)
     advance(1)
     return size
 
 
-def _renamed(content: Content, copies: dict[tuple[str, str], Shard]) -> Content:
-    replace = msgspec.structs.replace
-    splits = (
-        replace(split, shards=tuple(copies[_identity(shard)] for shard in split.shards))
-        for split in content.splits
-    )
-    return replace(content, splits=tuple(splits))
+def _next_snapshots(
+    snapshots: Sequence[Snapshot],
+    copies: dict[tuple[str, str], _ShardCopy],
+    target_head: Snapshot | None,
+    may_go_back: bool,
+) -> list[NextSnapshot]:
+    """Return the snapshots as the target will have them."""
+    next_snapshots = []
+    for snapshot in snapshots:
+        reserved = snapshot.class_ids
+        if may_go_back:
+            reserved = labels.reserved_after_going_back(target_head, snapshot)
+        renamed = msgspec.structs.replace(snapshot, content=_renamed(snapshot.content, copies))
+        next_snapshots.append(NextSnapshot.repeating(renamed, "copy", reserved))
+        target_head = msgspec.structs.replace(snapshot, class_ids=reserved)
+    return next_snapshots
 
 
-def _class_ids(head: Snapshot | None, snapshot: Snapshot) -> tuple[str, ...]:
-    """As in a rollback, going back to an older snapshot frees no id."""
-    ids = snapshot.class_ids
-    older = head and head.pack == snapshot.pack and head.class_ids[: len(ids)] == ids
-    return head.class_ids if head and older else ids
-
-
-def _copy_tags(theirs: History, ours: History) -> list[str]:
-    """Add the tags that the target lacks, where it has their snapshots."""
-    added, known = {}, ours.tags()
-    for name, number in theirs.tags().items():
-        if name not in known and isinstance(record := theirs.record(number), Snapshot):
-            same = ours.find(record.id)
-            kept = same and same.number not in ours.condemned()
-            if same and kept and ours.store.create(f"tags/{name}", b"%d\n" % same.number):
-                added[name] = same.number
-    # gc reads the tags again after its announcement, so one of us sees the other.
-    condemned = History(ours.store).condemned() if added else set()
-    for name in [name for name, number in added.items() if number in condemned]:
-        ours.store.delete(f"tags/{name}")
-        del added[name]
-    return list(added)
+def _renamed(content: Content, copies: dict[tuple[str, str], _ShardCopy]) -> Content:
+    splits = []
+    for split in content.splits:
+        shards = tuple(copies[_digests(shard)].copy for shard in split.shards)
+        splits.append(msgspec.structs.replace(split, shards=shards))
+    return msgspec.structs.replace(content, splits=tuple(splits))

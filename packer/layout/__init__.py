@@ -30,9 +30,7 @@ class Layout:
     targets: list[Any] | None = None  # float and multi labels, until they join the metadata
     columns: tuple[str, ...] = ()
     metadata: list[bytes] | None = None  # JSON, for each sample
-    skipped: list[Problem] = field(default_factory=list)  # sound files that are not samples
-    oversized: list[Problem] = field(default_factory=list)
-    excluded: list[str] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
     tables: list[dict[str, Any]] = field(default_factory=list)  # how each was understood
     warnings: list[str] = field(default_factory=list)
     doubts: list[str] = field(default_factory=list)  # warnings, if folders do give the classes
@@ -47,7 +45,7 @@ class Layout:
     def skip(self, unwanted: np.ndarray, paths: Sequence[bytes], reason: str) -> None:
         """Drop these samples, and name their files."""
         files = self.files[unwanted]
-        self.skipped += [
+        self.problems += [
             Problem(decode_path(paths[i]), Outcome.NOT_A_SAMPLE, reason)
             for i in {*files[files >= 0].tolist()}
         ]

@@ -10,19 +10,20 @@ import numpy as np
 
 from packer.base.errors import PackerError, UsageError
 from packer.base.limits import OverLimit
-from packer.base.problems import Outcome, Problem
+from packer.base.problems import Outcome, Problem, problems_for
 from packer.base.text import count, decode_path, printable
 from packer.layout import NO_SPLIT, Layout, classes, folders, globs, pairing, splits
 from packer.layout.inputs import Inputs
-from packer.layout.listing import Listing, has_tar_suffix
+from packer.layout.listing import FileReader, Listing, has_tar_suffix
 from packer.options import Options
 from packer.pack import index
 from packer.pack.index import to_json
 from packer.pack.snapshot import Snapshot
-from packer.sources import Source
 
 
-def arrange(source: Source, listing: Listing, options: Options, head: Snapshot | None) -> Layout:
+def arrange(
+    source: FileReader, listing: Listing, options: Options, head: Snapshot | None
+) -> Layout:
     """The classes of `head` keep their ids."""
     paths, inputs = listing.paths, Inputs(source, listing, options.max_table_size)
     pinned = classes.read(options.classes, inputs) if options.classes else None
@@ -47,7 +48,8 @@ def arrange(source: Source, listing: Listing, options: Options, head: Snapshot |
     else:
         excluded = [i for i in layout.files[~wanted[layout.files[:, 0]]].ravel().tolist() if i >= 0]
         layout.keep(wanted[layout.files[:, 0]])
-    layout.excluded = sorted(decode_path(paths[i]) for i in {*excluded}.difference(inputs.used))
+    excluded_paths = (paths[i] for i in {*excluded}.difference(inputs.used))
+    layout.problems += problems_for(excluded_paths, Outcome.EXCLUDED)
     layout.warnings += [*listing.warnings, *idle]
 
     if documents and len(layout.files):
@@ -93,13 +95,13 @@ def _without_collections() -> Iterator[None]:
 
 
 def _refuse_large_files(layout: Layout, listing: Listing, limit: int) -> None:
-    sizes = np.frombuffer(listing.sizes, np.int64)
+    sizes = listing.sizes
     if sizes.max(initial=0) > limit:
         unwanted = (np.append(sizes, 0)[layout.files] > limit).any(axis=1)
         for i in {*layout.files[unwanted].ravel().tolist()} - {-1}:
             reason = str(OverLimit.size("has", sizes[i], limit))
             reason = reason if sizes[i] > limit else "another file of its sample was skipped"
-            layout.oversized.append(Problem(decode_path(listing.paths[i]), Outcome.BAD, reason))
+            layout.problems.append(Problem(decode_path(listing.paths[i]), Outcome.BAD, reason))
         layout.keep(~unwanted)
 
 

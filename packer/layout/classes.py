@@ -61,11 +61,7 @@ def assign(
         # With a list of numbers, one new label must not turn all the others from names into ids.
         by_id = missing and not all(map(str.isdigit, final))
         if numeric and (by_id or options.label_type == "index"):
-            if ids and ids[-1] >= len(final):
-                raise PackerError(
-                    f"{where} names {count(len(final), 'class')}, but the label {ids[-1]} occurs. "
-                    "Ids count from 0. Add the missing names."
-                )
+            _require_name_for(ids[-1] if ids else -1, final, pinned)
             layout.classes = tuple(final)
             return
         if missing:
@@ -100,6 +96,22 @@ def assign(
     layout.label[has_id] = np.array(new, np.uint64)[layout.label[has_id]]
     if layout.targets is not None:
         layout.targets = [its and sorted(new[i] for i in its) for its in layout.targets]
+
+
+def names_for_ids(pinned: Pinned, largest_id: int) -> tuple[str, ...]:
+    """Return the names in a class list, for labels that are positions in it."""
+    names = _names(pinned, {str(largest_id)})
+    _require_name_for(largest_id, names, pinned)
+    return tuple(names)
+
+
+def _require_name_for(class_id: int, names: Sequence[str], pinned: Pinned) -> None:
+    if class_id >= len(names):
+        where = pinned.name if isinstance(pinned, Document) else "--classes"
+        raise PackerError(
+            f"{where} names {count(len(names), 'class')}, but the label {class_id} occurs. "
+            "Ids count from 0. Add the missing names."
+        )
 
 
 def _counts_up(names: Sequence[str]) -> bool:

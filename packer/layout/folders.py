@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from packer.base.text import decode_path, printable
+from packer.base.problems import Outcome
+from packer.base.text import decode_path, encode_path, printable
 from packer.layout import NO_SPLIT, Layout
 from packer.layout.listing import Listing
 from packer.layout.pairing import Pairs
@@ -40,7 +41,7 @@ def place(pairs: Pairs) -> Layout:
     split[used] = [split_ids.get(top, NO_SPLIT) for top in tops]
     label[used] = np.array([class_ids[name] for name in names], np.uint64)
     columns = pairs.files, split[pairs.folder], label[pairs.folder]
-    layout = Layout(pairs.fields, tuple(classes), splits, *columns, skipped=pairs.skipped)
+    layout = Layout(pairs.fields, tuple(classes), splits, *columns, problems=pairs.skipped)
     classed = [(t, n, p[depth + 1 :]) for t, n, p in zip(tops, names, parts) if n]
     layout.doubts = _doubts(classed, pairs.fields[0].name)
     return layout
@@ -128,7 +129,8 @@ def _splits(folders: list[list[str]], votes: list[int]) -> tuple[int, dict[str, 
 def shifted_ids(listing: Listing, layout: Layout) -> list[str]:
     """Warn of folders that `ImageFolder` would count as classes before some of ours."""
     ours, last = set(layout.classes), max(layout.classes, default="")
-    for path in sorted(listing.folders + [p[:-1] for p in listing.ignored if p.endswith(b"/")]):
+    hidden = [encode_path(p[:-1]) for p in listing.problems.paths(Outcome.IGNORED) if p[-1:] == "/"]
+    for path in sorted([*listing.folders, *hidden]):
         split, _, name = decode_path(path).rpartition("/")
         beside = listing.wrapper and name == "__MACOSX"  # it lies outside the wrapping folder
         if layout.splits.get(split) and name not in ours and name < last and not beside:

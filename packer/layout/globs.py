@@ -5,10 +5,12 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from packer.base.errors import UsageError
+from packer.base.problems import SKIPPED, Problem, Problems
 from packer.base.text import decode_path, printable
 from packer.layout.listing import Listing
 from packer.options import Options
@@ -32,14 +34,15 @@ def select(paths: Sequence[bytes], options: Options) -> tuple[np.ndarray, list[s
     return wanted, warnings
 
 
-def forget_problems(listing: Listing, options: Options) -> None:
-    """A file that is excluded need not be readable."""
-    for pattern in map(_compile, options.exclude):
-        for problems in (listing.refused, listing.unreadable):
-            for path in [
-                path for path in problems if pattern.search(_composed(decode_path(path)) + "/")
-            ]:
-                del problems[path]
+def without_excluded_problems(listing: Listing, options: Options) -> Listing:
+    """Return the listing without its complaints about files that `--exclude` leaves out."""
+    patterns = list(map(_compile, options.exclude))
+
+    def is_excused(problem: Problem) -> bool:
+        path = _composed(problem.path) + "/"
+        return problem.outcome in SKIPPED and any(pattern.search(path) for pattern in patterns)
+
+    return replace(listing, problems=Problems(p for p in listing.problems if not is_excused(p)))
 
 
 def _composed(name: str) -> str:

@@ -10,9 +10,8 @@ from typing import NamedTuple
 from packer.base.errors import BadSample, PackerError, Unreadable
 from packer.base.text import decode_path, encode_path, printable
 from packer.base.units import show_size
-from packer.layout.listing import Listing
+from packer.layout.listing import FileReader, Listing
 from packer.media.text import WINDOWS_1252, decode_text
-from packer.sources import Source
 from packer.storage import is_url
 
 _NOT_TEXT = {b"PK\x03\x04": "a spreadsheet or a zip file", b"PAR1": "a Parquet file"}
@@ -28,7 +27,7 @@ class Document(NamedTuple):
 class Inputs:
     """An absolute path is a file of its own. A relative one lies in the source."""
 
-    def __init__(self, source: Source, listing: Listing, limit: int) -> None:
+    def __init__(self, source: FileReader, listing: Listing, limit: int) -> None:
         self._source, self._listing, self._limit = source, listing, limit
         self.used: list[int] = []  # places in the listing
 
@@ -72,7 +71,7 @@ class Inputs:
         at = listing.paths.index(wanted)
         self._require_small(path, listing.sizes[at])
         self.used.append(at)
-        data = self._source.read(wanted, listing.sizes[at], listing.stamps[at])[0]
+        data = self._source.read(wanted, int(listing.sizes[at]), int(listing.stamps[at]))[0]
         return decode_path(wanted[: wanted.rfind(b"/") + 1]), data
 
     def _require_small(self, path: str, size: int) -> None:

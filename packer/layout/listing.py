@@ -1,49 +1,100 @@
-"""The list of a source's files."""
+"""The list of a source's files, which is the result of the first step of a build."""
 
 from __future__ import annotations
 
 import re
 from array import array
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Protocol
 
+import numpy as np
+
+from packer.base.problems import Outcome, Problem, Problems
+from packer.base.text import decode_path
 from packer.layout import Layout
+
+UNREAD = 0  # the stamp of a file that cannot be read just now, and whose packed copy stays
 
 TAR_SUFFIX = re.compile(r"\.(tar(\.(gz|bz2|xz|zstd?))?|tgz|tbz2?|txz)\Z", re.IGNORECASE)
 
 
-@dataclass
-class Listing:
-    """A source's files in any order. Paths are bytes, relative, with `/` between folders.
+class FileReader(Protocol):
+    """The part of a source that reads the files of its listing."""
 
-    A stamp is a number other than 0 that changes whenever the file may have changed.
+    identity: str  # a rebuild from a source with another identity needs --reconfigure
+    name: str  # short, for the pack's default name
+
+    def read(self, path: bytes, size: int, stamp: int) -> tuple[bytes, int]:
+        """Return a listed file's bytes, never half of an edit, and their stamp.
+
+        Raise `Unreadable` if that is not possible just now.
+        """
+
+
+@dataclass(frozen=True)
+class Listing:
+    """A source's files, in any order. Paths are bytes, relative, with `/` between folders.
+
+    A file's *stamp* is a number other than 0 that changes whenever the file may have changed,
+    such as a hash of its size and times. A rebuild reads only the files that have a new stamp.
     """
 
-    paths: list[bytes] = field(default_factory=list)
-    sizes: array[int] = field(default_factory=lambda: array("q"))
-    stamps: array[int] = field(default_factory=lambda: array("q"))
-    ignored: list[bytes] = field(default_factory=list)  # hidden files and litter; folders end in /
-    refused: dict[bytes, str] = field(default_factory=dict)  # never packed, with the reason
-    unreadable: dict[bytes, str] = field(default_factory=dict)  # files or whole folders
-    folders: list[bytes] = field(default_factory=list)  # of the top two levels, even if empty
-    empty: list[bytes] = field(default_factory=list)  # folders without any entry; they end in /
+    paths: list[bytes]
+    sizes: np.ndarray
+    stamps: np.ndarray
+    problems: Problems  # what the scan met and did not list
+    warnings: tuple[str, ...] = ()
+    folders: tuple[bytes, ...] = ()  # those of the top two levels, even if they are empty
+    empty_folders: tuple[bytes, ...] = ()  # those without any entry; they end in /
     wrapper: bytes = b""  # the folder around everything in an archive, which paths leave out
-    layout: Layout | None = None  # from a source that knows its samples
-    warnings: list[str] = field(default_factory=list)
+    layout: Layout | None = None  # from a source that already knows its samples
+
+
+class ListingBuilder:
+    """Collects files during a scan. `finish` turns them into a `Listing`."""
+
+    def __init__(self) -> None:
+        self.paths: list[bytes] = []
+        self.sizes, self.stamps = array("q"), array("q")
+        self.problems: list[Problem] = []
+        self.warnings: list[str] = []
+        self.folders: list[bytes] = []
+        self.empty_folders: list[bytes] = []
 
     def add(self, path: bytes, size: int, stamp: int) -> None:
         self.paths.append(path)
         self.sizes.append(size)
         self.stamps.append(stamp)
 
-    def extend(self, other: Listing) -> None:
+    def leave_out(self, path: bytes, outcome: Outcome, reason: str = "") -> None:
+        self.problems.append(Problem(decode_path(path), outcome, reason))
+
+    def ignore(self, paths: Iterable[bytes]) -> None:
+        for path in paths:
+            self.leave_out(path, Outcome.IGNORED)
+
+    def extend(self, other: ListingBuilder) -> None:
         self.paths += other.paths
         self.sizes += other.sizes
         self.stamps += other.stamps
-        self.ignored += other.ignored
-        self.refused |= other.refused
-        self.unreadable |= other.unreadable
+        self.problems += other.problems
+        self.warnings += other.warnings
         self.folders += other.folders
-        self.empty += other.empty
+        self.empty_folders += other.empty_folders
+
+    def finish(self, **details: Any) -> Listing:
+        """`details` are the `wrapper` and the `layout` of the listing."""
+        return Listing(
+            self.paths,
+            np.frombuffer(self.sizes, np.int64),
+            np.frombuffer(self.stamps, np.int64),
+            Problems(self.problems),
+            tuple(self.warnings),
+            tuple(self.folders),
+            tuple(self.empty_folders),
+            **details,
+        )
 
 
 def has_tar_suffix(name: str) -> bool:

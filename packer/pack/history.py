@@ -1,32 +1,37 @@
-"""The numbered sequence of a pack's records, and the tags that point into it."""
+"""A pack's history: its numbered records, and the tags that name some of them.
+
+A command commits by creating the record with the next number. If that file exists already, a
+rival command has won, and the loser plans again. So a pack stays right without any lock.
+"""
 
 from __future__ import annotations
 
 import re
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
-from typing import Any, Literal, TypeVar
+from typing import TypeVar
 
 from packer.base.errors import DamagedPack, PackBusy, PackerError
 from packer.pack import snapshot
-from packer.pack.snapshot import Changes, Collection, Content, Record, Snapshot
+from packer.pack.snapshot import Collection, Record, Snapshot
 from packer.storage import Store, explained
 
 TAG = re.compile(r"(?![0-9]+\Z)[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
 
 _MOST_RECORDS = 999_999
+_ATTEMPTS = 5
 
 T = TypeVar("T")
 
 
 class Overtaken(Exception):
-    """A rival committed first, so whatever was planned must be planned again."""
+    """A rival command committed first, so whatever was planned must be planned again."""
 
 
 def retrying(store: Store, attempt: Callable[[], T]) -> T:
-    for _ in range(5):
+    """Call `attempt` again each time that it raises `Overtaken`, up to a limit."""
+    for _ in range(_ATTEMPTS):
         with suppress(Overtaken):
             return attempt()
     raise PackBusy(f"Other commands keep changing {store.name}. Try again when they have finished.")
@@ -36,32 +41,13 @@ def record_name(number: int) -> str:
     return f"snapshots/{number:06d}.json"
 
 
-def _listed(store: Store) -> list[int]:
-    names = store.names("snapshots")
-    return sorted(int(n[:-5]) for n in names if re.fullmatch(r"[0-9]{6,}\.json", n))
-
-
-def _probed(store: Store) -> list[int]:
-    """Numbers have no gaps, so a few rounds of guesses find the last."""
-    last, guesses = 0, [1, 2, 3, 4, 16, 256, 4096, _MOST_RECORDS]
-    absent = _MOST_RECORDS
-    while guesses:
-        sizes = store.sizes([record_name(number) for number in guesses])
-        absent = min([absent, *(n for n, size in zip(guesses, sizes) if size is None)])
-        last = max([last, *(n for n in guesses if n < absent)])
-        if last == _MOST_RECORDS - 1:  # the server answers whatever is asked
-            return []
-        guesses = list(range(last + 1, absent, (absent - last) // 16 + 1))
-    return list(range(1, last + 1))
-
-
 class History:
-    """The sequence as it was when this object was made."""
+    """The records that a pack had when this object was made. Each is read when it is needed."""
 
     def __init__(self, store: Store) -> None:
         self.store = store
         with explained(f"read {store.name}"):
-            self.numbers = _listed(store) if store.lists else _probed(store)
+            self.numbers = _list_numbers(store) if store.lists else _probe_numbers(store)
         self.next = self.numbers[-1] + 1 if self.numbers else 1
 
     @classmethod
@@ -73,30 +59,104 @@ class History:
             yield
 
     def record(self, number: int) -> Record:
-        return self._decoded(number, self._read(number))
-
-    def _read(self, number: int) -> bytes | None:
-        with explained(f"read {self._where(number)}"):
-            return self.store.read(record_name(number))
-
-    def _where(self, number: int) -> str:
-        return f"{self.store.name}/.packer/{record_name(number)}"
-
-    def _decoded(self, number: int, data: bytes | None) -> Record:
-        where = self._where(number)
-        record = None if data is None else snapshot.decode(data, where)
-        if record is None or record.number != number:
-            raise DamagedPack(f"{where} is missing or misnamed. Copy the pack again.")
-        return record
+        return self._decode(number, self._read(number))
 
     def newest_first(self) -> Iterator[Record]:
-        numbers, at = self.numbers[::-1], 0
-        while some := numbers[at : at + min(at + 1, 32)]:  # most searches end soon
-            yield from map(self._decoded, some, self.store.each(self._read, some))
-            at += len(some)
+        numbers, done = self.numbers[::-1], 0
+        # Most searches end soon, so the batches of requests start small.
+        while batch := numbers[done : done + min(done + 1, 32)]:
+            yield from map(self._decode, batch, self.store.each(self._read, batch))
+            done += len(batch)
 
     @cached_property
-    def _last(self) -> Record:
+    def head(self) -> Snapshot:
+        """The latest snapshot. If there is none, this raises an error that says why."""
+        last = self._last_record
+        head = self.record(last.head) if isinstance(last, Collection) else last
+        if isinstance(head, Snapshot):
+            return head
+        newer = History(self.store)  # a build and a gc have both run since we listed the folder
+        if newer.next == self.next:
+            raise DamagedPack(f"{self.store.name} lacks its latest snapshot. Copy the pack again.")
+        return newer.head
+
+    @property
+    def head_if_any(self) -> Snapshot | None:
+        return self.head if self.numbers else None
+
+    @property
+    def generation(self) -> int:
+        """The number of the last record that `gc` wrote, or 0; see `snapshot.FileNames`."""
+        if not self.numbers:
+            return 0
+        last = self._last_record
+        return last.number if isinstance(last, Collection) else self.head.generation
+
+    @property
+    def held(self) -> bool:
+        """Whether the pack was rolled back, and builds are refused until that is released."""
+        released = f"released/{self.head.number}"
+        return self.head.action == "rollback" and self.store.size(released) is None
+
+    def resolve(self, wanted: int | str | None) -> Snapshot:
+        """Find a snapshot by number or tag. None means the latest."""
+        head = self.head
+        if wanted is None:
+            return head
+        text = str(wanted)
+        number = int(text) if text.isascii() and text.isdigit() else self._read_tag(text)
+        if number not in self.numbers:
+            problem = f"has no snapshot or tag {text!r}"
+        elif isinstance(record := self.record(number), Snapshot):
+            return record
+        elif isinstance(record, Collection):
+            return self.resolve(record.head)
+        else:
+            problem = f"no longer has snapshot {number}, because `packer gc` removed it"
+        raise PackerError(f"{self.store.name} {problem}. `packer log` lists what it has.")
+
+    def find(self, content_id: str) -> Snapshot | None:
+        """Return the newest snapshot with this `id`, which copies of a pack share."""
+        records = self.newest_first()
+        return next((r for r in records if isinstance(r, Snapshot) and r.id == content_id), None)
+
+    def kept_snapshots(self) -> Iterator[Snapshot]:
+        """Yield, newest first, the snapshots that no `gc` has removed or is about to remove."""
+        being_removed: set[int] = set()
+        for record in self.newest_first():
+            if isinstance(record, Collection):
+                being_removed.update(record.removes)
+            elif isinstance(record, Snapshot) and record.number not in being_removed:
+                yield record
+
+    def condemned(self) -> set[int]:
+        """Return the snapshots whose removal `gc` announced, whether or not it has finished."""
+        return {n for r in self.newest_first() if isinstance(r, Collection) for n in r.removes}
+
+    def commit(self, record: Record) -> None:
+        """Store a record under its number, or raise `Overtaken` if that is taken."""
+        if not self.store.create(record_name(record.number), snapshot.encode(record)):
+            raise Overtaken
+
+    def tags(self) -> dict[str, int]:
+        """Return each tag's snapshot number."""
+        with explained(f"read the tags of {self.store.name}"):
+            names = sorted(self.store.names("tags"))
+        numbers = self.store.each(self._read_tag, names)
+        return {name: number for name, number in zip(names, numbers) if number is not None}
+
+    def _read_tag(self, name: str) -> int | None:
+        with explained(f"read the tags of {self.store.name}"):
+            data = self.store.read(f"tags/{name}") if TAG.fullmatch(name) else None
+        if data is not None and not re.fullmatch(rb"[0-9]{1,18}\s*", data):
+            raise DamagedPack(
+                f"The tag {name} of {self.store.name} is damaged. Set it again with "
+                "`packer tag --move`, or remove it with `packer tag --delete`."
+            )
+        return None if data is None else int(data)
+
+    @cached_property
+    def _last_record(self) -> Record:
         if self.numbers:
             return self.record(self.numbers[-1])
         if self.store.exists():
@@ -111,97 +171,40 @@ class History:
             cause = "does not exist. Check the path, or make the pack with `packer build`"
         raise PackerError(f"{self.store.name} {cause}.")
 
-    @cached_property
-    def head(self) -> Snapshot:
-        """The latest snapshot."""
-        last = self._last
-        head = self.record(last.head) if isinstance(last, Collection) else last
-        if isinstance(head, Snapshot):
-            return head
-        newer = History(self.store)  # a build and a gc have both run since we listed the folder
-        if newer.next == self.next:
-            raise DamagedPack(f"{self.store.name} lacks its latest snapshot. Copy the pack again.")
-        return newer.head
+    def _read(self, number: int) -> bytes | None:
+        with explained(f"read {self._shown_path(number)}"):
+            return self.store.read(record_name(number))
 
-    @property
-    def generation(self) -> int:
-        """The number of the last `gc` announcement, or 0."""
-        if not self.numbers:
-            return 0
-        return self._last.number if isinstance(self._last, Collection) else self.head.generation
+    def _decode(self, number: int, data: bytes | None) -> Record:
+        path = self._shown_path(number)
+        record = None if data is None else snapshot.decode(data, path)
+        if record is None or record.number != number:
+            raise DamagedPack(f"{path} is missing or misnamed. Copy the pack again.")
+        return record
 
-    def resolve(self, wanted: int | str | None) -> Snapshot:
-        """Find a snapshot by number or tag. None means the latest."""
-        head = self.head
-        if wanted is None:
-            return head
-        text = str(wanted)
-        number = int(text) if text.isascii() and text.isdigit() else self._tag(text)
-        if number not in self.numbers:
-            problem = f"has no snapshot or tag {text!r}"
-        elif isinstance(record := self.record(number), Snapshot):
-            return record
-        elif isinstance(record, Collection):
-            return self.resolve(record.head)
-        else:
-            problem = f"no longer has snapshot {number}, because `packer gc` removed it"
-        raise PackerError(f"{self.store.name} {problem}. `packer log` lists what it has.")
+    def _shown_path(self, number: int) -> str:
+        return f"{self.store.name}/.packer/{record_name(number)}"
 
-    def find(self, content_id: str) -> Snapshot | None:
-        records = self.newest_first()
-        return next((r for r in records if isinstance(r, Snapshot) and r.id == content_id), None)
 
-    def commit(self, record: Record) -> None:
-        if not self.store.create(record_name(record.number), snapshot.encode(record)):
-            raise Overtaken
+def _list_numbers(store: Store) -> list[int]:
+    names = [name for name in store.names("snapshots") if re.fullmatch(r"[0-9]{6,}\.json", name)]
+    return sorted(int(name.removesuffix(".json")) for name in names)
 
-    def commit_content(
-        self,
-        action: Literal["build", "index"],
-        content: Content,
-        changes: Changes,
-        source: str,
-        options: dict[str, Any],
-    ) -> Snapshot:
-        content_id = content.identify()
-        made = Snapshot(
-            number=self.next,
-            time=time.time(),
-            action=action,
-            id=content_id,
-            pack=self.head.pack if self.numbers else content_id,
-            generation=self.generation,
-            source=source,
-            options=options,
-            class_ids=content.classes,
-            changes=changes,
-            content=content,
-        )
-        self.commit(made)
-        return made
 
-    def condemned(self) -> set[int]:
-        """The snapshots whose removal was announced, whether or not it has been carried out."""
-        return {n for r in self.newest_first() if isinstance(r, Collection) for n in r.removes}
+def _probe_numbers(store: Store) -> list[int]:
+    """Find the records on a web server, which cannot list them.
 
-    def tags(self) -> dict[str, int]:
-        with explained(f"read the tags of {self.store.name}"):
-            names = sorted(self.store.names("tags"))
-        numbers = self.store.each(self._tag, names)
-        return {name: number for name, number in zip(names, numbers) if number is not None}
-
-    def _tag(self, name: str) -> int | None:
-        with explained(f"read the tags of {self.store.name}"):
-            data = self.store.read(f"tags/{name}") if TAG.fullmatch(name) else None
-        if data is not None and not re.fullmatch(rb"[0-9]{1,18}\s*", data):
-            raise DamagedPack(
-                f"The tag {name} of {self.store.name} is damaged. Set it again with "
-                "`packer tag --move`, or remove it with `packer tag --delete`."
-            )
-        return None if data is None else int(data)
-
-    @property
-    def held(self) -> bool:
-        """Whether a rollback still keeps builds from undoing it."""
-        released = f"released/{self.head.number}"
-        return self.head.action == "rollback" and self.store.size(released) is None
+    Their numbers have no gaps, so a few rounds of guesses narrow down the last.
+    """
+    highest_present, lowest_absent = 0, _MOST_RECORDS
+    guesses = [1, 2, 3, 4, 16, 256, 4096, _MOST_RECORDS]
+    while guesses:
+        sizes = store.sizes([record_name(number) for number in guesses])
+        absent = [number for number, size in zip(guesses, sizes) if size is None]
+        lowest_absent = min([lowest_absent, *absent])
+        highest_present = max([highest_present, *(n for n in guesses if n < lowest_absent)])
+        if highest_present == _MOST_RECORDS - 1:  # the server answers whatever is asked
+            return []
+        step = (lowest_absent - highest_present) // 16 + 1
+        guesses = list(range(highest_present + 1, lowest_absent, step))
+    return list(range(1, highest_present + 1))

@@ -13,10 +13,13 @@ import json
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from xxhash import xxh3_128_digest
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
 
 _MAGIC = b"PACKIDX1"
 _HEADER = struct.Struct("<8sQQQ")  # magic, samples, fields, bytes of descriptions
@@ -131,7 +134,7 @@ class Rows:
         )
         return failed
 
-    def set_files(self, samples: Any, field: int, files: Sequence[tuple[int, ...]]) -> None:
+    def set_files(self, samples: Any, field: int, files: ArrayLike) -> None:
         """Record, for each of these samples, a file's size, checksum, source hash and `extent`."""
         self.table[samples, _file_columns(field)] = np.array(files, np.uint64).reshape(-1, 4)
 
@@ -139,7 +142,7 @@ class Rows:
         """Record, for each of these samples, a file that is copied from an older shard."""
         self.table[samples, _file_columns(field)] = old.table[:, _file_columns(field)]
 
-    def set_offsets(self, offsets: Sequence[int] | np.ndarray) -> None:
+    def set_offsets(self, offsets: ArrayLike) -> None:
         """Record where the files that are present start, sample by sample."""
         self.offsets()[self.present()] = offsets
 
@@ -189,6 +192,11 @@ def parse_description(description: bytes, fields: int) -> tuple[list[bytes], byt
 def hash_descriptions(descriptions: Sequence[bytes]) -> np.ndarray:
     """Return the values that `Rows.description_hashes` has for these descriptions."""
     return hash_pairs(descriptions)[:, 1]
+
+
+def hash_of_lone_path(keys: np.ndarray) -> np.ndarray:
+    """A short cut for `hash_descriptions`, if each description is only the path of its key."""
+    return keys[:, 1]
 
 
 def salt(shard_digest: str) -> int:

@@ -1,4 +1,9 @@
-"""The builder's notes. They only save work: a lost or damaged note counts as never written."""
+"""The ledger: notes that commands leave in a pack, so that later ones can skip work.
+
+A pack is right without them. Each note has a checksum, and one that is lost, damaged or of another
+shape counts as never written. So renaming a stored field here costs users a full read of their
+source: the stored names must stay.
+"""
 
 from __future__ import annotations
 
@@ -13,24 +18,28 @@ from packer.base.problems import Problem
 from packer.pack.snapshot import Shard
 from packer.storage import Store
 
+_CHECKSUM_SIZE = 8
 
-class Finished(msgspec.Struct, frozen=True):
-    """A shard that was written but may not have been committed."""
 
-    recipe: str  # the snapshot and the options that it was built for
+class FinishedShard(msgspec.Struct, frozen=True):
+    """A shard that a build wrote, noted in case that build is interrupted before its commit."""
+
+    build_key: str = msgspec.field(name="recipe")  # the snapshot and options that it was built for
     generation: int
     split: str
-    slot: int | None
+    link_number: int | None = msgspec.field(name="slot")
     shard: Shard
     skipped: list[Problem]
 
 
 class Ledger:
+    """Reads and writes the notes in a pack's `ledger` folder."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
 
     def stamps(self, shard: Shard, fields: int) -> np.ndarray:
-        """The stamps that a shard's files had when last seen to match it, or 0 if unknown."""
+        """Return the stamps that a shard's source files had when they last matched it, or zeros."""
         data = self._read(f"stamps/{shard.index}")
         if data is None or len(data) != 8 * shard.samples * fields:
             return np.zeros((shard.samples, fields), np.int64)
@@ -39,28 +48,35 @@ class Ledger:
     def note_stamps(self, shard: Shard, stamps: np.ndarray) -> None:
         self._write(f"stamps/{shard.index}", stamps.astype("<i8").tobytes())
 
-    def finished(self) -> list[Finished]:
-        names = [f"finished/{name}" for name in sorted(self._store.names("ledger/finished"))]
-        return list(filter(None, self._store.each(lambda name: self._load(name, Finished), names)))
+    def finished(self) -> list[FinishedShard]:
+        """Return the shards that interrupted builds have left."""
+        names = sorted(self._store.names("ledger/finished"))
+        notes = self._store.each(lambda name: self._load(f"finished/{name}", FinishedShard), names)
+        return [note for note in notes if note]
 
-    def note_finished(self, finished: Finished) -> None:
+    def note_finished(self, finished: FinishedShard) -> None:
         self._save(f"finished/{finished.shard.index}", finished)
 
+    def forget_finished(self) -> None:
+        for name in self._store.names("ledger/finished"):
+            self.forget("finished", name)
+
     def skipped(self) -> list[Problem]:
-        """What the last build left out."""
+        """Return the files that the last build skipped."""
         return self._load("skipped", list[Problem]) or []
 
     def note_skipped(self, skipped: list[Problem]) -> None:
         self._save("skipped", skipped)
 
     def damaged(self) -> set[str]:
+        """Return the shard files in which `packer verify` found damage."""
         return set(self._store.names("ledger/damaged"))
 
     def note_damaged(self, shard: Shard) -> None:
         self._write(f"damaged/{shard.file}", b"")
 
     def verified(self) -> set[str]:
-        """The shard files that `packer run` has verified."""
+        """Return the shard files that `packer run` has verified."""
         return set(self._load("verified", list[str]) or ())
 
     def note_verified(self, shards: list[Shard]) -> None:
@@ -69,9 +85,10 @@ class Ledger:
     def forget(self, folder: str, name: str) -> None:
         self._store.delete(f"ledger/{folder}/{name}")
 
-    def _load(self, name: str, kind: Any) -> Any:
+    def _load(self, name: str, note_type: Any) -> Any:
+        # The standard library's JSON keeps paths that are not valid UTF-8; msgspec's does not.
         try:
-            return msgspec.convert(json.loads(self._read(name) or b""), kind)
+            return msgspec.convert(json.loads(self._read(name) or b""), note_type)
         except ValueError:
             return None
 
@@ -79,8 +96,9 @@ class Ledger:
         self._write(name, json.dumps(msgspec.to_builtins(note)).encode())
 
     def _read(self, name: str) -> bytes | None:
-        data = self._store.read(f"ledger/{name}")
-        return data[8:] if data and data[:8] == xxh3_64_digest(data[8:]) else None
+        stored = self._store.read(f"ledger/{name}") or b""
+        checksum, data = stored[:_CHECKSUM_SIZE], stored[_CHECKSUM_SIZE:]
+        return data if checksum == xxh3_64_digest(data) else None
 
     def _write(self, name: str, data: bytes) -> None:
         self._store.write(f"ledger/{name}", xxh3_64_digest(data) + data, durable=False)

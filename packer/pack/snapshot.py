@@ -1,9 +1,15 @@
-"""The records in a pack's `snapshots` folder, as docs/format.md specifies them."""
+"""The records in a pack's `snapshots` folder, as docs/format.md specifies them.
+
+A *snapshot* lists the shards that made up the pack at one time. Stored files never change, so a
+reader that has opened a snapshot is not disturbed by later ones. The names of the fields in this
+module are stored, and must stay.
+"""
 
 from __future__ import annotations
 
 import json
-from typing import Annotated, Any, Literal
+from collections.abc import Iterable
+from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
 from msgspec import Meta, Struct
@@ -13,54 +19,65 @@ from packer.base.errors import DamagedPack, PackerError
 
 VERSION = 1
 
-# The content's digest, then the generation if `gc` has run, then a suffix.
+# The name of a shard or an index; see `FileNames`.
 FILE_NAME = r"[0-9a-f]{32}(-[0-9]+)?(\.[a-z0-9]+)?"
 FileName = Annotated[str, Meta(pattern=rf"\A{FILE_NAME}\Z")]
 Positive = Annotated[int, Meta(gt=0, lt=2**62)]
 
+LabelType = Literal["class", "index", "multi", "float"]  # see `labels`
+Action = Literal["build", "copy", "index", "rollback"]  # the command that made a snapshot
 
-LabelType = Literal["class", "index", "multi", "float"]
+_DIGEST_DIGITS = 32
 
 
 class Field(Struct, frozen=True, omit_defaults=True):
+    """One of the files that each sample has, such as its image or its caption."""
+
     name: str
-    kind: str  # how it is decoded: image, mask, audio, array, text, json or file
+    kind: str  # the name of a `media.Kind`
     mode: str = "RGB"  # an image's default mode
     recoded: bool = False  # its source had re-encoded it, so paths do not tell the file type
 
 
 class Shard(Struct, frozen=True, omit_defaults=True):
+    """One file of samples in the pack's format, with its index."""
+
     file: FileName
     index: FileName
     samples: Positive
     size: Positive
     index_size: Positive
-    extensions: tuple[str, ...]
-    rates: tuple[tuple[int, int], ...] = ()  # each audio field's place, with each rate it has
-    # The name of a tar that another tool wrote, with which its samples' paths start.
+    extensions: tuple[str, ...]  # what follows the keys in its members' names
+    rates: tuple[tuple[int, int], ...] = ()  # each audio field's position with each of its rates
+    # For a tar that `packer index` adopted: its name, with which its samples' paths start.
     adopted: str = ""
     # Where that tar lies, if not in the pack: relative to the `.packer` folder, or absolute.
     outside: Annotated[str, Meta(pattern=r"\A((\.\.)?(/(?!\.\.(/|\Z))[^/\x00]+)+)?\Z")] = ""
 
     @property
     def digest(self) -> str:
-        return self.file[:32]
+        return digest_in_name(self.file)
 
     @property
     def names(self) -> tuple[str, str]:
-        """Where the shard and its index are stored."""
-        return self.outside or f"shards/{self.file}", f"indexes/{self.index}"
+        """Where the shard and its index are, as their `Store` names them."""
+        return self.outside or f"shards/{self.file}", self.index_path
+
+    @property
+    def index_path(self) -> str:
+        return f"indexes/{self.index}"
 
     def moved(self, file: str, index: str) -> Shard:
-        """The same shard, stored in a pack under these names."""
+        """Return the same shard, stored in a pack under these names."""
         return msgspec.structs.replace(self, file=file, index=index, outside="")
 
 
 class Split(Struct, frozen=True):
-    """A pack without splits has one, named with the empty string."""
+    """A part such as `train` or `val`. A pack without splits has one, whose name is empty."""
 
     name: str
     labelled: bool
+    # The shuffle's parameters, stored so that an order stays the same; see `readers.order.shuffle`.
     block: Annotated[int, Meta(gt=0, le=2**20)]
     window: Annotated[int, Meta(gt=0, le=2**20)]
     shards: Annotated[tuple[Shard, ...], Meta(min_length=1)]
@@ -75,13 +92,12 @@ class Split(Struct, frozen=True):
 
 
 class Content(Struct, frozen=True):
-    """All that decides what a reader gets."""
+    """The part of a snapshot that decides what a reader gets."""
 
     format: str
     fields: Annotated[tuple[Field, ...], Meta(min_length=1)]
-    classes: tuple[str, ...]
+    classes: tuple[str, ...]  # by id
     splits: Annotated[tuple[Split, ...], Meta(min_length=1)]
-    # A class or index label is in the index row. The others are `label` in a sample's metadata.
     label_type: LabelType = "class"
     metadata: tuple[str, ...] = ()  # the names of its columns
 
@@ -99,14 +115,19 @@ class Content(Struct, frozen=True):
         return any(shard.outside for shard in self.shards)
 
     def identify(self) -> str:
-        """Name the content alike in every copy of the pack and in every generation."""
+        """Return an id that is the same in every copy of the pack and in every generation."""
         plain = msgspec.to_builtins(self)
         for split in plain["splits"]:
-            split["shards"] = [s["file"][:32] + s["index"][:32] for s in split["shards"]]
+            split["shards"] = [
+                digest_in_name(shard["file"]) + digest_in_name(shard["index"])
+                for shard in split["shards"]
+            ]
         return _digest(plain)
 
 
 class Changes(Struct, frozen=True):
+    """How many samples differ from those of the snapshot before."""
+
     added: int = 0
     edited: int = 0
     deleted: int = 0
@@ -115,12 +136,14 @@ class Changes(Struct, frozen=True):
 
 
 class Snapshot(Struct, frozen=True, tag="snapshot"):
+    """One version of the pack, and how it was made."""
+
     number: Positive
     time: float
-    action: Literal["build", "copy", "index", "rollback"]
-    id: str
+    action: Action
+    id: str  # from `Content.identify`
     pack: str  # the first snapshot's id
-    generation: int
+    generation: int  # see `FileNames`
     source: str
     options: dict[str, Any]
     class_ids: tuple[str, ...]  # every class that the pack ever had, by id
@@ -133,11 +156,11 @@ class Snapshot(Struct, frozen=True, tag="snapshot"):
 
 
 class Collection(Struct, frozen=True, tag="gc"):
-    """The announcement that `gc` is about to delete these snapshots."""
+    """The record with which `gc` announces that it is about to delete some snapshots."""
 
     number: Positive
     time: float
-    head: Positive
+    head: Positive  # the latest snapshot's number
     removes: tuple[int, ...]
 
     def __post_init__(self) -> None:
@@ -159,8 +182,34 @@ class Removed(Struct, frozen=True, tag="removed"):
 Record = Snapshot | Collection | Removed
 
 
-def file_name(digest: str, generation: int, suffix: str) -> str:
-    return digest + (f"-{generation}" if generation else "") + suffix
+class FileNames(NamedTuple):
+    """Chooses the names of the shards and indexes that a command stores.
+
+    A name is the digest of the file's bytes, then the pack's *generation* if `gc` has ever run,
+    then any suffix. The generation is the number of the last `gc` record. A `gc` deletes only names
+    from earlier generations, so it never deletes a file that a later command has written again.
+    """
+
+    generation: int
+    by_digest: dict[str, str]  # the names that are safe from gc already, and are used again
+
+    @classmethod
+    def reusing(cls, names: Iterable[str], generation: int) -> FileNames:
+        return cls(generation, {digest_in_name(name): name for name in names})
+
+    def name(self, digest: str, suffix: str = "") -> str:
+        if digest in self.by_digest:
+            return self.by_digest[digest]
+        return f"{digest}-{self.generation}{suffix}" if self.generation else digest + suffix
+
+    def rename(self, other: str) -> str:
+        """Return the name for a file that another pack stores under the name `other`."""
+        _, dot, extension = other.partition(".")
+        return self.name(digest_in_name(other), dot + extension)
+
+
+def digest_in_name(name: str) -> str:
+    return name[:_DIGEST_DIGITS]
 
 
 def encode(record: Record) -> bytes:
@@ -170,6 +219,7 @@ def encode(record: Record) -> bytes:
 
 
 def decode(data: bytes, where: str) -> Record:
+    """Parse and check a record. `where` names its file in errors."""
     try:
         plain = json.loads(data)
         if plain["version"] > VERSION:

@@ -6,22 +6,17 @@ from collections.abc import Iterable
 from typing import Protocol
 
 from packer.base.pool import Pool
-from packer.layout.listing import Listing
+from packer.layout.listing import FileReader, Listing
 
 _LITTER = {b"thumbs.db", b"ehthumbs.db", b"desktop.ini", b"icon\r", b"__macosx", b"__pycache__"}
 _LITTER |= {b"$recycle.bin", b"system volume information", b"lost+found", b"@eadir"}
 
 
-class Source(Protocol):
-    """It is pickled for every task, so it holds little."""
+class Source(FileReader, Protocol):
+    """Where a build's files come from. It is pickled for every task, so it holds little."""
 
-    identity: str  # a rebuild from a source with another identity needs --reconfigure
-    name: str  # short, for the pack's default name
-
-    def scan(self, pool: Pool) -> Listing: ...
-
-    def read(self, path: bytes, size: int, stamp: int) -> tuple[bytes, int]:
-        """Return a listed file's bytes, never torn, and their stamp; or raise `Unreadable`."""
+    def scan(self, pool: Pool) -> Listing:
+        """List the files, without reading them if that is possible."""
 
 
 def announce(source: Source, paths: Iterable[bytes]) -> None:

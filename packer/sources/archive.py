@@ -21,10 +21,11 @@ from xxhash import xxh3_64_intdigest
 from packer.base import limits
 from packer.base.errors import PackerError, Unreadable
 from packer.base.pool import Pool
+from packer.base.problems import Outcome
 from packer.base.progress import advance
 from packer.base.text import common_prefix, count, decode_path, encode_path, printable
 from packer.base.units import show_size
-from packer.layout.listing import Listing
+from packer.layout.listing import Listing, ListingBuilder
 from packer.layout.splits import is_split
 from packer.options import Options
 from packer.sources import is_litter
@@ -89,14 +90,14 @@ class Archive:
         return read_at(self._file, member.offset, min(member.size, self._options.max_file_size))
 
     def listing(self, members: list[Entry]) -> Listing:
-        listing = Listing()
+        listing = ListingBuilder()
         found: dict[bytes, Member | Link | str] = {}
         repeated, ignored = [], set()
         for name, member in members:
             parts = [part for part in name.split(b"/") if part not in (b"", b".")]
             path = b"/".join(parts)
             if name.startswith(b"/") or b".." in parts or b"\0" in name or not parts:
-                listing.refused[name] = "its path leads outside the archive"
+                listing.leave_out(name, Outcome.BAD, "its path leads outside the archive")
             elif litter := [i for i, part in enumerate(parts) if is_litter(part)]:
                 ignored.add(b"/".join(parts[: litter[0] + 1]) + b"/" * (litter[0] + 1 < len(parts)))
             else:
@@ -107,8 +108,8 @@ class Archive:
                 f"{self._shown} repeats {count(len(repeated), 'path')}, such as "
                 f"{printable(repeated[0])}. The last copy counts, as in extraction."
             )
-        listing.wrapper = wrapper = _wrapper(list(found))
-        listing.ignored = [path.removeprefix(wrapper) for path in ignored]
+        wrapper = _wrapper(list(found))
+        listing.ignore(path.removeprefix(wrapper) for path in ignored)
         places = []
         for path, member in found.items():
             for _ in range(_LINK_HOPS):
@@ -119,10 +120,10 @@ class Archive:
                 places.append(member[2:])
             else:
                 reason = member if isinstance(member, str) else "a loop of links"
-                listing.refused[path[len(wrapper) :]] = reason
+                listing.leave_out(path[len(wrapper) :], Outcome.BAD, reason)
         if places:
             self._scratch.remember(listing.paths, *zip(*places))
-        return listing
+        return listing.finish(wrapper=wrapper)
 
     def read(self, path: bytes, size: int, stamp: int) -> tuple[bytes, int]:
         storage, offset, packed, crc = self._scratch.recall(path)

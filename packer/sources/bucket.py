@@ -10,8 +10,9 @@ from xxhash import xxh3_64_intdigest
 
 from packer.base.errors import PackerError, Unreadable
 from packer.base.pool import Pool
+from packer.base.problems import Outcome
 from packer.base.text import decode_path, encode_path, printable
-from packer.layout.listing import Listing
+from packer.layout.listing import Listing, ListingBuilder
 from packer.sources import is_litter
 from packer.storage import HIDDEN, threads
 from packer.storage.remote.client import Client
@@ -47,20 +48,21 @@ class Bucket:
                 f"The source {printable(self.identity)} is one file. Give a prefix with many, "
                 "or download an archive and pack that."
             )
-        listing, folders, ignored = Listing(), set[bytes](), set[bytes]()
+        listing, folders, ignored = ListingBuilder(), set[bytes](), set[bytes]()
         packs = {path.partition(_PACK)[0] for path in objects if _PACK in path}
         for path, (size, stamp) in objects.items():
             parts = path.split(b"/")
             if {b"", b".", b".."}.intersection(parts[:-1]) or b"\0" in path:
-                listing.refused[path] = "its name cannot be a path"
+                listing.leave_out(path, Outcome.BAD, "its name cannot be a path")
             elif skipped := _ignored_part(parts, packs):
                 ignored.add(skipped)
             elif path:
                 folders.update(b"/".join(parts[:depth]) for depth in (1, 2) if depth < len(parts))
                 if parts[-1]:  # otherwise it stands for an empty folder
                     listing.add(path, size, stamp)
-        listing.folders, listing.ignored = sorted(folders), sorted(ignored)
-        return listing
+        listing.folders = sorted(folders)
+        listing.ignore(sorted(ignored))
+        return listing.finish()
 
     def expect(self, paths: Iterable[bytes]) -> None:
         for path in set(paths) - self._coming.keys():

@@ -12,9 +12,10 @@ from typing import NamedTuple
 from packer.base.errors import PackerError, Unreadable
 from packer.base.limits import MAX_FILE_SIZE
 from packer.base.pool import Pool
+from packer.base.problems import Outcome
 from packer.base.progress import advance
 from packer.base.text import decode_path, printable
-from packer.layout.listing import Listing
+from packer.layout.listing import Listing, ListingBuilder
 from packer.sources import is_litter
 from packer.storage import HIDDEN
 
@@ -32,7 +33,7 @@ class _Pending(NamedTuple):
 
 
 class _Walk(NamedTuple):
-    listing: Listing
+    listing: ListingBuilder
     rest: list[bytes]
     newest: int
 
@@ -55,8 +56,8 @@ class Folder:
 
     def scan(self, pool: Pool) -> Listing:
         listing, rest, newest = pool.run_here(self._walk, ([b""], 1))
-        if b"" in listing.unreadable or b"" in listing.ignored:
-            reason = listing.unreadable.get(b"", "it is a pack")
+        if at_top := [problem for problem in listing.problems if not problem.path]:
+            reason = at_top[0].reason or "it is a pack"
             raise PackerError(f"Cannot pack {self._name}: {reason}. Check the source's path.")
         budget = 500  # a small source is done before any process has to start
         while rest:
@@ -70,7 +71,7 @@ class Folder:
         # An edit within the clock tick of the last one keeps the stamp, so read only after it.
         tick = _FINE_TICK if newest % _SECOND else _COARSE_TICK
         time.sleep(min(tick, max(0, newest + tick - time.time_ns())) / _SECOND)
-        return listing
+        return listing.finish()
 
     def read(self, path: bytes, size: int, stamp: int) -> tuple[bytes, int]:
         try:
@@ -118,45 +119,49 @@ class Folder:
     def _walk(self, task: tuple[list[bytes], int]) -> _Walk:
         """List folders until the budget of entries is spent, and hand back the others."""
         pending, budget = [_Pending(prefix) for prefix in task[0]], task[1]
-        listing, newest, known = Listing(), 1, dict[bytes | None, _Ancestors]()
+        listing, newest, known = ListingBuilder(), 1, dict[bytes | None, _Ancestors]()
         while pending and budget > 0:
-            (prefix, above), found, inner = pending.pop(), Listing(), list[_Pending]()
+            (prefix, above), found, inner = pending.pop(), ListingBuilder(), list[_Pending]()
             try:
                 above = self._above(prefix, known) if above is None else above
                 newest = max(newest, self._list(prefix, above, found, inner))
             except OSError as error:
-                listing.unreadable[prefix[:-1]] = _reason(error)
+                listing.leave_out(prefix[:-1], Outcome.UNREADABLE, _reason(error))
                 continue
             listing.extend(found)
             pending += inner
             budget -= len(found.paths) + 1
         return _Walk(listing, [folder.prefix for folder in pending], newest)
 
-    def _list(self, prefix: bytes, above: _Ancestors, found: Listing, inner: list[_Pending]) -> int:
+    def _list(
+        self, prefix: bytes, above: _Ancestors, found: ListingBuilder, inner: list[_Pending]
+    ) -> int:
         newest = 1
         handle = os.open(self._root + prefix, os.O_RDONLY | os.O_DIRECTORY)
         try:
             status = os.fstat(handle)
             if (identity := (status.st_dev, status.st_ino)) in above:
-                found.refused[prefix[:-1]] = "a link to a folder that contains it"
+                found.leave_out(prefix[:-1], Outcome.BAD, "a link to a folder that contains it")
                 return newest
             names = os.listdir(self._root + prefix)
             if not names:
-                found.empty.append(prefix)
+                found.empty_folders.append(prefix)
             if HIDDEN.encode() in names:
-                found.ignored.append(prefix)
+                found.leave_out(prefix, Outcome.IGNORED)
                 return newest
             for start in range(0, len(names), 8192):
                 for name in (some := names[start : start + 8192]):
                     path = prefix + name
                     if is_litter(name):
-                        found.ignored.append(path + b"/" * os.path.isdir(self._root + path))
+                        found.leave_out(
+                            path + b"/" * os.path.isdir(self._root + path), Outcome.IGNORED
+                        )
                         continue
                     try:
                         status = os.stat(name, dir_fd=handle)
                     except OSError as error:
                         if error.errno != errno.ENOENT or os.path.islink(self._root + path):
-                            found.unreadable[path] = _reason(error)
+                            found.leave_out(path, Outcome.UNREADABLE, _reason(error))
                         continue
                     if stat.S_ISREG(status.st_mode):
                         found.add(path, status.st_size, _stamp(status))
@@ -167,7 +172,7 @@ class Folder:
                         if prefix.count(b"/") < 2:
                             found.folders.append(path)
                     else:
-                        found.refused[path] = "not a regular file"
+                        found.leave_out(path, Outcome.BAD, "not a regular file")
                 advance(len(some))
         finally:
             os.close(handle)

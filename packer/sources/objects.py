@@ -17,7 +17,7 @@ from packer.base.errors import BadSample, PackerError, UsageError
 from packer.base.pool import Pool
 from packer.base.progress import advance
 from packer.layout import Layout, column_name
-from packer.layout.listing import Listing
+from packer.layout.listing import Listing, ListingBuilder
 from packer.layout.tables import labels
 from packer.options import Options, normal_column
 from packer.pack import formats, index
@@ -66,7 +66,7 @@ class Objects:
 class _Collector:
     def __init__(self, scratch: Scratch, options: Options) -> None:
         self._scratch, self._options = scratch, options
-        self._listing, self._offsets = Listing(), list[int]()
+        self._listing, self._offsets = ListingBuilder(), list[int]()
         self._fields: dict[Any, Field] = {}  # by dict key, or by position in a tuple
         self._files: dict[Any, dict[int, int]] = {}
         self._labels: list[Any] = []
@@ -184,8 +184,7 @@ class _Collector:
                 f"it is the metadata item{min(self._numbered)}. If it is the label, give dicts "
                 "with the key label."
             )
-        listing.layout = layout
-        return listing
+        return listing.finish(layout=layout)
 
     def _label(self, layout: Layout, classes: Any) -> None:
         given = [int(value) if isinstance(value, bool) else value for value in self._labels]

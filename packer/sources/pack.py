@@ -12,7 +12,7 @@ import numpy as np
 from packer.base.pool import Pool
 from packer.base.progress import advance
 from packer.layout import Layout
-from packer.layout.listing import Listing
+from packer.layout.listing import Listing, ListingBuilder
 from packer.pack import index
 from packer.pack.changes import SampleTable, key_order
 from packer.pack.formats import SUFFIXES
@@ -60,7 +60,7 @@ class Pack:
         return found[at], stamp
 
     def _list(self, _: None) -> Listing:
-        content, shards, listing = self._content, self._shards, Listing()
+        content, shards, listing = self._content, self._shards, ListingBuilder()
         files = np.full((len(shards), shards.fields), -1, np.int64)
         label, metadata, start = np.empty(len(shards), np.uint64), list[bytes](), 0
         sidecars: dict[bytes, int] = {}  # samples can share them
@@ -93,7 +93,7 @@ class Pack:
             targets = [entry.pop("label", None) for entry in entries]
             metadata = [to_json(entry).encode() if entry else b"" for entry in entries]
         counts = [split.samples for split in content.splits]
-        listing.layout = Layout(
+        layout = Layout(
             fields=tuple(
                 msgspec.structs.replace(field, recoded=True)
                 if self._recoded and field.kind in ("image", "mask")
@@ -110,4 +110,4 @@ class Pack:
             columns=content.metadata,
             metadata=metadata if any(metadata) else None,
         )
-        return listing
+        return listing.finish(layout=layout)

@@ -1,6 +1,7 @@
-"""Make sure that nodes see the source that the driver sees.
+"""Makes sure that the nodes of a cluster see the same source as the driver.
 
-A node that lacks a mount finds files missing, which a build would take for skipped or deleted.
+The *driver* is the process that runs the build. A node that lacks a mount finds files missing,
+which a build would otherwise take for skipped or deleted.
 """
 
 from __future__ import annotations
@@ -14,16 +15,18 @@ from typing import NamedTuple
 
 from packer.base.errors import PackerError, Unreadable
 from packer.base.pool import Pool
+from packer.base.problems import Outcome
 from packer.base.text import encode_path, printable
 from packer.layout.listing import Listing
 from packer.sources import Source, announce, is_litter
 from packer.sources.folder import Folder
 
-_WITNESSES = 16
+_PROBE_FILES = 16  # that a node looks at before each task
+_MOST_FOLDERS = 1000  # that are opened in search of those
 
 
 class Doubt(NamedTuple):
-    """A file that a node did not find as it was listed."""
+    """A file that a node did not find as it was listed. The driver decides who is at fault."""
 
     path: bytes
     size: int
@@ -31,30 +34,35 @@ class Doubt(NamedTuple):
     reason: str
 
 
-doubts: list[Doubt] = []  # of the running task
+doubts: list[Doubt] = []  # on a node: those of the running task
 
 
 class SharedSource:
+    """Wraps a source, and raises an error where a node sees it differently from the driver."""
+
     def __init__(self, source: Source) -> None:
-        self._source, self.identity, self.name = source, source.identity, source.name
+        self._source = source
+        self.identity, self.name = source.identity, source.name
+        self._folder = source if isinstance(source, Folder) else None
         self._root = encode_path(source.identity) + b"/"
-        self._witnesses = {}
-        if isinstance(source, Folder):
-            some = b"", *islice(self._files(), _WITNESSES)
-            self._witnesses = {path: stamp for path in some if (stamp := source.stamp(path))}
+        self._probe_stamps: dict[bytes, int] = {}
+        if self._folder:
+            for path in (b"", *islice(self._some_files(), _PROBE_FILES)):
+                if stamp := self._folder.stamp(path):
+                    self._probe_stamps[path] = stamp
 
     def scan(self, pool: Pool) -> Listing:
         started = time.time_ns()
         listing = self._source.scan(pool)
-        if isinstance(self._source, Folder):
-            for path, reason in listing.unreadable.items():
-                if self._source.stamp(path):
-                    raise self._unseen("A node", path, reason)
-            for path in listing.empty:  # as a mount point is without its mount
+        if self._folder:
+            for problem in listing.problems.with_outcome(Outcome.UNREADABLE):
+                if self._folder.stamp(encode_path(problem.path)):
+                    raise self._not_seen("A node", encode_path(problem.path), problem.reason)
+            for path in listing.empty_folders:  # a mount point without its mount looks empty
                 with suppress(OSError):
                     folder = self._root + path
                     if os.listdir(folder) and os.stat(folder).st_ctime_ns < started:
-                        raise self._unseen("A node", path, "it finds the folder empty")
+                        raise self._not_seen("A node", path, "it finds the folder empty")
         return listing
 
     def expect(self, paths: Iterable[bytes]) -> None:
@@ -62,47 +70,52 @@ class SharedSource:
 
     def read(self, path: bytes, size: int, stamp: int) -> tuple[bytes, int]:
         try:
-            found = self._source.read(path, size, stamp)
+            data, stamp_now = self._source.read(path, size, stamp)
         except Unreadable as error:
             doubts.append(Doubt(path, size, stamp, str(error)))
             raise
-        if found[1] != stamp and isinstance(self._source, Folder):
+        if stamp_now != stamp and self._folder:
             doubts.append(Doubt(path, size, stamp, "it has another file under that name"))
-        return found
+        return data, stamp_now
 
     def require_seen(self, node: str) -> None:
-        """On a node. One unchanged file is proof enough, so the source may change meanwhile."""
-        source, witnesses = self._source, self._witnesses.items()
-        if not isinstance(source, Folder) or not witnesses:
+        """On a node: raise unless it sees the driver's folder.
+
+        One unchanged file is proof enough, so the source may change during the build.
+        """
+        folder = self._folder
+        if folder is None or not self._probe_stamps:
             return
-        if not any(source.stamp(path) == stamp for path, stamp in witnesses):
-            there = "holds other files or copies" if source.stamp(b"") else "cannot be opened"
-            raise self._unseen(f"Node {node}", b"", f"there it {there}")
+        if not any(folder.stamp(path) == stamp for path, stamp in self._probe_stamps.items()):
+            there = "holds other files or copies" if folder.stamp(b"") else "cannot be opened"
+            raise self._not_seen(f"Node {node}", b"", f"there it {there}")
 
     def settle(self, node: str, doubt: Doubt) -> None:
-        """In the driver. A file that is unchanged and readable here is not the one at fault."""
-        source, (path, size, stamp, reason) = self._source, doubt
+        """In the driver: raise if the file is unchanged and readable here, so the node is wrong."""
         with suppress(Unreadable):
-            folder = isinstance(source, Folder) and source
-            if (folder.stamp(path) if folder else source.read(path, size, stamp)[1]) == stamp:
-                raise self._unseen(f"Node {node}", path, reason)
+            if self._folder:
+                stamp = self._folder.stamp(doubt.path)
+            else:
+                _, stamp = self._source.read(doubt.path, doubt.size, doubt.stamp)
+            if stamp == doubt.stamp:
+                raise self._not_seen(f"Node {node}", doubt.path, doubt.reason)
 
-    def _unseen(self, who: str, path: bytes, reason: str) -> PackerError:
+    def _not_seen(self, who: str, path: bytes, reason: str) -> PackerError:
         return PackerError(
             f"{who} does not see {printable((self._root + path).rstrip(b'/'))} as this machine "
             f"does ({reason}). Give every node the source at the same path, from the same shared "
             "file system or bucket, and the right to read it."
         )
 
-    def _files(self) -> Iterator[bytes]:
-        """Some files, without listing the whole of a folder that holds millions."""
+    def _some_files(self) -> Iterator[bytes]:
+        """Yield a few files of each folder, without listing the whole of one that has millions."""
         pending = [b""]
-        for _ in range(1000):
+        for _ in range(_MOST_FOLDERS):
             if not pending:
                 return
             prefix = pending.pop()
             with suppress(OSError), os.scandir(self._root + prefix) as entries:
-                for entry in islice((e for e in entries if not is_litter(e.name)), _WITNESSES):
+                for entry in islice((e for e in entries if not is_litter(e.name)), _PROBE_FILES):
                     if entry.is_dir():
                         pending.append(prefix + entry.name + b"/")
                     else:

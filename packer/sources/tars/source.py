@@ -17,7 +17,7 @@ from packer.base.pool import Pool
 from packer.base.problems import Problem
 from packer.base.text import decode_path, encode_path
 from packer.layout import Layout
-from packer.layout.listing import Listing
+from packer.layout.listing import Listing, ListingBuilder
 from packer.layout.splits import ordered
 from packer.options import Options
 from packer.pack import index
@@ -119,12 +119,12 @@ class _Gathered:
         for name, (*_, tally) in zip(names, self._tars):
             tallies[name].add(tally)
         chosen, order = schema.decide(tallies, locate.shown(source)), ordered(tallies)
-        listing, skipped = Listing(), list[Problem]()
+        listing, skipped = ListingBuilder(), list[Problem]()
         listing.warnings += [*filter(None, [doubt]), *chosen.warnings]
         places, files, split, label = [], [], [], []
         for name, (_, number, found, labels, _) in zip(names, self._tars):
             skipped += found.skipped
-            listing.ignored += found.ignored
+            listing.ignore(found.ignored)
             listing.warnings += found.warnings
             arrange = partial(chosen.arrange, name, out=skipped)
             for row, its_label in zip(map(arrange, found.members, labels), labels):
@@ -138,7 +138,7 @@ class _Gathered:
                     label.append(its_label if chosen.labelled[name] else index.NO_LABEL)
         if places:
             scratch.remember(listing.paths, *zip(*places))
-        listing.layout = Layout(
+        layout = Layout(
             fields=chosen.fields,
             classes=tuple(map(str, range(chosen.classes))),
             splits={name: chosen.labelled[name] for name in order},
@@ -146,6 +146,6 @@ class _Gathered:
             split=np.array(split, np.int32),
             label=np.array(label, np.uint64),
             label_type="index",
-            skipped=skipped,
+            problems=skipped,
         )
-        return listing
+        return listing.finish(layout=layout)

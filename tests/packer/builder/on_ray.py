@@ -16,7 +16,7 @@ import pytest
 import ray
 
 import packer
-from packer.builder import steps as builder
+from packer.builder import write as builder
 from packer.builder.encode import FieldEncoder
 from packer.builder.ray import node, session
 from packer.builder.write import write_shard

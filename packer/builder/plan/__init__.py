@@ -1,0 +1,58 @@
+"""The fourth step of a build: decide which shards stay, and which samples go into new ones."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from packer.builder.compare import Comparison
+from packer.builder.context import BuildContext
+from packer.builder.plan.content import order_parameters as order_parameters
+from packer.builder.plan.groups import PlannedShard, plan_split
+from packer.builder.plan.sizes import estimate_sizes
+
+
+@dataclass(frozen=True)
+class BuildPlan:
+    """The shards of the next snapshot. Their `samples` are positions among the wanted samples."""
+
+    comparison: Comparison
+    by_split: dict[str, list[PlannedShard]]
+    sizes: np.ndarray  # the estimated bytes that each wanted sample takes in a shard
+
+    def to_write(self) -> Iterator[tuple[str, PlannedShard]]:
+        """Yield each shard that does not exist yet, with the name of its split."""
+        for split, shards in self.by_split.items():
+            yield from ((split, planned) for planned in shards if planned.keeps is None)
+
+    def size_of(self, planned: PlannedShard) -> int:
+        return int(self.sizes[planned.samples].sum())
+
+
+def plan_shards(context: BuildContext, comparison: Comparison) -> BuildPlan:
+    wanted, sizes = comparison.wanted, estimate_sizes(context, comparison)
+    by_split = {}
+    for number, split in enumerate(wanted.schema.splits):
+        samples = np.flatnonzero(wanted.split == number)
+        if len(samples):
+            shards = plan_split(
+                sizes[samples],
+                _shards_within_split(comparison, samples, split),
+                comparison.up_to_date[samples],
+                comparison.known_bad[samples],
+                comparison.existing.shards,
+                context.options.shard_size,
+            )
+            by_split[split] = [replace(shard, samples=samples[shard.samples]) for shard in shards]
+    return BuildPlan(comparison, by_split, sizes)
+
+
+def _shards_within_split(comparison: Comparison, samples: np.ndarray, split: str) -> np.ndarray:
+    """Return the existing shard that holds each sample, or -1 if it is new to this split."""
+    existing, match = comparison.existing, comparison.match[samples]
+    if_in_split = [i if shard.split == split else -1 for i, shard in enumerate(existing.shards)]
+    shards = np.full(len(samples), -1, np.int32)
+    shards[match >= 0] = np.array(if_in_split, np.int32)[existing.shard_of[match[match >= 0]]]
+    return shards

@@ -1,0 +1,60 @@
+"""Estimates how many bytes each sample will take in a shard."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from functools import partial
+
+import numpy as np
+
+from packer.base.errors import BadSample, Unreadable
+from packer.builder.compare import Comparison
+from packer.builder.context import BuildContext
+from packer.builder.encode import FieldEncoder
+from packer.pack import formats
+from packer.pack.labels import NO_LABEL
+from packer.sources import Source
+
+_TRIAL_FILES = 32
+
+
+def estimate_sizes(context: BuildContext, comparison: Comparison) -> np.ndarray:
+    """Return each wanted sample's bytes, with its metadata and the format's own overhead."""
+    wanted = comparison.wanted
+    sizes = _stored_file_sizes(context, comparison)
+    if wanted.metadata:
+        sizes = np.column_stack([sizes, np.fromiter(map(len, wanted.metadata), np.int64)])
+    return formats.load(context.options.format).weigh(sizes, wanted.table.class_ids != NO_LABEL)
+
+
+def _stored_file_sizes(context: BuildContext, comparison: Comparison) -> np.ndarray:
+    """Return samples x fields. Re-encoding changes sizes, so then a few files are tried out."""
+    files, match, reader = comparison.files, comparison.match, comparison.existing.reader
+    encoders = [FieldEncoder(field, context.options) for field in comparison.wanted.schema.fields]
+    if not any(encoder.recodes for encoder in encoders):
+        return files.sizes
+
+    sizes = files.sizes.copy()
+    packed = [reader.shard_rows(i).sizes().astype(np.int64) for i in range(len(reader.shards))]
+    if packed:
+        sizes[match >= 0] = np.concatenate(packed)[match[match >= 0]]
+    for field, encoder in enumerate(encoders):
+        to_read = np.flatnonzero(comparison.changed[:, field] & ~comparison.known_bad)
+        growth = 1.0
+        if encoder.recodes and len(to_read):
+            trial = to_read[:_TRIAL_FILES]  # in key order, the first few are a random draw
+            columns = files.sizes[trial, field].tolist(), files.stamps[trial, field].tolist()
+            task = list(zip(files.paths(trial)[field], *columns))
+            (growth,) = context.pool.map(partial(_growth, context.source, encoder), [task])
+        sizes[to_read, field] = files.sizes[to_read, field] * growth
+    return sizes
+
+
+def _growth(source: Source, encoder: FieldEncoder, files: list[tuple[bytes, int, int]]) -> float:
+    """Return the factor by which re-encoding changes the size of these files."""
+    before = after = 1
+    for path, size, stamp in files:
+        with suppress(Unreadable, BadSample):
+            after += encoder.stored_size(source.read(path, size, stamp)[0])
+            before += size
+    return after / before

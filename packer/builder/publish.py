@@ -1,0 +1,71 @@
+"""The last step of every command that changes what a pack holds: commit, then update the links."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from packer.pack import links
+from packer.pack.changes import count_changes
+from packer.pack.history import History
+from packer.pack.snapshot import Action, Changes, Content, Snapshot
+from packer.storage import explained
+
+
+@dataclass(frozen=True)
+class NextSnapshot:
+    """A snapshot that is about to be committed, without the facts that depend on its position."""
+
+    action: Action
+    content: Content
+    source: str
+    options: dict[str, Any]
+    reserved_classes: tuple[str, ...] | None = None  # by default, the classes of `content`
+    pack_id: str | None = None  # by default, that of the pack which receives the snapshot
+
+    @classmethod
+    def repeating(
+        cls, snapshot: Snapshot, action: Action, reserved_classes: tuple[str, ...]
+    ) -> NextSnapshot:
+        """Publish an existing snapshot again, in its own pack or in a copy."""
+        described = snapshot.content, snapshot.source, snapshot.options
+        return cls(action, *described, reserved_classes, snapshot.pack)
+
+
+class Published(NamedTuple):
+    head: Snapshot | None  # the latest snapshot afterwards; None only after a first dry run
+    committed: bool  # whether it is new
+    changes: Changes  # those of the new snapshot, if there is one
+
+
+def publish(history: History, snapshots: Sequence[NextSnapshot]) -> Published:
+    """Commit these snapshots in order, after all their files have been stored.
+
+    This raises `Overtaken` if a rival has committed since `history` was read. With no snapshots it
+    still updates the links, which a killed command may have left behind.
+    """
+    store, head = history.store, history.head_if_any
+    for number, snapshot in enumerate(snapshots, history.next):
+        content, content_id = snapshot.content, snapshot.content.identify()
+        reserved = snapshot.reserved_classes
+        head = Snapshot(
+            number=number,
+            time=time.time(),
+            action=snapshot.action,
+            id=content_id,
+            pack=snapshot.pack_id or (head.pack if head else content_id),
+            generation=history.generation,
+            source=snapshot.source,
+            options=snapshot.options,
+            class_ids=content.classes if reserved is None else reserved,
+            changes=count_changes(store, head, content),
+            content=content,
+        )
+        history.commit(head)
+    with explained(f"update the links of {store.name}, whose snapshot is safe"):
+        links.update(store)
+    if head and snapshots:
+        return Published(head, True, head.changes)
+    return Published(head, False, Changes())

@@ -1,0 +1,125 @@
+"""The fifth step of a build: write the shards that the plan asks for, one task for each."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from packer.base.problems import Problems
+from packer.builder import guards
+from packer.builder.compare import Comparison
+from packer.builder.context import BuildContext
+from packer.builder.plan import BuildPlan
+from packer.builder.plan.groups import PlannedShard, in_link_order
+from packer.builder.write.shard import write_shard
+from packer.builder.write.task import ShardTask, WriteSettings
+from packer.layout.listing import UNREAD
+from packer.pack.ledger import Ledger
+from packer.pack.reading.shards import ShardReader
+from packer.pack.snapshot import FileNames, Shard
+
+
+@dataclass(frozen=True)
+class WrittenShards:
+    """The shards of the next snapshot, all of which now exist."""
+
+    by_split: dict[str, list[Shard]]  # in link order
+    new: tuple[Shard, ...]  # those that this build wrote
+    files_read: int  # by this step and the comparison together
+    problems: Problems  # those of the earlier steps too
+
+    def split_sizes(self) -> dict[str, int]:
+        return {split: sum(s.samples for s in shards) for split, shards in self.by_split.items()}
+
+
+def write_shards(context: BuildContext, plan: BuildPlan) -> WrittenShards:
+    comparison, pool, to_write = plan.comparison, context.pool, list(plan.to_write())
+    if context.options.decoded and to_write:
+        guards.room_for_pixels(context.store, sum(plan.size_of(shard) for _, shard in to_write))
+    settings = _settings(context, comparison, len(to_write))
+    total = sum(len(planned.samples) for _, planned in to_write)
+    with pool.writing(context.store), pool.stage("Packing", total, "samples"):
+        tasks = (_task(settings, comparison, split, planned) for split, planned in to_write)
+        results = pool.map(write_shard, tasks)
+
+    opened = comparison.opened.copy()
+    numbered: dict[str, list[tuple[int | None, Shard]]] = {split: [] for split in plan.by_split}
+    pending = iter(results)
+    for split, planned_shards in plan.by_split.items():
+        for planned in planned_shards:
+            if planned.keeps:
+                _update_stamps(context, comparison, planned.keeps.shard, planned.samples)
+                numbered[split].append((planned.link_number, planned.keeps.shard))
+                continue
+            result = next(pending)
+            opened[planned.samples] |= result.opened
+            if result.shard:
+                numbered[split].append((planned.link_number, result.shard))
+    return WrittenShards(
+        by_split={split: in_link_order(shards) for split, shards in numbered.items()},
+        new=tuple(result.shard for result in results if result.shard),
+        files_read=int(opened.sum()),
+        problems=comparison.problems + (p for result in results for p in result.problems),
+    )
+
+
+def _settings(context: BuildContext, comparison: Comparison, tasks: int) -> WriteSettings:
+    # A repaired shard usually has its old bytes, and then replaces the damaged file.
+    damaged = [name for shard in comparison.existing.damaged for name in (shard.file, shard.index)]
+    return WriteSettings(
+        store=context.store,
+        source=context.source,
+        options=context.options,
+        fields=comparison.wanted.schema.fields,
+        build_key=comparison.existing.build_key,
+        names=FileNames.reusing(damaged, context.history.generation),
+        threads=context.pool.threads_per_task(tasks),
+    )
+
+
+def _task(
+    settings: WriteSettings, comparison: Comparison, split: str, planned: PlannedShard
+) -> ShardTask:
+    samples, files = planned.samples, comparison.files
+    copy_from, old_ids = _old_shards(comparison, samples)
+    return ShardTask(
+        settings=settings,
+        split=split,
+        link_number=planned.link_number,
+        keys=comparison.table.keys[samples],
+        class_ids=comparison.table.class_ids[samples],
+        metadata=comparison.wanted.metadata_of(samples),
+        paths=files.paths(samples),
+        sizes=files.sizes[samples],
+        stamps=files.stamps[samples],
+        changed=comparison.changed[samples],
+        copy_from=copy_from,
+        old_ids=old_ids,
+    )
+
+
+def _old_shards(comparison: Comparison, samples: np.ndarray) -> tuple[ShardReader, np.ndarray]:
+    """Return a reader of only the shards that hold these samples, and each one's id there or -1.
+
+    A task is pickled, and a list of all the pack's shards could be large.
+    """
+    existing, ids = comparison.existing, comparison.match[samples]
+    everything, held = existing.reader, ids >= 0
+    needed, position = np.unique(existing.shard_of[ids[held]], return_inverse=True)
+    reader = ShardReader(
+        everything.store, [everything.shards[i] for i in needed], everything.fields
+    )
+    ids[held] += (reader.starts[:-1] - everything.starts[needed])[position]
+    return reader, ids
+
+
+def _update_stamps(
+    context: BuildContext, comparison: Comparison, shard: Shard, samples: np.ndarray
+) -> None:
+    """Note the stamps of files that were touched but not changed, so that they are read once."""
+    noted = comparison.existing.stamps[comparison.match[samples]]
+    stamps = comparison.files.stamps[samples]
+    stamps = np.where(stamps == UNREAD, noted, stamps)
+    if (stamps != noted).any():
+        Ledger(context.store).note_stamps(shard, stamps)

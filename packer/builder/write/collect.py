@@ -1,0 +1,156 @@
+"""Collects the bytes of one shard's samples, from the source and from older shards."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator
+from itertools import compress
+
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+from packer.base.errors import BadSample, DamagedPack, Unreadable
+from packer.base.limits import OverLimit
+from packer.base.problems import Outcome, Problem, rest_of_sample
+from packer.base.progress import advance
+from packer.base.text import decode_path
+from packer.builder.encode import FieldEncoder
+from packer.builder.plan.groups import cut
+from packer.builder.write.task import ShardTask
+from packer.layout.listing import UNREAD
+from packer.pack import formats, index, labels
+from packer.pack.index import Rows
+from packer.sources import announce
+
+_CHUNK_BYTES, _CHUNK_SAMPLES = 4 << 20, 512
+_WORTH_THREADS = 16_000  # bytes per sample; below this, threads only compete for the interpreter
+
+Member = tuple[str, bytes]  # what follows the key in its name, and its bytes
+
+
+class SampleCollector:
+    """Yields a task's samples for a format to write, holding only a chunk of them in memory.
+
+    The public attributes are complete once `samples` is exhausted.
+    """
+
+    def __init__(self, task: ShardTask) -> None:
+        fields, options = task.settings.fields, task.settings.options
+        self._task = task
+        self._encoders = [FieldEncoder(field, options, len(fields) == 1) for field in fields]
+        self.has_metadata = any(task.metadata)
+        self.rows = Rows.blank(task.keys, task.class_ids, len(fields))  # without their offsets
+        self.packed = np.ones(len(task.keys), bool)  # False for a sample that was skipped
+        self.opened = np.zeros(task.sizes.shape, bool)
+        self.stamps = task.stamps.copy()  # as the files were when they were read
+        self.suffixes: set[str] = set()  # of the members' names
+        self.problems: list[Problem] = []
+
+    def samples(self) -> Iterator[formats.Sample]:
+        sizes = self._task.sizes.sum(axis=1)
+        at_least = _CHUNK_BYTES // _CHUNK_SAMPLES
+        chunks = cut(np.arange(len(sizes)), np.maximum(sizes, at_least), _CHUNK_BYTES)
+        threads = self._task.settings.threads if sizes.mean() > _WORTH_THREADS else 1
+        for first in range(0, len(chunks), threads):
+            some = chunks[first : first + threads]
+            for samples in map(self._chunk, some) if threads == 1 else self._in_threads(some):
+                yield from samples
+            advance(sum(map(len, some)))
+
+    def _in_threads(self, chunks: list[np.ndarray]) -> list[list[formats.Sample]]:
+        from concurrent.futures import ThreadPoolExecutor
+
+        # Decoders change the warning filters for a moment, which threads would leave changed.
+        with warnings.catch_warnings(), ThreadPoolExecutor(len(chunks)) as threads:
+            return list(threads.map(self._chunk, chunks))
+
+    def _chunk(self, chunk: np.ndarray) -> list[formats.Sample]:
+        """Return the samples at these consecutive positions, without those that are skipped."""
+        task, part = self._task, slice(int(chunk[0]), int(chunk[-1]) + 1)
+        columns = [self._members(chunk, part, field) for field in range(len(self._encoders))]
+        if self.has_metadata:
+            suffix = formats.METADATA_EXTENSION
+            columns.append([(suffix, entry) if entry else None for entry in task.metadata[part]])
+        keys = index.key_names(task.keys[part])
+        samples = zip(keys, labels.class_ids_or_none(task.class_ids[part]), zip(*columns))
+        return list(compress(samples, self.packed[part].tolist()))
+
+    def _members(self, chunk: np.ndarray, part: slice, field: int) -> list[Member | None]:
+        """Return one field of a chunk's samples, with None where a sample has no usable file."""
+        paths = self._task.paths[field][part]
+        needed = np.fromiter(map(bool, paths), bool) & self.packed[part]
+        contents = self._copy(chunk[needed & ~self._task.changed[part, field]], field)
+        contents |= self._read([i for i in chunk[needed].tolist() if i not in contents], field)
+
+        suffix_of = self._encoders[field].member_suffix
+        files = zip(paths, map(contents.get, range(part.start, part.stop)))
+        members = [None if data is None else (suffix_of(path, data), data) for path, data in files]
+        self.suffixes.update({member[0] for member in members if member})
+        return members
+
+    def _copy(self, samples: np.ndarray, field: int) -> dict[int, bytes]:
+        """Return, by sample, the files that older shards hold undamaged."""
+        reader, old_ids = self._task.copy_from, self._task.old_ids
+        samples = samples[old_ids[samples] >= 0]
+        if not len(samples):
+            return {}
+        try:
+            old_rows = reader.locate(old_ids[samples])
+            contents = reader.read(old_rows, field)
+        except DamagedPack:
+            if len(samples) == 1:
+                return {}
+            singly = (self._copy(sample, field) for sample in samples[:, None])
+            return {i: data for copied in singly for i, data in copied.items()}
+        self.rows.copy_files(samples, field, old_rows)
+        return {i: data for i, data in zip(samples.tolist(), contents) if data is not None}
+
+    def _read(self, samples: list[int], field: int) -> dict[int, bytes]:
+        """Read and encode files from the source. Return, by sample, the bytes to store."""
+        task, encode = self._task, self._encoders[field].encode
+        read, paths = task.settings.source.read, task.paths[field]
+        self.opened[samples, field] = True
+        announce(task.settings.source, map(paths.__getitem__, samples))
+
+        contents: dict[int, bytes] = {}
+        encoded, files = [], []
+        sizes, stamps = task.sizes[samples, field].tolist(), task.stamps[samples, field].tolist()
+        for i, size, listed_stamp in zip(samples, sizes, stamps):
+            try:
+                data, stamp = read(paths[i], size, listed_stamp)
+                if stamp != listed_stamp:
+                    self.stamps[i, field] = stamp
+                stored, (length, sample_rate, remark) = encode(data)
+            except Unreadable as error:
+                contents |= self._keep_old_copy(i, field, str(error))
+            except BadSample as error:
+                # A higher limit would let the file in, so the next build must look at it again.
+                final_stamp = 0 if isinstance(error, OverLimit) else stamp
+                self._skip(i, Problem(decode_path(paths[i]), Outcome.BAD, str(error), final_stamp))
+            else:
+                if remark:
+                    self.problems.append(Problem(decode_path(paths[i]), Outcome.SUSPECT, remark))
+                contents[i], checksum = stored, xxh3_64_intdigest(stored)
+                source_hash = checksum if stored is data else xxh3_64_intdigest(data)
+                extent = index.extent(length, sample_rate) if sample_rate else length
+                encoded.append(i)
+                files.append((len(stored), checksum, source_hash, extent))
+        if encoded:
+            self.rows.set_files(encoded, field, files)
+        return contents
+
+    def _keep_old_copy(self, sample: int, field: int, reason: str) -> dict[int, bytes]:
+        """Return the packed copy of a file that cannot be read. Without one, skip its sample."""
+        path = decode_path(self._task.paths[field][sample])
+        self.stamps[sample, field] = UNREAD
+        copied = self._copy(np.array([sample]), field)
+        if copied:
+            self.problems.append(Problem(path, Outcome.OUTDATED, reason))
+        else:
+            self._skip(sample, Problem(path, Outcome.UNREADABLE, reason))
+        return copied
+
+    def _skip(self, sample: int, cause: Problem) -> None:
+        self.packed[sample] = False
+        paths = [column[sample] for column in self._task.paths]
+        self.problems.extend([cause, *rest_of_sample(paths, cause)])

@@ -1,0 +1,96 @@
+"""Writes one shard and its index. This runs in a worker."""
+
+from __future__ import annotations
+
+import mmap
+from collections.abc import Sequence
+from itertools import compress
+
+import numpy as np
+from xxhash import xxh3_64_intdigest, xxh3_128
+
+from packer.base.errors import DamagedPack
+from packer.base.problems import SKIPPED
+from packer.builder.write.collect import SampleCollector
+from packer.builder.write.indexes import write_index
+from packer.builder.write.task import ShardResult, ShardTask
+from packer.pack import formats, index
+from packer.pack.index import Rows
+from packer.pack.ledger import FinishedShard, Ledger
+from packer.pack.snapshot import Shard
+from packer.storage import map_file
+
+_CHECK_BYTES = 16 << 20
+
+
+def write_shard(task: ShardTask) -> ShardResult:
+    settings, collector = task.settings, SampleCollector(task)
+    store, format = settings.store, settings.options.format
+    field_names = [field.name for field in settings.fields]
+    if collector.has_metadata:
+        field_names.append(formats.METADATA)
+
+    with store.temporary() as path:
+        offsets = formats.load(format).write(path, field_names, collector.samples())
+        packed = collector.packed.tolist()
+        if not any(packed):
+            return ShardResult(None, collector.opened, collector.problems)
+        rows = collector.rows[collector.packed]
+        if collector.has_metadata:
+            offsets = _without_metadata(offsets, rows, list(compress(task.metadata, packed)))
+        rows.set_offsets(offsets)
+        digest, size = _check_and_hash(path, rows)
+        file = settings.names.name(digest, formats.suffix(format))
+        store.put(path, f"shards/{file}")
+
+    descriptions = list(compress(map(index.describe, zip(*task.paths), task.metadata), packed))
+    shard = write_index(
+        store,
+        settings.names,
+        rows,
+        descriptions,
+        file=file,
+        size=size,
+        extensions=collector.suffixes,
+    )
+    _note_finished(task, collector, shard)
+    return ShardResult(shard, collector.opened, collector.problems)
+
+
+def _without_metadata(offsets: Sequence[int], rows: Rows, metadata: list[bytes]) -> list[int]:
+    """Drop the offsets of the metadata members, since the index has its own copy of those."""
+    written = np.column_stack([rows.present(), np.fromiter(map(bool, metadata), bool)])
+    is_file = np.nonzero(written)[1] < written.shape[1] - 1
+    file_offsets: list[int] = np.asarray(offsets)[is_file].tolist()
+    return file_offsets
+
+
+def _check_and_hash(path: str, rows: Rows) -> tuple[str, int]:
+    """Check that each file is where the format said, and return the shard's digest and size."""
+    present = rows.present()
+    starts, checksums = rows.offsets()[present], rows.checksums()[present]
+    ends = starts + rows.sizes()[present]
+    digest = xxh3_128()
+    with map_file(path) as data:
+        # In pieces, because mapped pages count as this process's memory.
+        for piece in range(0, len(data), _CHECK_BYTES):
+            with memoryview(data) as view:
+                digest.update(view[piece : piece + _CHECK_BYTES])
+            here = (starts >= piece) & (starts < piece + _CHECK_BYTES)
+            spans = zip(starts[here].tolist(), ends[here].tolist())
+            if [xxh3_64_intdigest(data[a:b]) for a, b in spans] != checksums[here].tolist():
+                raise DamagedPack(f"{path} does not hold what was written to it. Check the disk.")
+            data.madvise(mmap.MADV_DONTNEED)
+        return digest.hexdigest(), len(data)
+
+
+def _note_finished(task: ShardTask, collector: SampleCollector, shard: Shard) -> None:
+    """Leave the notes with which the next build can use this shard, even if this one is killed."""
+    settings, ledger = task.settings, Ledger(task.settings.store)
+    ledger.note_stamps(shard, collector.stamps[collector.packed])
+    ledger.forget("damaged", shard.file)
+    skipped = [problem for problem in collector.problems if problem.outcome in SKIPPED]
+    generation = settings.names.generation
+    ledger.note_finished(
+        FinishedShard(settings.build_key, generation, task.split, task.link_number, shard, skipped)
+    )

@@ -1,0 +1,52 @@
+"""What a worker is given to write one shard, and what it returns. Both are pickled."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from packer.base.problems import Problem
+from packer.options import Options
+from packer.pack.reading.shards import ShardReader
+from packer.pack.snapshot import Field, FileNames, Shard
+from packer.sources import Source
+from packer.storage import Store
+
+
+@dataclass(frozen=True)
+class WriteSettings:
+    """What all the shards of one build share."""
+
+    store: Store
+    source: Source
+    options: Options
+    fields: tuple[Field, ...]
+    build_key: str  # see `ExistingSamples`
+    names: FileNames
+    threads: int  # that one task may use
+
+
+@dataclass(frozen=True)
+class ShardTask:
+    """One shard's samples, in key order. Arrays about files are samples x fields."""
+
+    settings: WriteSettings
+    split: str
+    link_number: int | None
+    keys: np.ndarray
+    class_ids: np.ndarray
+    metadata: list[bytes]
+    paths: list[list[bytes]]  # fields x samples
+    sizes: np.ndarray
+    stamps: np.ndarray
+    changed: np.ndarray  # the files that must come from the source
+    copy_from: ShardReader  # the older shards that hold the other files
+    old_ids: np.ndarray  # each sample's id in `copy_from`, or -1
+
+
+@dataclass(frozen=True)
+class ShardResult:
+    shard: Shard | None  # None if every sample was skipped
+    opened: np.ndarray  # which of the task's files were read from the source
+    problems: list[Problem]
