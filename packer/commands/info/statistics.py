@@ -67,24 +67,18 @@ class Statistics:
         return np.arange(len(self.first_class)), self.first_class
 
     def describe(self, ids: np.ndarray) -> list[dict[str, Any]]:
-        """Return each sample's `path`, `split`, `label` as users name it, and `metadata`."""
-        content, reader = self.content, self.reader
-        rows = reader.locate(ids)
-        splits = [content.splits[split] for split in self.split_of(ids).tolist()]
-        first_paths = [
-            next(filter(None, paths), b"") for paths, _ in reader.paths_and_metadata(rows)
-        ]
-        named_labels = labels.read_named_labels(reader, rows, content)
+        """Return each sample's first `path`, its `split`, and its `label` as users name it."""
+        rows = self.reader.locate(ids)
+        splits = [self.content.splits[split] for split in self.split_of(ids).tolist()]
+        named_labels = labels.read_named_labels(self.reader, rows, self.content)
+        descriptions = self.reader.paths_and_metadata(rows)
         return [
             {
-                "path": decode_path(path),
+                "path": decode_path(next(filter(None, paths), b"")),
                 "split": split.name or None,
                 "label": label if split.labelled else None,
-                "metadata": {name: metadata.get(name) for name in content.metadata},
             }
-            for path, split, label, metadata in zip(
-                first_paths, splits, named_labels, reader.metadata(rows)
-            )
+            for (paths, _), split, label in zip(descriptions, splits, named_labels)
         ]
 
     def duplicate_examples(self, group: int, limit: int) -> np.ndarray:

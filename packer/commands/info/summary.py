@@ -126,10 +126,7 @@ def _duplicate_groups(statistics: Statistics, every_duplicate: bool) -> list[dic
             "copies": len(duplicates.members_of(group)),
             "across_splits": bool(duplicates.leaks[group]),
             "different_labels": bool(duplicates.conflicts[group]),
-            "samples": [
-                {key: sample[key] for key in ("path", "split", "label")}
-                for sample in islice(samples, len(ids))
-            ],
+            "samples": list(islice(samples, len(ids))),
         }
         for group, ids in zip(groups, listed)
     ]

@@ -141,14 +141,15 @@ class Gallery:
         return np.sort(np.concatenate(by_split)[turns.argsort(kind="stable")[:limit]])
 
     def _cards(self, ids: np.ndarray) -> list[dict[str, Any]]:
-        fields = self._statistics.content.fields
-        rows = self._statistics.reader.locate(ids)
+        content, shards = self._statistics.content, self._statistics.reader
+        rows = shards.locate(ids)
         cards = self._statistics.describe(ids)
-        self._reader.read_ahead(rows, list(range(len(fields))))
-        for i, card in enumerate(cards):
+        self._reader.read_ahead(rows, list(range(len(content.fields))))
+        for i, (card, metadata) in enumerate(zip(cards, shards.metadata(rows))):
+            card["metadata"] = {name: metadata.get(name) for name in content.metadata}
             card["tiles"] = [
                 {"field": field.name, **self._tile(rows[i : i + 1], position)}
-                for position, field in enumerate(fields)
+                for position, field in enumerate(content.fields)
             ]
         return cards
 
