@@ -1,6 +1,7 @@
 """Servers on loopback, for tests and benchmarks: S3, plain files, and a proxy with faults."""
 
 import contextlib
+import io
 import json
 import os
 import re
@@ -51,32 +52,21 @@ def s3_client(port):
 def free_ports(count):
     with contextlib.ExitStack() as stack:
         sockets = [stack.enter_context(socket.create_server((HOST, 0))) for _ in range(count)]
-        return [its.getsockname()[1] for its in sockets]
+        return [listener.getsockname()[1] for listener in sockets]
 
 
 @contextlib.contextmanager
-def s3_server(folder):
-    """SeaweedFS if `weed` is on the PATH, or else moto. Yield its port; `packs` is its bucket."""
-    port, *ports = free_ports(8)
-    command = [sys.executable, "-m", "moto.server", "-H", HOST, "-p", str(port)]
-    if shutil.which("weed"):
-        keys = [{"accessKey": KEY, "secretKey": SECRET}]
-        user = {"name": "tester", "credentials": keys, "actions": ["Admin"]}
-        anyone = {"name": "anonymous", "actions": ["Read:open", "Write:open", "List:open"]}
-        Path(folder, "s3.json").write_text(json.dumps({"identities": [user, anyone]}))
-        names = [f"{p}.port{g}" for p in ("master", "volume", "filer", "s3") for g in (".grpc", "")]
-        command = [
-            *("weed", f"-logdir={folder}", "server", "-s3", f"-dir={folder}", "-s3.config=s3.json"),
-            *(f"-ip={HOST}", f"-ip.bind={HOST}", "-master.telemetry=false", "-s3.port.iceberg=0"),
-            *("-volume.max=100", "-volume.minFreeSpace=0", "-master.volumeSizeLimitMB=1000"),
-            *(
-                "-master.raftHashicorp",
-                "-master.electionTimeout=1s",
-                "-master.heartbeatInterval=50ms",
-            ),
-            *("-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock"),
-            *(f"-{name}={number}" for name, number in zip(names, [*ports, port])),
-        ]
+def s3_server(folder, moto=False):
+    """Run an S3 server, and yield its port. Its buckets are `packs` and, for anyone, `open`.
+
+    It is SeaweedFS, unless `moto` is asked for or `weed` is not on the PATH.
+    """
+    moto = moto or not shutil.which("weed")
+    port, *inner_ports = free_ports(8)
+    if moto:
+        command = [sys.executable, "-P", __file__, str(port)]
+    else:
+        command = _seaweedfs_command(folder, port, inner_ports)
     with open(Path(folder, "server.log"), "wb") as log:
         server = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log)
     try:
@@ -85,7 +75,7 @@ def s3_server(folder):
             alive = server.poll() is None and time.monotonic() < deadline
             assert alive, Path(folder, "server.log").read_text()[-3000:]
             time.sleep(0.1)
-        if "moto.server" in command:  # `open` takes anonymous requests on either server
+        if moto:  # `open` takes anonymous requests on either server
             rule = {"Effect": "Allow", "Principal": "*", "Action": "s3:*"}
             policy = {"Statement": [rule | {"Resource": "arn:aws:s3:::open/*"}]}
             client.put_bucket_policy(Bucket="open", Policy=json.dumps(policy))
@@ -93,6 +83,44 @@ def s3_server(folder):
     finally:
         server.kill()
         server.wait()
+
+
+def _seaweedfs_command(folder, port, inner_ports):
+    """Write SeaweedFS's users into the folder, and return the command that starts it there."""
+    keys = [{"accessKey": KEY, "secretKey": SECRET}]
+    user = {"name": "tester", "credentials": keys, "actions": ["Admin"]}
+    anyone = {"name": "anonymous", "actions": ["Read:open", "Write:open", "List:open"]}
+    Path(folder, "s3.json").write_text(json.dumps({"identities": [user, anyone]}))
+    names = [f"{p}.port{g}" for p in ("master", "volume", "filer", "s3") for g in (".grpc", "")]
+    return [
+        *("weed", f"-logdir={folder}", "server", "-s3", f"-dir={folder}", "-s3.config=s3.json"),
+        *(f"-ip={HOST}", f"-ip.bind={HOST}", "-master.telemetry=false", "-s3.port.iceberg=0"),
+        *("-volume.max=100", "-volume.minFreeSpace=0", "-master.volumeSizeLimitMB=1000"),
+        *("-master.raftHashicorp", "-master.electionTimeout=1s", "-master.heartbeatInterval=50ms"),
+        *("-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock"),
+        *(f"-{name}={number}" for name, number in zip(names, [*inner_ports, port])),
+    ]
+
+
+def _serve_moto(port):
+    """Run moto so that each request is atomic, as it is on S3.
+
+    Moto checks `If-None-Match` and then stores the object, with no lock between the two. Under
+    its own threaded server, two conditional writes of one key can therefore both succeed.
+    """
+    from moto.server import DomainDispatcherApplication, create_backend_app
+    from werkzeug.serving import run_simple
+    from werkzeug.wsgi import get_input_stream
+
+    moto, lock = DomainDispatcherApplication(create_backend_app), threading.Lock()
+
+    def one_at_a_time(environ, start_response):
+        # The body is read first, so that an upload which a test stalls holds up no other request.
+        environ["wsgi.input"] = io.BytesIO(get_input_stream(environ).read())
+        with lock:
+            return moto(environ, start_response)
+
+    run_simple(HOST, port, one_at_a_time, threaded=True)
 
 
 def _is_ready(client):
@@ -190,8 +218,8 @@ class Proxy:
     def _accept(self):
         while True:
             pair = self._listener.accept()[0], socket.create_connection((HOST, self._upstream))
-            for its in pair:
-                its.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            for end in pair:
+                end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             self._sockets.update(pair)
             current = [None]
             self._start(self._ask, *pair, current)
@@ -226,7 +254,11 @@ class Proxy:
 
 
 def _close(*sockets):
-    for its in sockets:
+    for end in sockets:
         with contextlib.suppress(OSError):
-            its.shutdown(socket.SHUT_RDWR)
-        its.close()
+            end.shutdown(socket.SHUT_RDWR)
+        end.close()
+
+
+if __name__ == "__main__":
+    _serve_moto(int(sys.argv[1]))
