@@ -1,4 +1,8 @@
-"""The only way to a pack's files, in a folder or behind a URL."""
+"""The only way to a pack's files, in a folder or behind a URL.
+
+`open_store` returns a `Store`. Its implementations are in `local` and `remote`, and `cache` keeps
+byte ranges of a slow store on the local disk. Nothing here knows what the files mean.
+"""
 
 from __future__ import annotations
 
@@ -7,8 +11,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from packer.base.text import encode_path
-from packer.storage.local import LocalStore, map_file, replace_file
-from packer.storage.store import HIDDEN, CacheSettings, Store, digest_file, explained
+from packer.storage.local.files import digest_file, explained, map_file, replace_file
+from packer.storage.local.store import LocalStore
+from packer.storage.store import HIDDEN, CacheSettings, Store
 from packer.storage.urls import is_url, local_path
 
 __all__ = [
@@ -31,13 +36,18 @@ def open_store(
     options: Mapping[str, Any] | None = None,
     cache: CacheSettings | None = None,
 ) -> Store:
-    """`options` go to fsspec. A URL always has a cache, and a folder only if one is given."""
+    """Return the store at a path or URL, whether or not a pack is there.
+
+    `options` go to fsspec. A URL always has a cache, and a folder only if one is given.
+    """
     if not is_url(pack):
         return LocalStore(local_path(pack), cache)
-    from packer.storage.remote.store import RemoteStore, WebStore
+    from packer.storage.remote.store import RemoteStore
+    from packer.storage.remote.web import WebStore
 
-    kind = WebStore if str(pack).lower().startswith(("http:", "https:")) else RemoteStore
-    return kind(str(pack), options, cache or CacheSettings())
+    url = str(pack)
+    store_class = WebStore if url.lower().startswith(("http:", "https:")) else RemoteStore
+    return store_class(url, options, cache or CacheSettings())
 
 
 def same_place(a: str, b: str) -> bool:

@@ -1,75 +1,83 @@
-"""What every place that holds a pack can do. Names are relative to the pack's `.packer` folder."""
+"""`Store`, the interface to the place that holds a pack."""
 
 from __future__ import annotations
 
-import errno
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from xxhash import xxh3_128
+from packer.storage.local.files import digest_file
 
-from packer.base.errors import PackerError
-from packer.base.text import printable
-
-HIDDEN = ".packer"
+HIDDEN = ".packer"  # the folder in a pack that holds all its files, except the links
 
 A = TypeVar("A")
 R = TypeVar("R")
 
 
 class CacheSettings(NamedTuple):
-    """None stands for the default."""
+    """Where the cache lies and how many bytes it may take. None stands for the default."""
 
     folder: str | None = None
     size: int | None = None
 
 
 class Store(ABC):
-    """A file appears whole or not at all."""
+    """The files of one pack. A file that is written appears whole or not at all.
 
-    given: str  # as the user wrote it, less any secret
+    A file's *name* is its path relative to the pack's `.packer` folder, such as
+    `snapshots/000001.json`. So `../train-000000.tar` names a file at the top of the pack.
+    """
+
+    given: str  # the pack's path or URL as the user wrote it, less any secret
     name: str  # the same, safe to print
-    identity: str  # the same from any current folder
+    identity: str  # the same, but independent of the current folder
     cache: CacheSettings | None = None  # without one, files are mapped where they lie
-    lists = True  # whether `names` and `links` can tell what is there
-    has_cheap_links = True  # whether links are made for a pack that has none
+    lists = True  # whether it can list files, so that `names` and `links` tell what is there
+    has_cheap_links = True  # whether `link` usually costs less than a copy of the file
 
     @abstractmethod
     def path(self, name: str) -> str:
-        """Where other programs find a file."""
+        """Return the path or URL at which other programs find a file."""
 
     @abstractmethod
-    def exists(self) -> bool: ...
+    def exists(self) -> bool:
+        """Return whether a pack is there."""
 
     @abstractmethod
     def occupied(self) -> bool:
-        """Whether anything is there, be it a pack or not."""
+        """Return whether anything is there, be it a pack or not."""
 
     @abstractmethod
-    def names(self, folder: str) -> list[str]: ...
+    def names(self, folder: str) -> list[str]:
+        """Return the entries of a folder, without the folder's name. A missing one has none."""
 
     @abstractmethod
-    def size(self, name: str) -> int | None: ...
+    def size(self, name: str) -> int | None:
+        """Return a file's size, or None if it is missing."""
 
     def has(self, name: str) -> bool:
-        """Look for a small file, as quickly as can be and with no second try."""
+        """Return whether a small file exists, as quickly as can be and with no second try."""
         return self.size(name) is not None
 
     def sizes(self, names: Sequence[str]) -> list[int | None]:
+        """Return the `size` of many files."""
         return self.each(self.size, names)
 
     @abstractmethod
-    def read(self, name: str) -> bytes | None: ...
+    def read(self, name: str) -> bytes | None:
+        """Return a file's bytes, or None if it is missing."""
 
     @abstractmethod
     def read_range(self, name: str, start: int, end: int, size: int) -> bytes:
-        """Part of a file of this size. Raise `FileNotFoundError`, or `EOFError` if it is cut."""
+        """Return part of a file that should have `size` bytes.
+
+        Raise `FileNotFoundError` if the file is missing, and `EOFError` if it is cut short.
+        """
 
     def serves_ranges(self) -> bool:
-        """Whether `read_range` costs less than the whole file."""
+        """Return whether `read_range` costs less than reading the whole file."""
         return True
 
     @abstractmethod
@@ -77,76 +85,66 @@ class Store(ABC):
         """Copy a file to a local path, or raise `FileNotFoundError`. `size` is a hint."""
 
     def digest(self, name: str) -> str:
+        """Return the `digest_file` of a file."""
         with self.temporary() as temporary:
             self.download(name, temporary)
             return digest_file(temporary)
 
     def each(self, function: Callable[[A], R], items: Iterable[A]) -> list[R]:
-        """Call a function that waits for this store, on many items at once where that helps."""
+        """Map a function that waits for this store over items, many at once where that helps."""
         return list(map(function, items))
 
     @abstractmethod
-    def free_space(self) -> int | None: ...
+    def free_space(self) -> int | None:
+        """Return the bytes that can still be stored, or None if that is unknown."""
 
     @abstractmethod
     def temporary(self) -> AbstractContextManager[str]:
-        """Give an unused local path, for a file that `put` can take."""
+        """Give an unused local path, for a file that `put` can take. The path goes afterwards."""
 
     @abstractmethod
     def put(self, temporary: str, name: str, durable: bool = True) -> None:
-        """Store a finished file. It is sure to last once `create` has returned."""
+        """Store a finished file from a `temporary` path.
+
+        A durable file is sure to survive a power cut once a later `create` has returned.
+        """
 
     def write(self, name: str, data: bytes, durable: bool = True) -> None:
+        """Like `put`, for bytes in memory."""
         with self.temporary() as temporary:
             Path(temporary).write_bytes(data)
             self.put(temporary, name, durable)
 
     @abstractmethod
     def create(self, name: str, data: bytes) -> bool:
-        """Write a file unless it exists, and say whether this call did. One rival wins."""
+        """Write a file unless it exists, and return whether this call did.
+
+        Of several processes that try at once, exactly one wins. Commits rely on that.
+        """
 
     @abstractmethod
-    def delete(self, name: str) -> None: ...
+    def delete(self, name: str) -> None:
+        """Remove a file, if it exists."""
 
     @abstractmethod
     def created(self) -> AbstractContextManager[None]:
-        """Make room for a pack, and give it back if the block fails with nothing stored."""
+        """Make the pack's folders, and remove them again if the block fails with nothing stored."""
 
     @abstractmethod
     def locked(self, command: str) -> AbstractContextManager[object]:
-        """Keep other writers out if that is possible. It only saves wasted work."""
+        """Keep other writers out during the block, if the store can. They are told `command`.
+
+        A lock only saves wasted work: the pack stays right without it.
+        """
 
     @abstractmethod
     def links(self) -> dict[str, str | None]:
-        """Map each name at the top of the pack to the stored file that it points at, if any."""
+        """Map each entry at the top of the pack to the stored file that it points at, if any."""
 
     @abstractmethod
-    def link(self, visible: str, name: str) -> None:
-        """Show a stored file at the top of the pack, by the cheapest means available."""
+    def link(self, link: str, name: str) -> None:
+        """Show a stored file as `link` at the top of the pack, by the cheapest means available."""
 
     @abstractmethod
-    def unlink(self, visible: str) -> None: ...
-
-
-def digest_file(path: str | Path) -> str:
-    digest = xxh3_128()
-    with open(path, "rb", buffering=0) as file:
-        while piece := file.read(1 << 18):
-            digest.update(piece)
-    return digest.hexdigest()
-
-
-@contextmanager
-def explained(doing: str) -> Iterator[None]:
-    """Turn an error of the operating system into one that says what to do."""
-    try:
-        yield
-    except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            fix = "Free some space and run it again; finished work is kept."
-        elif error.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
-            fix = "Check the permissions."
-        else:
-            fix = "Check the path and the disk, then try again."
-        where = f" ({printable(error.filename)})" if isinstance(error.filename, str | bytes) else ""
-        raise PackerError(f"Cannot {doing}: {error.strerror or error}{where}. {fix}") from None
+    def unlink(self, link: str) -> None:
+        """Remove an entry at the top of the pack, if it exists."""

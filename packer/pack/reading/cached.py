@@ -1,4 +1,7 @@
-"""The shards and indexes of a pack that is read through the cache."""
+"""The `ShardFiles` of a pack that is read through the cache, as from a URL or a slow mount.
+
+`packer.storage.cache` defines *address*. Its files are numbered shard 0, index 0, shard 1, ...
+"""
 
 from __future__ import annotations
 
@@ -12,137 +15,205 @@ import numpy as np
 from packer.base.errors import DamagedPack
 from packer.pack import index
 from packer.pack.index import Rows
-from packer.pack.reading import adopted as seen
+from packer.pack.reading import adopted
 from packer.pack.reading.damage import INDEX, MISSING, SHARD, damaged
+from packer.pack.reading.files import ShardFiles
 from packer.pack.snapshot import Shard
 from packer.storage import CacheSettings, LocalStore, Store
-from packer.storage.cache.fetcher import Fetcher, File
-from packer.storage.cache.ranges import FILE_BITS, Wanted
+from packer.storage.cache.extents import file_address
+from packer.storage.cache.reader import RangeCache
+from packer.storage.cache.requests import StoredFile
+from packer.storage.ranges import ByteRanges
 
-_HORIZON_BYTES, _HORIZON_SAMPLES = 512 << 20, 1 << 17
-_WASTE = 1.03  # the bytes that may be fetched, against the samples' part of their shards
-_WHOLE_INDEXES, _INDEX_SHARE = 8 << 20, 0.3
+_PREFETCH_BYTES, _PREFETCH_SAMPLES = 512 << 20, 1 << 17  # the most for one call of `prefetch`
+_MAX_OVERFETCH = 1.03  # the bytes that may be downloaded, against the samples' part of their shards
+_DESCRIPTION_GAP_ALLOWANCE = 64
+_BOUND_BYTES = 8  # of each offset in an index between which the descriptions lie
+
+# A section of some indexes is downloaded whole if that takes no more than this share of the bytes
+# of the samples that are asked for, or else no more than these bytes and a tenth of the pack.
+_WHOLE_SECTION_SHARE, _WHOLE_SECTION_BYTES = 0.3, 8 << 20
 
 
-class Fetched:
-    """It has the methods of `Mapped`. Files are numbered shard, index, shard..."""
+class CachedFiles(ShardFiles):
+    """Turns samples into ranges of addresses, and reads those through a `RangeCache`.
+
+    It decides how many bytes beyond the needed ones are worth downloading to save requests.
+    """
 
     def __init__(
         self, store: Store, settings: CacheSettings, shards: Sequence[Shard], fields: int
     ) -> None:
-        if isinstance(store, LocalStore):  # a label could change without failing a checksum
-            for shard in shards:
-                there = shard.outside and store.size(shard.outside) is not None
-                if there and not seen.unchanged(store, shard):
-                    raise damaged(store, shard, SHARD, seen.CHANGED)
-        files = [
-            File(name, bytes.fromhex(digest[:32]), size)
-            for s in shards
-            for name, digest, size in zip(s.names, (s.file, s.index), (s.size, s.index_size))
-        ]
-        self._fetcher = fetcher = Fetcher(store, settings, files, partial(_lost, store, shards))
-        self._sizes = np.array([file.size for file in files], np.int64).reshape(-1, 2)
+        if isinstance(store, LocalStore):
+            _require_unchanged_tars(store, shards)
+        damage_error = partial(_damage_error, store, shards)
+        self._cache = RangeCache(store, settings, _stored_files(shards), damage_error)
+
+        # These arrays have one value for each shard.
+        positions = np.arange(len(shards))
+        self._shard_addresses = file_address(2 * positions + SHARD)
+        self._index_addresses = file_address(2 * positions + INDEX)
+        self._shard_sizes = np.array([shard.size for shard in shards], np.int64)
+        self._index_sizes = np.array([shard.index_size for shard in shards], np.int64)
         self._samples = np.array([shard.samples for shard in shards], np.int64)
-        self._bases = _address(np.arange(len(shards)), SHARD)
-        self._width = index.row_size(fields)
-        self._rows_at, self._bounds_at, self._text_at = index.sections(self._samples, fields)
-        self._size = int(self._sizes[:, SHARD].sum())
-        self._each = self._size / max(1, self._samples.sum())
-        # The horizon in use and the two after it must fit in the cache together.
-        room = _HORIZON_BYTES if fetcher.fits else min(_HORIZON_BYTES, fetcher.room // 4)
-        self.prefetch_samples = max(1, min(_HORIZON_SAMPLES, int(room / max(1, self._each))))
-        self.capacity = math.inf if fetcher.fits else fetcher.room / self._each
-        # An evicted segment takes room on the disk for as long as it is mapped.
-        self.mappable = None if fetcher.fits else fetcher.room // 8
+        self._sections = index.sections(self._samples, fields)
 
-    def rows(self, shard: np.ndarray, number: np.ndarray, bypass_cache: bool = False) -> np.ndarray:
-        starts = _address(shard, INDEX) + self._rows_at + number * self._width
-        wanted = Wanted(starts, starts + self._width)
-        table = None if bypass_cache else self._fetcher.gather_at_hand(wanted, self._width)
-        if table is None:
-            if len(wanted) and not bypass_cache and not self._fetcher.holds(wanted):
-                self._prefer_whole(shard, np.zeros_like(self._bounds_at), self._bounds_at)
-            table = self._fetcher.gather(wanted, self._width, bypass_cache)
-        return table
+        self._row_size = index.row_size(fields)
+        self._total_bytes = int(self._shard_sizes.sum())
+        self._bytes_per_sample = self._total_bytes / max(1, self._samples.sum())
+        self._set_limits()
 
-    def all_rows(self, which: int) -> np.ndarray:
-        numbers = np.arange(self._samples[which])
-        return self.rows(np.full(len(numbers), which), numbers)
+    def _set_limits(self) -> None:
+        """Set the attributes of `ShardFiles`, which depend on whether the pack fits the cache."""
+        if self._cache.all_files_fit:
+            prefetch_bytes = _PREFETCH_BYTES
+            self.capacity = math.inf
+            self.max_mapped_bytes = None
+        else:
+            # The prefetch that is being read and the two after it must fit together.
+            prefetch_bytes = min(_PREFETCH_BYTES, self._cache.size // 4)
+            self.capacity = self._cache.size / self._bytes_per_sample
+            # An evicted segment takes room on the disk for as long as it is mapped.
+            self.max_mapped_bytes = self._cache.size // 8
+        samples = int(prefetch_bytes / max(1, self._bytes_per_sample))
+        self.prefetch_samples = max(1, min(_PREFETCH_SAMPLES, samples))
 
-    def values(
-        self, shard: np.ndarray, starts: np.ndarray, lengths: np.ndarray, bypass_cache: bool = False
+    def stored_rows(
+        self, shard: np.ndarray, number: np.ndarray, bypass_cache: bool = False
+    ) -> np.ndarray:
+        starts = self._index_addresses[shard] + self._sections.rows + number * self._row_size
+        ranges = ByteRanges(starts, starts + self._row_size)
+        if not bypass_cache:
+            if (stored := self._cache.gather_known(ranges, self._row_size)) is not None:
+                return stored
+            if ranges and self._cache.missing(ranges):
+                rows_end = self._sections.bounds
+                self._fill_section_if_cheap(shard, np.zeros_like(rows_end), rows_end)
+        return self._cache.gather(ranges, self._row_size, bypass_cache)
+
+    def all_stored_rows(self, shard: int) -> np.ndarray:
+        numbers = np.arange(self._samples[shard])
+        return self.stored_rows(np.full(len(numbers), shard), numbers)
+
+    def read(
+        self, shard: np.ndarray, offsets: np.ndarray, sizes: np.ndarray, bypass_cache: bool = False
     ) -> list[Any]:
-        starts = self._bases[shard] + starts.view(np.int64)
-        wanted = Wanted(starts, starts + lengths.view(np.int64))
-        if not bypass_cache and (values := self._fetcher.at_hand(wanted)) is not None:
+        starts = self._shard_addresses[shard] + offsets.view(np.int64)
+        ranges = ByteRanges(starts, starts + sizes.view(np.int64))
+        if not bypass_cache and (values := self._cache.read_known(ranges)) is not None:
             return values
-        inside = np.minimum(wanted.ends, self._bases[shard] + self._sizes[shard, SHARD])
-        wanted = self._with_spare(Wanted(starts, inside), len(wanted))
-        return self._read(wanted, bypass_cache, foreseen=True)
+        ends = np.minimum(ranges.ends, self._shard_addresses[shard] + self._shard_sizes[shard])
+        ranges = self._sample_ranges(starts, ends, samples=len(starts))
+        return self._read_ranges(ranges, bypass_cache, wait_for_prefetch=True)
 
-    def matrix(self, shard: np.ndarray, starts: np.ndarray, width: int) -> None:
-        """What the cache holds can change, so it is checked on every read."""
+    def read_matrix(self, shard: np.ndarray, offsets: np.ndarray, size: int) -> None:
+        """Return None: what the cache holds can change, so every read must be checked."""
 
     def descriptions(self, rows: Rows, bypass_cache: bool = False) -> list[bytes]:
-        base, text_at = _address(rows.shard, INDEX), self._text_at[rows.shard]
-        starts = base + self._bounds_at[rows.shard] + 8 * rows.number
-        wanted = Wanted(starts, starts + 16, spare=64)
-        if len(wanted) and not bypass_cache and not self._fetcher.holds(wanted):
-            self._prefer_whole(rows.shard, self._bounds_at, self._sizes[:, INDEX])
-        bounds = self._fetcher.gather(wanted, 16, bypass_cache).view("<i8").reshape(-1, 2)
-        room = (self._sizes[rows.shard, INDEX] - text_at).clip(0)
-        starts, ends = (base + text_at + column.clip(0, room) for column in bounds.T)
-        return self._read(Wanted(starts, ends, spare=64), bypass_cache)
+        bounds = self._description_bounds(rows, bypass_cache)
+        section_starts = self._sections.descriptions[rows.shard]
+        section_sizes = (self._index_sizes[rows.shard] - section_starts).clip(0)
+        # The bounds have no check of their own, so damaged ones must be kept inside the section.
+        bounds = bounds.clip(0, section_sizes[:, None])
+        base = self._index_addresses[rows.shard] + section_starts
+        ranges = ByteRanges(base + bounds[:, 0], base + bounds[:, 1], _DESCRIPTION_GAP_ALLOWANCE)
+        return self._read_ranges(ranges, bypass_cache)
 
     def cached(self, rows: Rows, fields: Sequence[int]) -> bool:
-        """A guess from some of the samples. A wrong one costs only a wait."""
-        wanted = self._wanted(rows[:: len(rows) // 256 + 1], fields)
-        return not wanted or self._fetcher.holds(wanted)
+        """Guess from up to 256 of these samples. A wrong guess costs only a wait."""
+        ranges = self._field_ranges(rows[:: len(rows) // 256 + 1], fields)
+        return not ranges or not self._cache.missing(ranges)
 
     def read_ahead(self, rows: Rows, fields: Sequence[int]) -> None:
-        self.prefetch(lambda: rows, fields, self)
+        self.prefetch(lambda: rows, fields, owner=self)
 
-    def prefetch(self, find: Callable[[], Rows], fields: Sequence[int], owner: object) -> None:
-        self._fetcher.prefetch(lambda: self._wanted(find(), fields), owner)
+    def prefetch(self, locate: Callable[[], Rows], fields: Sequence[int], owner: object) -> None:
+        self._cache.prefetch(lambda: self._field_ranges(locate(), fields), owner)
 
     def close(self) -> None:
-        self._fetcher.close()
+        self._cache.close()
 
-    def _read(self, wanted: Wanted, bypass_cache: bool, foreseen: bool = False) -> list[Any]:
-        values, filled = [b""] * len(wanted), np.flatnonzero(wanted.ends > wanted.starts)
-        if len(filled):
-            read = (
-                self._fetcher.reread
-                if bypass_cache
-                else partial(self._fetcher.read, foreseen=foreseen)
-            )
-            for i, value in zip(filled.tolist(), read(wanted[filled])):
-                values[i] = value
+    def _description_bounds(self, rows: Rows, bypass_cache: bool) -> np.ndarray:
+        """Return samples x 2: the start and the end of each description within its section."""
+        offsets = self._sections.bounds[rows.shard] + _BOUND_BYTES * rows.number
+        starts = self._index_addresses[rows.shard] + offsets
+        ranges = ByteRanges(starts, starts + 2 * _BOUND_BYTES, _DESCRIPTION_GAP_ALLOWANCE)
+        if ranges and not bypass_cache and self._cache.missing(ranges):
+            self._fill_section_if_cheap(rows.shard, self._sections.bounds, self._index_sizes)
+        pairs = self._cache.gather(ranges, 2 * _BOUND_BYTES, bypass_cache)
+        return pairs.view("<i8").reshape(-1, 2)
+
+    def _read_ranges(
+        self, ranges: ByteRanges, bypass_cache: bool, wait_for_prefetch: bool = False
+    ) -> list[Any]:
+        """Read ranges of which some may be empty, which the cache does not take."""
+        values = [b""] * len(ranges)
+        filled = np.flatnonzero(ranges.ends > ranges.starts)
+        if not len(filled):
+            return values
+        if bypass_cache:
+            filled_values = self._cache.reread(ranges[filled])
+        else:
+            filled_values = self._cache.read(ranges[filled], wait_for_prefetch)
+        for i, value in zip(filled.tolist(), filled_values):
+            values[i] = value
         return values
 
-    def _wanted(self, rows: Rows, fields: Sequence[int]) -> Wanted:
+    def _field_ranges(self, rows: Rows, fields: Sequence[int]) -> ByteRanges:
+        """Return the ranges of these samples' files of these fields."""
         shard, starts, ends = rows.byte_ranges(fields)
-        bases = self._bases[shard]
-        return self._with_spare(Wanted(bases + starts, bases + ends), len(rows))
+        base = self._shard_addresses[shard]
+        return self._sample_ranges(base + starts, base + ends, samples=len(rows))
 
-    def _with_spare(self, wanted: Wanted, samples: int) -> Wanted:
-        allowed = _WASTE * max(wanted.size, samples * self._each)
-        return Wanted(wanted.starts, wanted.ends, (allowed - wanted.size) / max(1, len(wanted)))
+    def _sample_ranges(self, starts: np.ndarray, ends: np.ndarray, samples: int) -> ByteRanges:
+        """Return the ranges of some samples' files, with the allowance for gaps that they earn.
 
-    def _prefer_whole(self, shard: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> None:
-        """Fetch a whole part of these samples' indexes, if that is little beside the samples."""
-        which = np.unique(shard)
-        base = _address(which, INDEX)
-        parts = Wanted(base + starts[which], base + np.minimum(ends, self._sizes[:, INDEX])[which])
-        cheap = max(_INDEX_SHARE * len(shard) * self._each, min(_WHOLE_INDEXES, self._size / 10))
-        if (lacking := self._fetcher.lacks(parts)) and lacking.size <= cheap:
-            self._fetcher.fill(lacking)
+        A sample's part of its shard includes headers and padding, so neighbours can always merge.
+        """
+        needed = int((ends - starts).sum())
+        allowed = _MAX_OVERFETCH * max(needed, samples * self._bytes_per_sample)
+        return ByteRanges(starts, ends, (allowed - needed) / max(1, len(starts)))
+
+    def _fill_section_if_cheap(
+        self, shard: np.ndarray, starts: np.ndarray, ends: np.ndarray
+    ) -> None:
+        """Download one whole section of some samples' indexes, if it is small beside the samples.
+
+        `shard` has each sample's shard. `starts` and `ends` bound the section in every index.
+        """
+        distinct = np.unique(shard)
+        base = self._index_addresses[distinct]
+        ends = np.minimum(ends, self._index_sizes)
+        missing = self._cache.missing(ByteRanges(base + starts[distinct], base + ends[distinct]))
+        cheap_bytes = max(
+            _WHOLE_SECTION_SHARE * len(shard) * self._bytes_per_sample,
+            min(_WHOLE_SECTION_BYTES, self._total_bytes / 10),
+        )
+        if missing and missing.total_bytes <= cheap_bytes:
+            self._cache.fill(missing)
 
 
-def _address(shard: np.ndarray, part: int) -> np.ndarray:
-    return (shard << FILE_BITS + 1) + (part << FILE_BITS)
+def _stored_files(shards: Sequence[Shard]) -> list[StoredFile]:
+    files = []
+    for shard in shards:
+        shard_name, index_name = shard.names
+        files.append(StoredFile(shard_name, bytes.fromhex(shard.digest), shard.size))
+        files.append(StoredFile(index_name, bytes.fromhex(shard.index[:32]), shard.index_size))
+    return files
 
 
-def _lost(store: Store, shards: Sequence[Shard], file: int, error: Exception) -> DamagedPack:
+def _require_unchanged_tars(store: LocalStore, shards: Sequence[Shard]) -> None:
+    """Refuse an adopted tar that has changed, since a changed label would fail no checksum."""
+    for shard in shards:
+        is_present_tar = bool(shard.outside) and store.size(shard.outside) is not None
+        if is_present_tar and not adopted.is_unchanged(store, shard):
+            raise damaged(store, shard, SHARD, adopted.CHANGED)
+
+
+def _damage_error(
+    store: Store, shards: Sequence[Shard], file: int, error: Exception
+) -> DamagedPack:
+    """Return the error for the cache's file with this number, which is missing or cut short."""
+    position, part = divmod(file, 2)
     problem = "is cut short" if isinstance(error, EOFError) else MISSING
-    return damaged(store, shards[file // 2], file % 2, problem)
+    return damaged(store, shards[position], part, problem)

@@ -1,4 +1,8 @@
-"""Name a shard or index that is not as it was written, and its repair."""
+"""The errors for a shard or an index that is not as it was written. Each names the repair.
+
+A shard's two files are its *parts*: `SHARD` and `INDEX`. A *problem* completes the sentence
+"The shard X ...", as `MISSING` does.
+"""
 
 from __future__ import annotations
 
@@ -6,53 +10,61 @@ from collections.abc import Sequence
 
 from packer.base.errors import DamagedPack
 from packer.base.text import count, printable
-from packer.pack.reading import adopted as seen
+from packer.pack.reading import adopted
 from packer.pack.snapshot import Shard
 from packer.storage import Store, explained
 
-SHARD, INDEX = range(2)  # places in `Shard.names`
+SHARD, INDEX = range(2)  # positions in `Shard.names`
 MISSING = "is missing, either lost or removed by `packer gc` with an old snapshot"
-_MOST_ASKED = 128  # shards, of a store that takes a request for each file
+
+_MOST_SHARDS_CHECKED = 128  # in a store that cannot list, and so takes a request for each file
 
 
 def damaged(store: Store, shard: Shard, part: int, problem: str) -> DamagedPack:
+    """Return the error that names a file, its problem and the repair."""
     return DamagedPack(f"{_describe(store, shard, part, problem)}. {repair(shard)}")
 
 
 def repair(shard: Shard) -> str:
-    if shard.adopted:
-        return seen.REPAIR if shard.outside else "Copy the pack again with `packer copy`."
-    return "Run `packer verify`, then the pack's `packer build` command to repair it."
+    """Return the sentence that says how to repair this shard or its index."""
+    if not shard.adopted:
+        return "Run `packer verify`, then the pack's `packer build` command to repair it."
+    return adopted.REPAIR if shard.outside else "Copy the pack again with `packer copy`."
 
 
-def wrong_size(found: int | None, expected: int) -> str:
-    return "is missing" if found is None else f"has {found:,} bytes instead of {expected:,}"
+def wrong_size(size: int | None, expected: int) -> str:
+    """Return the problem of a file that has this size, or is missing if that is None."""
+    return "is missing" if size is None else f"has {size:,} bytes instead of {expected:,}"
 
 
 def incomplete(store: Store, shards: Sequence[Shard]) -> list[tuple[Shard, int, str]]:
-    """Each file that is missing or has the wrong size: its shard, which part, and the problem."""
-    found = iter(store.sizes([name for shard in shards for name in shard.names]))
-    return [
-        (shard, part, wrong_size(size, expected))
-        for shard in shards
-        for part, expected in enumerate((shard.size, shard.index_size))
-        if (size := next(found)) != expected
-    ]
+    """Return the shard, the part and the problem of each file that is missing or of wrong size."""
+    sizes = iter(store.sizes([name for shard in shards for name in shard.names]))
+    faults = []
+    for shard in shards:
+        for part, expected in ((SHARD, shard.size), (INDEX, shard.index_size)):
+            size = next(sizes)
+            if size != expected:
+                faults.append((shard, part, wrong_size(size, expected)))
+    return faults
 
 
 def require_complete(store: Store, shards: Sequence[Shard]) -> None:
-    """Name a partial copy now, rather than hours into an epoch."""
+    """Raise `DamagedPack` for a partial copy of a pack now, rather than hours into an epoch."""
+    step = 1 if store.lists else len(shards) // _MOST_SHARDS_CHECKED + 1
     with explained(f"read {store.name}"):
-        found = incomplete(store, shards[:: 1 if store.lists else len(shards) // _MOST_ASKED + 1])
-    if found:
-        others = f", and {count(len(found) - 1, 'more file')} too" if len(found) > 1 else ""
+        faults = incomplete(store, shards[::step])
+    if faults:
+        shard, part, problem = faults[0]
+        others = f", and {count(len(faults) - 1, 'more file')} too" if len(faults) > 1 else ""
         raise DamagedPack(
-            f"{store.name} is incomplete. {_describe(store, *found[0])}{others}. If this is a "
-            f"copy, finish it or use `packer copy`. Otherwise: {repair(found[0][0])}"
+            f"{store.name} is incomplete. {_describe(store, shard, part, problem)}{others}. If "
+            f"this is a copy, finish it or use `packer copy`. Otherwise: {repair(shard)}"
         )
 
 
 def _describe(store: Store, shard: Shard, part: int, problem: str) -> str:
-    file, its_index = (printable(store.path(name)) for name in shard.names)
-    what = f"The index {its_index} of shard {file}" if part == INDEX else f"The shard {file}"
-    return f"{what} {problem}"
+    shard_path, index_path = (printable(store.path(name)) for name in shard.names)
+    if part == INDEX:
+        return f"The index {index_path} of shard {shard_path} {problem}"
+    return f"The shard {shard_path} {problem}"

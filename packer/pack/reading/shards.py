@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
@@ -15,12 +15,10 @@ from packer.media.image import raw
 from packer.pack import index
 from packer.pack.index import Rows
 from packer.pack.reading.damage import INDEX, SHARD, damaged
-from packer.pack.reading.mapped import Mapped
+from packer.pack.reading.files import ShardFiles
+from packer.pack.reading.mapped import MappedFiles
 from packer.pack.snapshot import Shard
 from packer.storage import CacheSettings, LocalStore, Store
-
-if TYPE_CHECKING:
-    from packer.pack.reading.cached import Fetched
 
 _RESIDENT = 128 << 20  # touched pages count as a process's memory until they are unmapped
 _MOST_REMEMBERED = 1 << 24  # samples whose check `read_pixels` remembers; each takes a byte
@@ -43,7 +41,7 @@ class ShardReader:
         self._files = _open_files(store, shards, fields)
         self.prefetch_samples = self._files.prefetch_samples  # how many to `prefetch` at a time
         self.capacity = self._files.capacity  # how many samples can wait in the cache to be read
-        self._resident_limit = min(_RESIDENT, self._files.mappable or _RESIDENT)
+        self._resident_limit = min(_RESIDENT, self._files.max_mapped_bytes or _RESIDENT)
         self._touched = 0  # about the bytes that were read since the files were last unmapped
         self._reads_descriptions = False
         self._passed_check: dict[int, np.ndarray] = {}  # by field, a flag for each sample
@@ -58,11 +56,12 @@ class ShardReader:
         """Return the checked index rows of these samples."""
         shard = self.starts.searchsorted(ids, side="right") - 1
         number = ids - self.starts[shard]
-        return self._checked(Rows.from_stored(shard, number, self._files.rows(shard, number)))
+        stored = self._files.stored_rows(shard, number)
+        return self._checked(Rows.from_stored(shard, number, stored))
 
     def shard_rows(self, shard: int) -> Rows:
         """Return the checked index rows of all samples in the shard at this position."""
-        stored = self._files.all_rows(shard)
+        stored = self._files.all_stored_rows(shard)
         count = len(stored)
         return self._checked(Rows.from_stored(np.full(count, shard), np.arange(count), stored))
 
@@ -85,7 +84,7 @@ class ShardReader:
     def read(self, rows: Rows, field: int) -> list[Any]:
         """Return each sample's checked bytes of one field, or None for a sample that lacks it."""
         offsets, sizes, checksums = rows.offsets(field), rows.sizes(field), rows.checksums(field)
-        values = self._files.values(rows.shard, offsets, sizes)
+        values = self._files.read(rows.shard, offsets, sizes)
         found = list(map(xxh3_64_intdigest, values))
         if found != checksums.tolist():
             for i in np.flatnonzero((checksums == 0) & (sizes == 0)).tolist():
@@ -109,7 +108,7 @@ class ShardReader:
         ids, sizes = self.starts[rows.shard] + rows.number, rows.sizes(field)
         ready = self._passed_check[field][ids] & (sizes == sizes[0])
         if sizes[0] and np.count_nonzero(ready) == len(ids):
-            matrix = self._files.matrix(rows.shard, rows.offsets(field), int(sizes[0]))
+            matrix = self._files.read_matrix(rows.shard, rows.offsets(field), int(sizes[0]))
             if matrix is not None:
                 self._limit_resident(sizes)
                 return cast(list[Any], raw.FileMatrix(matrix))
@@ -161,7 +160,7 @@ class ShardReader:
     def _checked(self, rows: Rows) -> Rows:
         if not rows.fail_check(self._salts).any():
             return rows
-        stored = self._files.rows(rows.shard, rows.number, bypass_cache=True)
+        stored = self._files.stored_rows(rows.shard, rows.number, bypass_cache=True)
         rows = Rows.from_stored(rows.shard, rows.number, stored)
         failed = rows.fail_check(self._salts)
         if failed.any():
@@ -171,7 +170,7 @@ class ShardReader:
     def _read_again(self, rows: Rows, field: int) -> list[bytes]:
         """Read files that failed their check once more. If they fail again, that is damage."""
         offsets, sizes = rows.offsets(field), rows.sizes(field)
-        values = self._files.values(rows.shard, offsets, sizes, bypass_cache=True)
+        values = self._files.read(rows.shard, offsets, sizes, bypass_cache=True)
         for i, (value, checksum) in enumerate(zip(values, rows.checksums(field).tolist())):
             if xxh3_64_intdigest(value) != checksum:
                 path = printable(self.paths(rows[i : i + 1], field)[0])
@@ -198,9 +197,9 @@ class ShardReader:
         return damaged(self.store, self.shards[shard], part, problem)
 
 
-def _open_files(store: Store, shards: Sequence[Shard], fields: int) -> Mapped | Fetched:
+def _open_files(store: Store, shards: Sequence[Shard], fields: int) -> ShardFiles:
     if isinstance(store, LocalStore) and store.cache is None:
-        return Mapped(store, shards, fields)
-    from packer.pack.reading.cached import Fetched
+        return MappedFiles(store, shards, fields)
+    from packer.pack.reading.cached import CachedFiles
 
-    return Fetched(store, store.cache or CacheSettings(), shards, fields)
+    return CachedFiles(store, store.cache or CacheSettings(), shards, fields)

@@ -1,4 +1,4 @@
-"""Move a shard's two files from one store to another."""
+"""Copies a shard or its index from one store to another, or to the local disk."""
 
 from __future__ import annotations
 
@@ -7,14 +7,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from packer.base.errors import DamagedPack
-from packer.pack.reading.damage import MISSING, damaged
+from packer.pack.reading.damage import MISSING, SHARD, damaged
 from packer.pack.snapshot import Shard
-from packer.storage import LocalStore, Store, digest_file, spare
+from packer.storage import LocalStore, Store, digest_file
+from packer.storage.local.temporary import temporary_folder
 
 
 def send(source: Store, shard: Shard, part: int, target: Store, name: str) -> int:
-    """Check one file on its way, and return its size."""
-    size, digest = ((shard.size, shard.digest), (shard.index_size, shard.index[:32]))[part]
+    """Copy a shard or its index to `name` in `target`, check it on the way, and return its size."""
+    if part == SHARD:
+        size, digest = shard.size, shard.digest
+    else:
+        size, digest = shard.index_size, shard.index[:32]
     with target.temporary() as temporary:
         try:
             source.download(shard.names[part], temporary, size)
@@ -27,18 +31,26 @@ def send(source: Store, shard: Shard, part: int, target: Store, name: str) -> in
 
 
 @contextmanager
-def nearby(store: Store, shard: Shard) -> Iterator[tuple[Store, Shard]]:
-    """The shard in a folder, as it is now, for work that reads all of it once."""
+def on_local_disk(store: Store, shard: Shard) -> Iterator[tuple[Store, Shard]]:
+    """Give a local store that holds a shard, and the shard's record for that store.
+
+    This is for work that reads all of a shard once. A remote one is downloaded for the time of the
+    block. It is not checked, so the copy has any damage that the original has.
+    """
     if isinstance(store, LocalStore):
         yield store, shard
         return
-    with spare.workroom() as folder:
-        near, copy = LocalStore(folder), shard.moved(shard.file, shard.index)
-        for theirs, ours, size in zip(shard.names, copy.names, (shard.size, shard.index_size)):
-            os.makedirs(os.path.dirname(near.path(ours)), exist_ok=True)
-            with suppress(FileNotFoundError):
-                store.download(theirs, near.path(ours), size)
+    with temporary_folder() as folder:
+        local = LocalStore(folder)
+        copy = shard.moved(shard.file, shard.index)
+        for name, local_name, size in zip(shard.names, copy.names, (shard.size, shard.index_size)):
+            os.makedirs(os.path.dirname(local.path(local_name)), exist_ok=True)
+            with suppress(FileNotFoundError):  # the reader will name it
+                store.download(name, local.path(local_name), size)
         try:
-            yield near, copy
-        except DamagedPack as error:
-            raise DamagedPack(str(error).replace(near.name, store.name)) from None
+            yield local, copy
+        except DamagedPack as error:  # the user needs to hear of the original
+            raise DamagedPack(str(error).replace(local.name, store.name)) from None
+
+
+nearby = on_local_disk  # for modules that do not use that name yet

@@ -1,33 +1,41 @@
-"""The cache's folder: segment files, and a SQLite table of which bytes of which file lie in them.
+"""The catalog: the SQLite database that says which ranges of which files lie in which segment.
 
-Files are known by the digest of their content. A process enters a segment before it downloads
-it, so that no other asks for the same bytes. Until it is whole, the segment has a `.part` name
-and a lock that dies with its owner. Nothing here is synced or trusted: readers check all bytes.
+A process enters a segment before it downloads the bytes, so that no other asks for the same ones.
+The catalog also keeps the cache within its size, by evicting the least recently used segments.
 """
 
 from __future__ import annotations
 
 import errno
 import fcntl
-import mmap
 import os
 import re
 import shutil
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import IO, TypeVar
 
-from packer.storage import CacheSettings, explained, map_file, spare
-from packer.storage.remote.client import timeout_seconds
+from packer.storage.cache import segments
+from packer.storage.cache.segments import SegmentWriter
+from packer.storage.local.files import explained
+from packer.storage.local.temporary import user_folder
+from packer.storage.remote.settings import timeout_seconds
+from packer.storage.store import CacheSettings
 
 R = TypeVar("R")
 
+FileRange = tuple[bytes, int, int]  # a file's digest, and the start and end of a range in it
+ExtentRow = tuple[int, int, int, int]  # start and end in the file, segment, offset in the segment
+
 _DEFAULT_SIZE = 10 * 10**9
-_ROW_BYTES, _FILE_BYTES, _CATALOG_BYTES = 200, 4096, 96 << 10  # what is not data counts too
+# What is not data counts towards the cache's size too.
+_BYTES_PER_EXTENT, _BYTES_PER_SEGMENT, _EMPTY_CATALOG_BYTES = 200, 4096, 96 << 10
+
+# `used` is the time of a segment's last use, and `at` is an extent's offset in its segment.
 _SCHEMA = """
 BEGIN;
 CREATE TABLE segments (id INTEGER PRIMARY KEY, size, used);
@@ -41,150 +49,136 @@ INSERT INTO total VALUES (0);
 PRAGMA user_version = 1;
 COMMIT;
 """
-_OVERLAPPING = """
+# The second line changes no result. It gives `start` a lower bound, so that few rows are scanned.
+_OVERLAPPING_EXTENTS = """
 SELECT start, stop, segment, at FROM extents WHERE file = ?1 AND start < ?3 AND stop > ?2
 AND start > ?2 - (SELECT max(stop - start) FROM extents WHERE file = ?1)
 """
 
-# SQLite must not be in use at a fork, so a connection lasts for one transaction under this lock.
-_turn = threading.RLock()
+# SQLite must not be in use at a fork. So a connection lasts for one transaction, which holds this
+# lock, and a fork waits for the lock.
+_sqlite_lock = threading.RLock()
+
+_timed_out_folders: set[str] = set()  # those whose lock file was last waited for in vain
+
+
+def _renew_sqlite_lock() -> None:
+    """Give a forked child a lock of its own, since the inherited one is held."""
+    global _sqlite_lock
+    _sqlite_lock = threading.RLock()
+
+
 os.register_at_fork(
-    before=_turn.acquire,
-    after_in_parent=_turn.release,
-    after_in_child=_turn._at_fork_reinit,  # type: ignore[attr-defined]
+    before=lambda: _sqlite_lock.acquire(),  # not the bound method, which would miss a renewal
+    after_in_parent=lambda: _sqlite_lock.release(),
+    after_in_child=_renew_sqlite_lock,
 )
-
-_stuck: set[str] = set()  # the folders whose lock was last waited for in vain
-
-Span = tuple[bytes, int, int]  # a file's digest, and where some bytes of it start and stop
-
-
-class Segment:
-    """A new file that holds some spans end to end."""
-
-    def __init__(self, folder: str) -> None:
-        self.id = int.from_bytes(os.urandom(8)) >> 2
-        self._path = _path(folder, self.id)
-        self._file = open(self._path + ".part", "xb")  # noqa: SIM115  late writers keep it open
-        fcntl.flock(self._file, fcntl.LOCK_EX)
-
-    def write(self, at: int, data: bytes) -> None:
-        rest = memoryview(data)
-        while rest:
-            written = os.pwrite(self._file.fileno(), rest, at)
-            rest, at = rest[written:], at + written
-
-    @contextmanager
-    def filling(self) -> Iterator[None]:
-        try:
-            yield
-            with suppress(FileNotFoundError):  # a rival has given up on us
-                os.rename(self._path + ".part", self._path)
-        except BaseException:
-            Path(self._path + ".part").unlink(missing_ok=True)
-            fcntl.flock(self._file, fcntl.LOCK_UN)
-            raise
-        self._file.close()
 
 
 class Catalog:
+    """The catalog of one cache folder. All work on it goes through `transact`."""
+
     def __init__(self, settings: CacheSettings) -> None:
         given = settings.folder or os.environ.get("PACKER_CACHE_DIR")
         with explained("use the cache, whose place is set by cache_dir= or PACKER_CACHE_DIR"):
-            root = os.path.expanduser(given) if given else spare.folder("cache")
+            root = os.path.expanduser(given) if given else user_folder("cache")
             self.folder = os.path.join(os.path.abspath(root), "ranges-1")
             with suppress(TimeoutError):
-                self.transact(lambda _: None)
+                self.transact(lambda _: None)  # so that a folder that cannot work is named now
             self.size = settings.size or min(_DEFAULT_SIZE, shutil.disk_usage(root).total // 10)
 
     def transact(self, work: Callable[[Transaction], R]) -> R:
-        """Run `work` with the catalog to itself. A damaged catalog empties the cache."""
+        """Run `work` while no other thread or process uses the catalog, and return its result.
+
+        If the catalog is damaged, the cache is emptied and `work` runs once more.
+        """
         os.makedirs(self.folder, exist_ok=True)
-        with _turn, open(f"{self.folder}/lock", "ab") as lock:
-            self._take(lock)
+        with _sqlite_lock, open(f"{self.folder}/lock", "ab") as lock_file:
+            self._acquire(lock_file)
             with suppress(sqlite3.Error):
-                return self._attempt(work)
-            self._remove(r"catalog.*")
+                return self._connect_and_run(work)
+            self._remove_files(r"catalog.*")
             try:
-                return self._attempt(work)
+                return self._connect_and_run(work)
             except sqlite3.Error as error:
                 raise OSError(None, str(error), self.folder) from None
 
-    def _take(self, lock: IO[bytes]) -> None:
-        """The holder may be suspended, as by Ctrl-Z, so wait for a while and only once."""
+    def _acquire(self, lock_file: IO[bytes]) -> None:
+        """Take the lock that keeps other processes out, or raise `TimeoutError`.
+
+        Its holder may be suspended, as by Ctrl-Z. So the wait is limited, and after one timeout
+        there is no more waiting until the lock is found free.
+        """
         started = time.monotonic()
         while True:
             with suppress(BlockingIOError):
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                _stuck.discard(self.folder)
+                fcntl.flock(lock_file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                _timed_out_folders.discard(self.folder)
                 return
             waited = time.monotonic() - started
-            if self.folder in _stuck or waited > 2 * timeout_seconds():
-                _stuck.add(self.folder)
+            if self.folder in _timed_out_folders or waited > 2 * timeout_seconds():
+                _timed_out_folders.add(self.folder)
                 raise TimeoutError(errno.ETIMEDOUT, "another process holds its lock")
             time.sleep(min(0.01, 0.0002 + waited / 10))
 
-    def _attempt(self, work: Callable[[Transaction], R]) -> R:
-        address = Path(self.folder, "catalog").as_uri() + "?nolock=1"
-        with closing(sqlite3.connect(address, uri=True)) as db:
+    def _connect_and_run(self, work: Callable[[Transaction], R]) -> R:
+        uri = Path(self.folder, "catalog").as_uri() + "?nolock=1"  # we hold the lock file
+        with closing(sqlite3.connect(uri, uri=True)) as db:
             db.executescript("PRAGMA synchronous = OFF; PRAGMA journal_mode = TRUNCATE")
-            if db.execute("PRAGMA user_version").fetchone() != (1,):
-                self._remove(r"[0-9a-f]{16}(\.part)?")
+            is_new = db.execute("PRAGMA user_version").fetchone() != (1,)
+            if is_new:
+                self._remove_files(segments.NAME_PATTERN)  # nothing says what they hold
                 db.executescript(_SCHEMA)
             with db:
                 return work(Transaction(self, db))
 
-    def _remove(self, pattern: str) -> None:
-        for name in filter(re.compile(pattern).fullmatch, os.listdir(self.folder)):
-            Path(self.folder, name).unlink(missing_ok=True)
-
-    def open(self, segment: int) -> mmap.mmap:
-        """Wait for a segment that is being filled. Raise `LookupError` if it will not come."""
-        path, deadline = _path(self.folder, segment), time.monotonic() + 2 * timeout_seconds()
-        while _is_filling(path) and time.monotonic() < deadline:
-            time.sleep(0.002)
-        try:
-            return map_file(path)
-        except (FileNotFoundError, ValueError):
-            raise LookupError(segment) from None
+    def _remove_files(self, pattern: str) -> None:
+        for name in os.listdir(self.folder):
+            if re.fullmatch(pattern, name):
+                Path(self.folder, name).unlink(missing_ok=True)
 
 
 class Transaction:
+    """What can be done with the catalog inside `Catalog.transact`."""
+
     def __init__(self, catalog: Catalog, db: sqlite3.Connection) -> None:
-        self._catalog, self._db = catalog, db
+        self._catalog = catalog
+        self._folder = catalog.folder
+        self._db = db
 
-    def find(self, spans: Iterable[Span], keep: bool) -> list[list[tuple[int, int, int, int]]]:
-        """For each span, the extents that touch it: start, stop, segment and place in that.
+    def find(self, ranges: Iterable[FileRange], mark_used: bool) -> list[list[ExtentRow]]:
+        """Return for each range the extents that overlap it. Segments that are lost are dropped.
 
-        With `keep` they count as used. A pack that does not fit is better off without: what it
-        fetched first, it has read first.
+        With `mark_used`, their segments become the last to be evicted.
         """
-        found = [self._db.execute(_OVERLAPPING, span).fetchall() for span in spans]
-        segments = {extent[2] for extents in found for extent in extents}
-        lost = {segment for segment in segments if not self._is_there(segment)}
+        by_range = [self._db.execute(_OVERLAPPING_EXTENTS, one).fetchall() for one in ranges]
+        ids = {segment for extents in by_range for _, _, segment, _ in extents}
+        lost = {segment for segment in ids if not segments.exists(self._folder, segment)}
         self.drop(lost)
-        used = [(time.time(), segment) for segment in segments - lost if keep]
-        self._db.executemany("UPDATE segments SET used = ? WHERE id = ?", used)
-        return [[extent for extent in extents if extent[2] not in lost] for extents in found]
+        if mark_used:
+            times = [(time.time(), segment) for segment in ids - lost]
+            self._db.executemany("UPDATE segments SET used = ? WHERE id = ?", times)
+        return [[extent for extent in extents if extent[2] not in lost] for extents in by_range]
 
-    def claim(self, spans: Sequence[Span]) -> Segment | None:
-        """Enter a segment for these spans in place of the least recently used, if there is room."""
-        size = sum(stop - start + _ROW_BYTES for _, start, stop in spans) + _FILE_BYTES
+    def add_segment(self, ranges: Sequence[FileRange]) -> SegmentWriter | None:
+        """Enter a new segment for these ranges, end to end. Return None if there is no room."""
+        size = _BYTES_PER_SEGMENT + sum(end - start + _BYTES_PER_EXTENT for _, start, end in ranges)
         if not self._make_room(size):
             return None
-        segment, at = Segment(self._catalog.folder), 0
+        segment = SegmentWriter(self._folder)
         self._db.execute("INSERT INTO segments VALUES (?, ?, ?)", (segment.id, size, time.time()))
         self._db.execute("UPDATE total SET size = size + ?", (size,))
-        for file, start, stop in spans:
-            row = file, start, stop, segment.id, at
+        offset = 0
+        for digest, start, end in ranges:
+            row = digest, start, end, segment.id, offset
             self._db.execute("INSERT INTO extents VALUES (?, ?, ?, ?, ?)", row)
-            at += stop - start
+            offset += end - start
         return segment
 
-    def drop(self, segments: Iterable[int]) -> None:
-        for segment in segments:
-            for suffix in (".part", ""):
-                Path(_path(self._catalog.folder, segment) + suffix).unlink(missing_ok=True)
+    def drop(self, ids: Iterable[int]) -> None:
+        """Remove these segments from the disk and from the catalog."""
+        for segment in ids:
+            segments.remove(self._folder, segment)
             for statement in (
                 "UPDATE total SET size = size - (SELECT total(size) FROM segments WHERE id = ?)",
                 "DELETE FROM extents WHERE segment = ?",
@@ -193,34 +187,23 @@ class Transaction:
                 self._db.execute(statement, (segment,))
 
     def _make_room(self, size: int) -> bool:
-        room, oldest = self._catalog.size - _CATALOG_BYTES - size, []
-        if room < 0:
+        """Evict the least recently used segments until `size` more bytes fit.
+
+        Segments that are being filled stay. If it cannot be done, evict none and return False.
+        """
+        allowed = self._catalog.size - _EMPTY_CATALOG_BYTES - size
+        if allowed < 0:
             return False
-        (used,) = self._db.execute("SELECT size FROM total").fetchone()
-        with closing(self._db.execute("SELECT id, size FROM segments ORDER BY used")) as segments:
-            while used > room and (row := segments.fetchone()):
-                if not _is_filling(_path(self._catalog.folder, row[0])):
-                    oldest.append(row[0])
-                    used -= row[1]
-        if used <= room:
-            self.drop(oldest)
-        return bool(used <= room)
-
-    def _is_there(self, segment: int) -> bool:
-        path = _path(self._catalog.folder, segment)
-        return os.path.exists(path) or _is_filling(path) or os.path.exists(path)
-
-
-def _path(folder: str, segment: int) -> str:
-    return f"{folder}/{segment:016x}"
-
-
-def _is_filling(path: str) -> bool:
-    try:
-        with open(path + ".part", "rb", buffering=0) as file:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except BlockingIOError:
+        (total,) = self._db.execute("SELECT size FROM total").fetchone()
+        evicted = []
+        with closing(self._db.execute("SELECT id, size FROM segments ORDER BY used")) as oldest:
+            while total > allowed:
+                row = oldest.fetchone()
+                if row is None:
+                    return False
+                segment, segment_size = row
+                if not segments.is_filling(self._folder, segment):
+                    evicted.append(segment)
+                    total -= segment_size
+        self.drop(evicted)
         return True
-    except FileNotFoundError:
-        pass
-    return False

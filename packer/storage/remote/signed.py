@@ -15,33 +15,40 @@ from functools import cache
 from urllib.parse import SplitResult, urlsplit
 from urllib.request import getproxies, proxy_bypass
 
-_VALID = 3600  # seconds
-_IDLE = 4  # servers close a connection that has been idle for about five seconds
-_REFUSALS = 3
+_SIGNATURE_SECONDS = 3600
+_IDLE_SECONDS = 4  # servers close a connection that has been idle for about five seconds
+_FAILURES_TO_GIVE_UP = 3  # if no read has ever worked, as with another region's bucket
 
 
 class SignedReads:
-    """For one process. `sign(name, seconds)` gives a file's URL."""
+    """Reads ranges through signed URLs, for all threads of one process.
+
+    `sign(name, seconds)` returns a URL of a file that is valid for that long.
+    """
 
     def __init__(self, sign: Callable[[str, int], str], timeout: float) -> None:
-        self._sign, self._timeout = sign, timeout
-        self._urls: dict[str, tuple[SplitResult, float]] = {}
-        self._idle: list[tuple[http.client.HTTPConnection, float]] = []
-        self._proven, self._failures = False, 0
+        self._sign = sign
+        self._timeout = timeout
+        self._urls: dict[str, tuple[SplitResult, float]] = {}  # each with when to renew it
+        self._idle: list[tuple[http.client.HTTPConnection, float]] = []  # each with its last use
+        self._has_worked = False
+        self._failures = 0
 
     def read(self, name: str, start: int, end: int) -> bytes | None:
-        if not self._proven and self._failures >= _REFUSALS:  # as with another region's bucket
+        """Return a range of a file, or None if the caller must ask s3fs."""
+        if not self._has_worked and self._failures >= _FAILURES_TO_GIVE_UP:
             return None
-        url = self._url(name)
+        url = self._signed_url(name)
         if _is_proxied(url.scheme, url.netloc):
             return None
         connection = self._connection(url)
         with suppress(OSError, http.client.HTTPException):
-            wanted = {"Range": f"bytes={start}-{end - 1}"}
-            connection.request("GET", f"{url.path}?{url.query}".rstrip("?"), headers=wanted)
+            headers = {"Range": f"bytes={start}-{end - 1}"}
+            connection.request("GET", f"{url.path}?{url.query}".rstrip("?"), headers=headers)
             reply = connection.getresponse()
             if reply.status == 206 and reply.length == end - start:
-                data, self._proven = reply.read(), True
+                data = reply.read()
+                self._has_worked = True
                 self._idle.append((connection, time.monotonic()))
                 return data
         connection.close()
@@ -49,22 +56,27 @@ class SignedReads:
         self._failures += 1
         return None
 
-    def _url(self, name: str) -> SplitResult:
-        now, known = time.monotonic(), self._urls.get(name)
-        if known is None or known[1] < now:
-            known = self._urls[name] = urlsplit(self._sign(name, _VALID)), now + _VALID / 2
-        return known[0]
+    def _signed_url(self, name: str) -> SplitResult:
+        now = time.monotonic()
+        url, renew_at = self._urls.get(name, (None, now))
+        if url is None or renew_at < now:
+            url = urlsplit(self._sign(name, _SIGNATURE_SECONDS))
+            self._urls[name] = url, now + _SIGNATURE_SECONDS / 2
+        return url
 
     def _connection(self, url: SplitResult) -> http.client.HTTPConnection:
-        with suppress(IndexError):
+        """Take an idle connection that should still be open, or else make a new one."""
+        with suppress(IndexError):  # other threads take from the list too, so ask it only by `pop`
             while True:
-                connection, since = self._idle.pop()
-                if time.monotonic() - since < _IDLE:
+                connection, last_use = self._idle.pop()
+                if time.monotonic() - last_use < _IDLE_SECONDS:
                     return connection
                 connection.close()
         if url.scheme == "http":
             return http.client.HTTPConnection(url.netloc, timeout=self._timeout)
-        return http.client.HTTPSConnection(url.netloc, timeout=self._timeout, context=_trust())
+        return http.client.HTTPSConnection(
+            url.netloc, timeout=self._timeout, context=_tls_context()
+        )
 
 
 @cache
@@ -73,5 +85,5 @@ def _is_proxied(scheme: str, host: str) -> bool:
 
 
 @cache
-def _trust() -> ssl.SSLContext:
+def _tls_context() -> ssl.SSLContext:
     return ssl.create_default_context()

@@ -1,42 +1,46 @@
-"""A pack behind a URL. There are no locks: the conditional write of a commit settles every race."""
+"""The `Store` of a pack in S3, or in any other file system that fsspec has."""
 
 from __future__ import annotations
 
-import errno
 import os
 import posixpath
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from typing import Any, TypeVar
 
-from packer.base.errors import PackerError, UsageError
+from packer.base.errors import PackerError
 from packer.base.text import printable
-from packer.storage import spare, threads
-from packer.storage.remote.client import Client, Denied
+from packer.storage import threads
+from packer.storage.local.temporary import temporary_folder
+from packer.storage.remote.client import Client
 from packer.storage.store import HIDDEN, CacheSettings, Store
 
 A = TypeVar("A")
 R = TypeVar("R")
 
-_PART = 16 << 20  # of an upload; four at a time are in memory
-_FIRST = "snapshots/000001.json"  # every pack has it, since a number is never freed
+_S3_UPLOAD = {"chunksize": 16 << 20, "max_concurrency": 4}  # that many parts are in memory
+_WITHOUT_FOLDERS = ("s3", "gs", "gcs", "az", "abfs")
 
 
 class RemoteStore(Store):
+    """A pack behind a URL. It has no lock: the conditional write of a commit settles every race."""
+
     has_cheap_links = False
 
     def __init__(self, url: str, options: Mapping[str, Any] | None, cache: CacheSettings) -> None:
-        self._client, self.cache = Client(url, options), cache
+        self._client = Client(url, options)
         self.given = self.identity = self._client.url
         self.name = printable(self.given)
+        self.cache = cache
 
     def _call(
         self, verb: str, name: str, request: Callable[[Any, str], R], retry: bool = True
     ) -> R:
+        """Like `Client.call`, for the name of a stored file."""
         return self._client.call(verb, posixpath.join(HIDDEN, name), request, retry)
 
     def path(self, name: str) -> str:
-        return self._client.where(posixpath.join(HIDDEN, name))
+        return self._client.url_of(posixpath.join(HIDDEN, name))
 
     def exists(self) -> bool:
         return bool(self._list(""))
@@ -48,30 +52,38 @@ class RemoteStore(Store):
         return list(self._list(folder))
 
     def _list(self, folder: str) -> dict[str, int | None]:
+        """Return the entries of a folder, with their sizes."""
+
         def request(filesystem: Any, path: str) -> dict[str, int | None]:
-            entries = filesystem.ls(path, detail=True)
-            named = {entry["name"].rstrip("/"): entry.get("size") for entry in entries}
-            return {n.rpartition("/")[2]: size for n, size in named.items() if n != path}
+            sizes = {}
+            for entry in filesystem.ls(path, detail=True):
+                entry_path = entry["name"].rstrip("/")
+                if entry_path != path:  # some stores list the folder itself
+                    sizes[entry_path.rpartition("/")[2]] = entry.get("size")
+            return sizes
 
         with suppress(FileNotFoundError):
             return self._call("list", folder, request)
         return {}
 
-    def size(self, name: str, patient: bool = True) -> int | None:
+    def size(self, name: str, retry: bool = True) -> int | None:
         with suppress(FileNotFoundError):
-            found = self._call("find", name, lambda fs, path: fs.info(path), retry=patient)
-            return int(found["size"] or 0) if found["type"] == "file" else None
+            info = self._call("find", name, lambda fs, path: fs.info(path), retry)
+            if info["type"] == "file":
+                return int(info["size"] or 0)
         return None
 
     def has(self, name: str) -> bool:
-        with suppress(FileNotFoundError):  # asking for a missing file's size takes two requests
-            return self._call("read", name, self._client.whole, retry=False) is not None
-        return False
+        try:  # by reading it, since asking for a missing file's size takes two requests
+            self._call("read", name, self._client.whole, retry=False)
+        except FileNotFoundError:
+            return False
+        return True
 
     def sizes(self, names: Sequence[str]) -> list[int | None]:
         folders = sorted({posixpath.dirname(name) for name in names})
-        listed = dict(zip(folders, self.each(self._list, folders)))
-        return [listed[folder].get(file) for folder, file in map(posixpath.split, names)]
+        listings = dict(zip(folders, self.each(self._list, folders)))
+        return [listings[folder].get(file) for folder, file in map(posixpath.split, names)]
 
     def read(self, name: str) -> bytes | None:
         with suppress(FileNotFoundError):
@@ -88,20 +100,29 @@ class RemoteStore(Store):
             return data
 
         try:
-            quick = self._client.shortcut(posixpath.join(HIDDEN, name), start, end)
-            return quick or self._call("read", name, request)
+            if data := self._client.try_signed_read(posixpath.join(HIDDEN, name), start, end):
+                return data
+            return self._call("read", name, request)
         except PackerError:
-            with suppress(PackerError):
-                if self.size(name, patient=False) not in (None, size):
-                    raise EOFError from None
+            if self._has_other_size(name, size):  # then the file is at fault, not the server
+                raise EOFError from None
             raise
+
+    def _has_other_size(self, name: str, expected: int) -> bool:
+        try:
+            return self.size(name, retry=False) not in (None, expected)
+        except PackerError:
+            return False
 
     def download(self, name: str, target: str, size: int | None = None) -> None:
         def request(filesystem: Any, path: str) -> None:
             filesystem.get_file(path, target)
-            found = os.path.getsize(target)
-            if found != size and found != (filesystem.size(path) or found):
-                raise ConnectionError(f"it sent only {found:,} bytes")
+            received = os.path.getsize(target)
+            if received == size:
+                return
+            stored = filesystem.size(path)  # which a server need not tell
+            if stored and received != stored:
+                raise ConnectionError(f"it sent only {received:,} bytes")
 
         self._call("read", name, request)
 
@@ -113,29 +134,32 @@ class RemoteStore(Store):
 
     @contextmanager
     def temporary(self) -> Iterator[str]:
-        with spare.workroom() as folder:
+        with temporary_folder() as folder:
             yield f"{folder}/file"
 
     def put(self, temporary: str, name: str, durable: bool = True) -> None:
-        parts = {"chunksize": _PART, "max_concurrency": 4} if self._client.kind == "s3" else {}
-        self._write(name, lambda fs, path: fs.put_file(temporary, path, **parts))
+        options = _S3_UPLOAD if self._client.kind == "s3" else {}
+        self._write(name, lambda fs, path: fs.put_file(temporary, path, **options))
 
     def write(self, name: str, data: bytes, durable: bool = True) -> None:
         self._write(name, lambda fs, path: fs.pipe_file(path, data))
 
     def create(self, name: str, data: bytes) -> bool:
         # A retry is refused if the first try got through and only its reply was lost.
-        return self._create(name, data) or self.read(name) == data
+        return self._write_if_absent(name, data) or self.read(name) == data
 
-    def _create(self, name: str, data: bytes) -> bool:
-        with suppress(FileExistsError):
+    def _write_if_absent(self, name: str, data: bytes) -> bool:
+        try:
             self._write(name, lambda fs, path: fs.pipe_file(path, data, mode="create"))
-            return True
-        return False
+        except FileExistsError:
+            return False
+        return True
 
     def _write(self, name: str, request: Callable[[Any, str], object]) -> None:
+        """Run a request that writes a file, after making its folder if the store has folders."""
+
         def with_folder(filesystem: Any, path: str) -> None:
-            if self._client.kind not in ("s3", "gs", "gcs", "az", "abfs"):  # these have no folders
+            if self._client.kind not in _WITHOUT_FOLDERS:
                 filesystem.makedirs(posixpath.dirname(path), exist_ok=True)
             request(filesystem, path)
 
@@ -149,8 +173,11 @@ class RemoteStore(Store):
         return nullcontext()
 
     def locked(self, command: str) -> nullcontext[None]:
-        """A server that ignores the condition would let two commits win, so try it first."""
-        if self._create("lock", b"") and self._create("lock", b""):
+        """Lock nothing, but refuse a server that would let two commits win.
+
+        Such a server ignores the condition of a write, so it creates the same file twice.
+        """
+        if self._write_if_absent("lock", b"") and self._write_if_absent("lock", b""):
             self.delete("lock")
             raise PackerError(
                 f"The server of {self.name} ignores conditional writes (If-None-Match), so two "
@@ -160,72 +187,19 @@ class RemoteStore(Store):
         return nullcontext()
 
     def links(self) -> dict[str, str | None]:
-        return dict.fromkeys(self._list(".."))
+        return dict.fromkeys(self._list(".."))  # they are copies, which point at nothing
 
-    def link(self, visible: str, name: str) -> None:
+    def link(self, link: str, name: str) -> None:
         def request(filesystem: Any, path: str) -> None:
-            copy = f"{path.rpartition(f'/{HIDDEN}/')[0]}/{visible}"
+            top = path.rpartition(f"/{HIDDEN}/")[0]
+            copy = f"{top}/{link}"
             with suppress(FileNotFoundError):
-                if filesystem.info(copy).get("ETag", 0) == filesystem.info(path).get("ETag"):
+                # The defaults differ, so that two files without an ETag do not count as equal.
+                if filesystem.info(copy).get("ETag", 0) == filesystem.info(path).get("ETag", None):
                     return
             filesystem.cp_file(path, copy)
 
         self._call("copy", name, request)
 
-    def unlink(self, visible: str) -> None:
-        self.delete(f"../{visible}")
-
-
-class WebStore(RemoteStore):
-    """A plain web server, which can neither list nor be written to."""
-
-    lists = False
-    _ranged: bool | None = None
-
-    def exists(self) -> bool:
-        return self.size(_FIRST) is not None
-
-    occupied = exists
-
-    def _list(self, folder: str) -> dict[str, int | None]:
-        return {}
-
-    def sizes(self, names: Sequence[str]) -> list[int | None]:
-        return self.each(self.size, names)
-
-    def size(self, name: str, patient: bool = True) -> int | None:
-        with self._absent_if_denied(name):
-            return super().size(name, patient)
-        return None
-
-    def read(self, name: str) -> bytes | None:
-        with self._absent_if_denied(name):
-            return super().read(name)
-        return None
-
-    @contextmanager
-    def _absent_if_denied(self, name: str) -> Iterator[None]:
-        """A bucket that may not be listed answers 403 for a missing file."""
-        try:
-            yield
-        except Denied:
-            if name == _FIRST or not self.exists():
-                raise
-
-    def serves_ranges(self) -> bool:
-        if self._ranged is None:
-            reply = self._call("read", _FIRST, lambda fs, path: fs.cat_file(path, start=1, end=2))
-            self._ranged = len(reply) == 1
-        return self._ranged
-
-    def _write(self, name: str, request: Callable[[Any, str], object]) -> None:
-        raise OSError(errno.EROFS, "Read-only file system", self.given)
-
-    def delete(self, name: str) -> None:
-        self.write(name, b"")
-
-    def locked(self, command: str) -> nullcontext[None]:
-        raise UsageError(
-            f"{self.name} can only be read. Run `packer {command}` on the folder or the s3:// URL "
-            "that the web server shows."
-        )
+    def unlink(self, link: str) -> None:
+        self.delete(f"../{link}")

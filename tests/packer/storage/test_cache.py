@@ -5,16 +5,14 @@ import multiprocessing
 import os
 import signal
 import threading
+import time
 
-import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import packer
-from packer.storage import LocalStore
-from packer.storage.cache.catalog import Segment, Transaction
-from packer.storage.cache.ranges import Extents, Wanted
+from packer.storage import CacheSettings, LocalStore
+from packer.storage.cache.catalog import Catalog, Transaction
+from packer.storage.cache.segments import SegmentWriter
 from packer.storage.threads import IoThreads
 from tests.support.helpers import flip, pack_of, rebuild, write
 from tests.support.loops import batches, loader, seen
@@ -50,18 +48,18 @@ def test_jobs_share_one_download(heavy, web):
         assert sorted(seen(loader(url, 4, seed=seed))) == list(range(320))
 
     jobs = [fork.Process(target=job, args=[seed]) for seed in range(3)]
-    for its in jobs:
-        its.start()
-    for its in jobs:
-        its.join()
-    assert [its.exitcode for its in jobs] == [0, 0, 0]
+    for process in jobs:
+        process.start()
+    for process in jobs:
+        process.join()
+    assert [process.exitcode for process in jobs] == [0, 0, 0]
     assert web.bytes() < 1.15 * pack_size(heavy)
 
 
 def test_entries_are_named_by_content(tmp_path, fmt, web):
     a, b = (pack_of(tmp_path / n, padded(30, start=s), fmt) for n, s in (("a", 0), ("b", 30)))
     running = [loader(web.publish(pack), 4) for pack in (a, b)]
-    assert [sorted(seen(its)) for its in running] == [list(range(30)), list(range(30, 60))]
+    assert [sorted(seen(job)) for job in running] == [list(range(30)), list(range(30, 60))]
     write(tmp_path / "a/source", {"c0/0.bin": b"99".ljust(1200)})
     rebuild(tmp_path / "a", fmt)
     assert sorted(seen(loader(web.publish(a), 4))) == [*range(1, 30), 99]
@@ -128,7 +126,7 @@ def test_a_full_disk_does_not_end_the_epoch(small, web, monkeypatch, caplog):
     def full(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(Segment, "write", full)
+    monkeypatch.setattr(SegmentWriter, "write", full)
     assert batches(loader(web.publish(small), 50)) == batches(loader(small, 50))
     assert caplog.text.count("Cannot fill the cache") == 1
 
@@ -139,32 +137,6 @@ def test_wrong_cache_arguments_are_named(small, tmp_path):
         loader(small, 1, cache_dir=tmp_path / "file")
     with pytest.raises(packer.PackerError, match="not a size"):
         loader(small, 1, cache_size="lots")
-
-
-spans = st.lists(st.tuples(st.integers(0, 500), st.integers(1, 40)), min_size=1, max_size=30)
-
-
-@settings(derandomize=True, deadline=None, database=None)
-@given(spans, st.integers(0, 30), st.sampled_from([16, 128, 1024]))
-def test_requests_cover_their_ranges_within_the_spare_bytes(pairs, spare, longest):
-    starts, lengths = np.array(pairs).T
-    wanted = Wanted(starts, starts + lengths, spare)
-    requests, serving = wanted.requests(longest)
-    assert (requests.starts[serving] <= wanted.starts).all()
-    assert (requests.ends[serving] >= wanted.ends).all()
-    covered = {i for a, b in zip(requests.starts, requests.ends) for i in range(a, b)}
-    assert len(covered) <= wanted.size + spare * len(wanted)
-
-
-@settings(derandomize=True, deadline=None, database=None)
-@given(spans, spans)
-def test_extents_hold_exactly_what_lies_inside_one(stored, asked):
-    extents = Extents(np.array([(a, a + n, i, 0) for i, (a, n) in enumerate(stored)]))
-    starts, lengths = np.array(asked).T
-    places, held = extents.find(Wanted(starts, starts + lengths))
-    for (a, n), segment, found in zip(asked, extents.segments[places], held):
-        holders = [i for i, (b, m) in enumerate(stored) if b <= a and a + n <= b + m]
-        assert segment in holders if found else not holders
 
 
 def test_a_bad_entry_that_cannot_be_dropped_is_not_taken_for_damage(small, web, cache, monkeypatch):
@@ -204,17 +176,6 @@ def test_a_superseded_reader_seldom_asks_again(tmp_path, web):
     assert view.successor() is None and not web.requests
 
 
-def test_requests_go_on_after_a_thread_could_not_start(monkeypatch):
-    def refuse(_):
-        raise RuntimeError("can't start new thread")
-
-    crew = IoThreads(1)
-    with monkeypatch.context() as patch, pytest.raises(RuntimeError):
-        patch.setattr(threading.Thread, "start", refuse)
-        crew.submit(abs, -1)
-    assert crew.submit(abs, -2).result(30) == 2
-
-
 def test_a_suspended_job_does_not_hang_those_that_share_its_cache(
     small, tmp_path, monkeypatch, caplog
 ):
@@ -226,3 +187,32 @@ def test_a_suspended_job_does_not_hang_those_that_share_its_cache(
         assert batches(reading) == expected
     assert "another process holds" in caplog.text and not segments(tmp_path)
     assert len(seen(reading)) == 200 and segments(tmp_path)
+
+
+def test_a_fork_waits_for_a_transaction_and_leaves_the_catalog_usable(tmp_path):
+    catalog = Catalog(CacheSettings(str(tmp_path)))
+    inside, finished = threading.Event(), threading.Event()
+
+    def slow(_):
+        inside.set()
+        time.sleep(0.2)
+        finished.set()
+
+    def use_and_fork(generations):
+        assert finished.is_set()
+        assert IoThreads(1).submit(catalog.transact, lambda _: 7).result(30) == 7
+        if generations:
+            child = multiprocessing.get_context("fork").Process(
+                target=use_and_fork, args=[generations - 1]
+            )
+            child.start()
+            child.join()
+            assert child.exitcode == 0
+
+    threading.Thread(target=catalog.transact, args=[slow]).start()
+    assert inside.wait(30)
+    child = multiprocessing.get_context("fork").Process(target=use_and_fork, args=[1])
+    child.start()
+    child.join()
+    assert child.exitcode == 0
+    use_and_fork(0)

@@ -1,0 +1,58 @@
+"""`ShardFiles`, the interface through which a `ShardReader` gets unchecked bytes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from packer.pack.index import Rows
+
+
+class ShardFiles(Protocol):
+    """Reads byte ranges from a list of shards and from their indexes.
+
+    A `shard` argument has positions in that list. A file that is missing or has the wrong size
+    raises `DamagedPack`, but checksums are left to the caller. If one fails, the caller reads
+    again with `bypass_cache`, which goes to the store and replaces a bad copy in the cache.
+    """
+
+    prefetch_samples: int  # how many samples to `prefetch` at a time, or 0 if that does nothing
+    capacity: float  # how many samples can wait in the cache until they are read
+    max_mapped_bytes: int | None  # if set, `close` should be called after reading this much
+
+    def stored_rows(
+        self, shard: np.ndarray, number: np.ndarray, bypass_cache: bool = False
+    ) -> np.ndarray:
+        """Return the index rows with these numbers, as `Rows.from_stored` takes them."""
+
+    def all_stored_rows(self, shard: int) -> np.ndarray:
+        """Like `stored_rows`, for every sample of one shard."""
+
+    def read(
+        self, shard: np.ndarray, offsets: np.ndarray, sizes: np.ndarray, bypass_cache: bool = False
+    ) -> list[Any]:
+        """Return the bytes of these ranges. One that runs past its shard's end comes short."""
+
+    def read_matrix(self, shard: np.ndarray, offsets: np.ndarray, size: int) -> np.ndarray | None:
+        """Return ranges of one size as the rows of a uint8 matrix, or None to have `read` used.
+
+        It is asked only for ranges that have passed their check before, and they are not checked
+        again. So it may answer only if the bytes cannot have changed since.
+        """
+
+    def descriptions(self, rows: Rows, bypass_cache: bool = False) -> list[bytes]:
+        """Return these samples' descriptions from their indexes."""
+
+    def cached(self, rows: Rows, fields: Sequence[int]) -> bool:
+        """Guess, from some of these samples, whether all can be read without waiting."""
+
+    def read_ahead(self, rows: Rows, fields: Sequence[int]) -> None:
+        """Start loading samples that are about to be read."""
+
+    def prefetch(self, locate: Callable[[], Rows], fields: Sequence[int], owner: object) -> None:
+        """In the background, call `locate` and download those samples, while `owner` lives."""
+
+    def close(self) -> None:
+        """Unmap every file. They open again when they are needed."""

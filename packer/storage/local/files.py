@@ -1,0 +1,98 @@
+"""Small operations on local files, and the wording of their errors."""
+
+from __future__ import annotations
+
+import errno
+import fcntl
+import hashlib
+import mmap
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from xxhash import xxh3_128
+
+from packer.base.errors import PackerError
+from packer.base.text import printable
+
+# How file systems say that they lack links or locks. The last two differ on macOS.
+_UNSUPPORTED = {
+    errno.EPERM,
+    errno.ENOSYS,
+    errno.ENOLCK,
+    errno.EINVAL,
+    errno.EOPNOTSUPP,
+    errno.ENOTSUP,
+}
+
+
+@contextmanager
+def explained(doing: str) -> Iterator[None]:
+    """Turn an `OSError` in the block into a `PackerError`: "Cannot `doing`", and what to do."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            fix = "Free some space and run it again; finished work is kept."
+        elif error.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
+            fix = "Check the permissions."
+        else:
+            fix = "Check the path and the disk, then try again."
+        where = f" ({printable(error.filename)})" if isinstance(error.filename, str | bytes) else ""
+        raise PackerError(f"Cannot {doing}: {error.strerror or error}{where}. {fix}") from None
+
+
+def is_unsupported(error: OSError) -> bool:
+    """Return whether a link or a lock failed because the file system has no such thing."""
+    return error.errno in _UNSUPPORTED
+
+
+def digest_file(path: str | Path) -> str:
+    """Return the 32 hex digits of a file's hash, by which shards and indexes are named."""
+    algorithm: Any = xxh3_128  # it works like hashlib's own, but has another type
+    with open(path, "rb", buffering=0) as file:
+        return hashlib.file_digest(file, algorithm).hexdigest()
+
+
+def map_file(path: str | Path) -> mmap.mmap:
+    """Map a whole file for reading. An empty one raises `ValueError`."""
+    with open(path, "rb", buffering=0) as file:
+        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+
+
+def replace_file(path: Path, data: bytes) -> None:
+    """Write a file outside any pack, so that its readers never see half of it."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".{path.name}.{os.getpid()}.part")
+    try:
+        temporary.write_bytes(data)
+        os.replace(temporary, path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def sync(path: str) -> None:
+    """Make a file's bytes, or a folder's list of entries, survive a power cut."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+        if hasattr(fcntl, "F_FULLFSYNC") and os.path.isdir(path):
+            with suppress(OSError):  # on macOS, only this empties the drive's own cache
+                fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+    except OSError as error:
+        if error.errno != errno.EINVAL:  # some file systems cannot sync a folder
+            raise
+    finally:
+        os.close(descriptor)
+
+
+def remove(path: str) -> None:
+    """Remove a file, a link or a whole folder, if it exists."""
+    if os.path.isdir(path) and not os.path.islink(path):
+        shutil.rmtree(path)
+    else:
+        with suppress(FileNotFoundError):
+            os.unlink(path)
