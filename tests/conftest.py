@@ -1,4 +1,5 @@
-import collections
+"""The options, environment and fixtures that all tests share."""
+
 import gc
 import multiprocessing
 import os
@@ -8,6 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from tests.support import choosing
 from tests.support.helpers import FORMATS
 
 SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
@@ -29,30 +31,18 @@ pytest_plugins = ["tests.support.remote"]
 
 def pytest_addoption(parser):
     parser.addoption("--every-case", action="store_true", help="run every case on every format")
+    parser.addoption("--quick", action="store_true", help="run what fits in about two minutes")
 
 
 def pytest_collection_modifyitems(config, items):
-    """To save time, deal a test's cases out to the formats. Three cases still reach all three.
-
-    A test marked `every_format` guards a promise, so with fewer cases it runs each on all formats.
-    """
+    if config.getoption("--quick") and config.getoption("--every-case"):
+        raise pytest.UsageError("Give either --quick or --every-case.")
     if config.getoption("--every-case"):
         return
-    tests, spared = collections.defaultdict(dict), set()
-    for item in items:
-        if "fmt" in getattr(getattr(item, "callspec", None), "params", {}):
-            case = item.callspec.id.replace(item.callspec.params["fmt"], "", 1)
-            tests[item.path.stem, item.originalname].setdefault(case, []).append(item)
-    for start, (_, cases) in enumerate(sorted(tests.items())):
-        test = next(iter(cases.values()))[0]
-        promise = test.get_closest_marker("every_format") and not test.get_closest_marker("long")
-        if len(cases) >= len(FORMATS) or not promise:
-            for turn, (_, runs) in enumerate(sorted(cases.items()), start):
-                chosen = FORMATS[turn % len(FORMATS)]
-                others = [run for run in runs if run.callspec.params["fmt"] != chosen]
-                spared.update(others if len(others) < len(runs) else ())
-    config.hook.pytest_deselected(items=list(spared))
-    items[:] = [item for item in items if item not in spared]
+    choose = choosing.quick_run if config.getoption("--quick") else choosing.usual_run
+    chosen = choose(items)
+    config.hook.pytest_deselected(items=[item for item in items if item not in chosen])
+    items[:] = [item for item in items if item in chosen]
 
 
 @pytest.fixture(scope="module", autouse=True)

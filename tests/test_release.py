@@ -247,6 +247,7 @@ def test_indexed_tars_are_not_read_again(versions, tmp_path):
     assert (grown.opened, grown.report["added"]) == ({"more-000.tar"}, 1)
 
 
+@pytest.mark.slow
 def test_the_release_reads_what_the_current_code_wrote(release, tmp_path):
     source, packs = tmp_path / "source", [tmp_path / format for format in FORMATS]
     for files in (images(20), images(30) | {"dog/1.jpg": picture(99), "emu/0.jpg": picture(98)}):

@@ -9,6 +9,8 @@ from botocore.exceptions import ClientError
 
 from tests.support import servers
 
+pytestmark = pytest.mark.slow
+
 RIVALS = 8
 
 

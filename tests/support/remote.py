@@ -58,7 +58,7 @@ def web(tmp_path_factory):
         yield proxy
 
 
-@pytest.fixture(params=["s3", "web"])
+@pytest.fixture(params=[pytest.param("s3", marks=pytest.mark.slow), "web"])
 def server(request):
     return request.getfixturevalue(request.param)
 
