@@ -1,4 +1,9 @@
-"""Run a build's tasks on Ray."""
+"""Runs a build's tasks on a Ray cluster, for `--engine ray`.
+
+The *driver* is the process that runs the build, and a *node* is a machine of the cluster.
+`session` connects the driver, `pool` sends out the tasks, `node` runs them, and `shared` checks
+that nodes see the source.
+"""
 
 from __future__ import annotations
 
@@ -12,8 +17,8 @@ from packer.sources.scratch import Scratch
 
 
 def join(source: Source, workers: int | None, stack: ExitStack) -> tuple[Source, Pool]:
-    """The source as the nodes share it, and a pool of their CPUs. `stack` leaves the cluster."""
-    if any(isinstance(part, Scratch) for part in vars(source).values()):
+    """Join a cluster until `stack` closes. Return the source for its nodes, and a pool of them."""
+    if _is_read_through_the_driver(source):
         raise UsageError(
             f"--engine ray cannot pack {printable(source.name)}: other nodes cannot read an "
             "archive, a pack or a dataset through this process. Leave out --engine, or unpack "
@@ -30,7 +35,13 @@ def join(source: Source, workers: int | None, stack: ExitStack) -> tuple[Source,
     from packer.builder.ray.session import connected
     from packer.builder.ray.shared import SharedSource
 
-    if not (borrowed := ray.is_initialized()):
+    borrowed = ray.is_initialized()
+    if not borrowed:
         stack.enter_context(connected(workers))
     shared = SharedSource(source)
     return shared, stack.enter_context(RayPool(shared, workers, borrowed))
+
+
+def _is_read_through_the_driver(source: Source) -> bool:
+    """Return whether a source has a `Scratch`, whose open files only forked workers inherit."""
+    return any(isinstance(attribute, Scratch) for attribute in vars(source).values())

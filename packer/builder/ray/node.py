@@ -19,75 +19,85 @@ from packer.base.version import __version__
 from packer.builder.ray import shared
 from packer.storage import Store, explained
 
-_SHAPE_BYTES = ("h5py", "lmdb", "pillow", "simplejpeg")
+_LIBRARIES_THAT_SHAPE_SHARDS = ("h5py", "lmdb", "pillow", "simplejpeg")
 
 
-class Setting(NamedTuple):
-    """What every task must find on its node."""
+class NodeRequirements(NamedTuple):
+    """What every task must see on its node: the source and, while tasks write, the pack."""
 
     source: shared.SharedSource
-    store: Store | None
-    marker: str  # a file that the driver has put into the store
+    store: Store | None = None
+    marker: str = ""  # a file that the driver has put into the store
 
 
-class Outcome(NamedTuple):
+class NodeReply(NamedTuple):
+    """What a node sends back about one task: its result, or the error that ended it."""
+
     result: Any
     error: PackerError | None
-    progress: int
+    progress: int  # the steps for the driver's progress bar
     doubts: list[shared.Doubt]
 
 
 @cache
 def versions() -> dict[str, str]:
-    """Of the code that decides a shard's bytes. Two checkouts can share a version number."""
+    """Return the version of each package that decides a shard's bytes.
+
+    Two checkouts of packer can share a version number, so its own includes a digest of its code.
+    """
     digest = xxh3_64()
     for path in sorted(Path(packer.base.__file__).parents[1].rglob("*.py")):
         digest.update(path.read_bytes())
-    code = f"{__version__} (code {digest.hexdigest()[:8]})"
-    return {"packer": code} | {name: metadata.version(name) for name in _SHAPE_BYTES}
+    libraries = {name: metadata.version(name) for name in _LIBRARIES_THAT_SHAPE_SHARDS}
+    return {"packer": f"{__version__} (code {digest.hexdigest()[:8]})", **libraries}
 
 
-def entry() -> Callable[[dict[str, str], bytes], tuple[str, str, bytes]]:
-    """Give the node's name, and what it lacks or the task's pickled `Outcome`.
+def remote_function() -> Callable[[dict[str, str], bytes], tuple[str, str, bytes]]:
+    """Return the function that Ray calls on a node, with the driver's `versions` and some work.
 
-    A nested function is sent as code, so it runs even where packer cannot be imported.
+    That returns the node's name, then a complaint about its packages or an empty string, and then
+    what `run_task` gave. It is nested because Ray sends such a function as code, so it runs even
+    where packer cannot be imported. For the same reason, the work and the reply travel pickled.
     """
 
-    def packer_task(wanted: dict[str, str], work: bytes) -> tuple[str, str, bytes]:
+    def packer_task(required: dict[str, str], work: bytes) -> tuple[str, str, bytes]:
         name = socket.gethostname()
         try:
             from packer.builder.ray import node
 
-            found = node.versions()
-            for package, version in wanted.items():
-                if (its := found.get(package)) != version:
-                    return name, f"has {package} {its}, but this machine has {version}", b""
-            return name, "", node.perform(name, work)
+            for package, version in required.items():
+                installed = node.versions().get(package)
+                if installed != version:
+                    return name, f"has {package} {installed}, but this machine has {version}", b""
+            return name, "", node.run_task(name, work)
         except ImportError as error:
             return name, f"cannot import packer ({error})", b""
 
     return packer_task
 
 
-def perform(node: str, work: bytes) -> bytes:
-    counts: list[int] = []
+def run_task(node: str, work: bytes) -> bytes:
+    """Run a pickled `(NodeRequirements, function, task)`, and return a pickled `NodeReply`."""
+    progress: list[int] = []
     shared.doubts.clear()
     try:
-        with explained(f"pack on node {node}"), reporting(counts.append):
-            setting, function, task = pickle.loads(work)
-            setting.source.require_seen(node)
-            _require_store(node, setting)
+        with explained(f"pack on node {node}"), reporting(progress.append):
+            requirements, function, task = pickle.loads(work)
+            requirements.source.require_seen(node)
+            _require_store(node, requirements)
             result = function(task)
-            _require_store(node, setting)  # a mount that went meanwhile left the shard here
+            # Again, because if a mount went meanwhile, the shard is on this node's own disk.
+            _require_store(node, requirements)
     except PackerError as error:
-        return pickle.dumps(Outcome(None, error, 0, []))
-    return pickle.dumps(Outcome(result, None, sum(counts), shared.doubts))
+        return pickle.dumps(NodeReply(None, error, 0, []))
+    return pickle.dumps(NodeReply(result, None, sum(progress), shared.doubts))
 
 
-def _require_store(node: str, setting: Setting) -> None:
-    if setting.store and setting.store.read(setting.marker) is None:
+def _require_store(node: str, requirements: NodeRequirements) -> None:
+    store = requirements.store
+    if store and store.read(requirements.marker) is None:
         raise PackerError(
-            f"Node {node} does not see the pack {setting.store.name} that this machine writes. "
+            f"Node {node} does not see the pack {store.name} that this machine writes. "
             "Choose an --out in a bucket, or on a shared file system that every node has at "
             "the same path."
         )

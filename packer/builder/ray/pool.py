@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import pickle
 import sys
@@ -17,7 +18,8 @@ from ray.exceptions import RayError, RayTaskError
 from packer.base.errors import PackerError
 from packer.base.pool import A, Pool, R
 from packer.builder.ray import node
-from packer.builder.ray.session import gist
+from packer.builder.ray.node import NodeReply, NodeRequirements
+from packer.builder.ray.session import first_line
 from packer.builder.ray.shared import SharedSource
 from packer.storage import Store
 
@@ -26,23 +28,31 @@ _RECOUNT_SECONDS = 10
 
 
 class RayPool(Pool):
-    """`workers` limits the tasks that run at once. Without it, the pool follows the cluster."""
+    """A `Pool` that runs each task on a node of the cluster that this process has joined.
+
+    `workers` limits the tasks that run at once. Without it, the pool follows the cluster's size.
+    `borrowed` says that the user's program has joined the cluster, and stays in it after the build.
+    """
 
     def __init__(self, source: SharedSource, workers: int | None, borrowed: bool) -> None:
         super().__init__(workers, progress=True)
-        self._elastic, self._counted = workers is None, -float("inf")
-        self._setting, self._borrowed = node.Setting(source, None, ""), borrowed
-        self._running: dict[Any, int] = {}
-        self._remote: Any = ray.remote(num_cpus=1, max_retries=_RETRIES)(node.entry())
+        self._follows_cluster = workers is None
+        self._cpus_counted_at = -math.inf
+        self._borrowed = borrowed
+        self._requirements = NodeRequirements(source)
+        self._running: dict[Any, int] = {}  # Ray's reference to each task, and the task's number
+        self._function: Any = ray.remote(num_cpus=1, max_retries=_RETRIES)(node.remote_function())
         if not ray.cluster_resources().get("CPU"):
             print("The Ray cluster has no CPUs yet; waiting for a node.", file=sys.stderr)
 
     def __exit__(self, *_: object) -> None:
-        """Leaving a cluster ends our tasks, but in the caller's Ray they must be cancelled."""
-        if self._borrowed and (tasks := list(self._running)):
+        """Cancel the tasks that still run in a borrowed Ray. Leaving any other ends them anyway."""
+        tasks = list(self._running)
+        if self._borrowed and tasks:
             # Ray can abort the driver when it cancels a task that is just starting or ending,
             # so short tasks get the time to end by themselves.
-            for task in ray.wait(tasks, num_returns=len(tasks), timeout=2, fetch_local=False)[1]:
+            _ended, running = ray.wait(tasks, num_returns=len(tasks), timeout=2, fetch_local=False)
+            for task in running:
                 ray.cancel(task, force=True)
 
     def threads_per_task(self, tasks: int) -> int:
@@ -50,58 +60,78 @@ class RayPool(Pool):
 
     @contextmanager
     def writing(self, store: Store) -> Iterator[None]:
-        # A node may have a folder of its own at the same path, even one that holds a pack.
-        before, marker = self._setting, f"tmp/{os.urandom(12).hex()}.part"
+        """Have each task in the block check that its node sees a new marker file in the store.
+
+        A node may have a folder of its own at the same path, even one that holds a pack.
+        """
+        before = self._requirements
+        marker = f"tmp/{os.urandom(12).hex()}.part"
         store.write(marker, b"A build is running on Ray.\n")
-        self._setting = node.Setting(before.source, store, marker)
+        self._requirements = NodeRequirements(before.source, store, marker)
         try:
             yield
         finally:
-            self._setting = before
+            self._requirements = before
             with suppress(OSError, PackerError):  # which would hide why the block failed
                 store.delete(marker)
 
     def map(self, function: Callable[[A], R], tasks: Iterable[A]) -> list[R]:
-        """Even a lone task goes to a node, so that no sample's bytes come here."""
-        numbered, results, running = enumerate(tasks), dict[int, R](), self._running
-        while True:
-            for number, task in islice(numbered, max(0, self._window() - len(running))):
-                work = pickle.dumps((self._setting, function, task))
-                running[self._remote.remote(node.versions(), work)] = number
-            if not running:
-                return [results[number] for number in range(len(results))]
-            if ray.wait(list(running), timeout=0.5)[0]:
-                for done in ray.wait(list(running), num_returns=len(running), timeout=0)[0]:
-                    number = running.pop(done)
-                    results[number] = self._receive(done)
-            else:
-                self._bar.refresh()
+        """Return the results in the tasks' order.
 
-    def _window(self) -> int:
-        if not self._elastic:
+        Even a lone task goes to a node, so that no sample's bytes come to the driver.
+        """
+        numbered = enumerate(tasks)
+        results: dict[int, R] = {}
+        while True:
+            room = max(0, self._max_running() - len(self._running))
+            for number, task in islice(numbered, room):
+                work = pickle.dumps((self._requirements, function, task))
+                self._running[self._function.remote(node.versions(), work)] = number
+            if not self._running:
+                return [results[number] for number in range(len(results))]
+            for finished in self._wait_for_some():
+                number = self._running.pop(finished)
+                results[number] = self._result_of(finished)
+
+    def _max_running(self) -> int:
+        """Return how many tasks Ray should have at once, whether started or queued."""
+        if not self._follows_cluster:
             return self.workers
-        if time.monotonic() - self._counted > _RECOUNT_SECONDS:
+        if time.monotonic() - self._cpus_counted_at > _RECOUNT_SECONDS:
             self.workers = max(1, int(ray.cluster_resources().get("CPU", 0)))
-            self._counted = time.monotonic()
+            self._cpus_counted_at = time.monotonic()
         return 2 * self.workers  # queued tasks keep nodes busy, and make an autoscaler add more
 
-    def _receive(self, done: Any) -> Any:
+    def _wait_for_some(self) -> list[Any]:
+        """Wait up to half a second for a task to finish, and return all that have."""
+        running = list(self._running)
+        finished, _ = ray.wait(running, timeout=0.5)
+        if finished:
+            finished, _ = ray.wait(running, num_returns=len(running), timeout=0)
+        else:
+            self._bar.refresh()
+        return finished
+
+    def _result_of(self, finished: Any) -> Any:
+        """Return a finished task's result, or raise what went wrong on its node."""
         try:
-            name, lack, pickled = ray.get(done)
+            node_name, complaint, pickled = ray.get(finished)
         except RayTaskError:
             raise  # a bug, whose traceback is wanted
         except RayError as error:
             raise PackerError(
-                f"Ray gave up on a task after up to {_RETRIES + 1} attempts: {gist(error)}. If "
-                "nodes ran out of memory, give fewer --workers. Run the command again; finished "
-                "work is kept."
+                f"Ray gave up on a task after up to {_RETRIES + 1} attempts: {first_line(error)}. "
+                "If nodes ran out of memory, give fewer --workers. Run the command again; "
+                "finished work is kept."
             ) from None
-        if lack:
-            raise PackerError(f"Node {name} {lack}. Install the same packages on every node.")
-        outcome: node.Outcome = pickle.loads(pickled)
-        if outcome.error:
-            raise outcome.error
-        for doubt in outcome.doubts:
-            self._setting.source.settle(name, doubt)
-        self._bar.update(outcome.progress)
-        return outcome.result
+        if complaint:
+            raise PackerError(
+                f"Node {node_name} {complaint}. Install the same packages on every node."
+            )
+        reply: NodeReply = pickle.loads(pickled)
+        if reply.error:
+            raise reply.error
+        for doubt in reply.doubts:
+            self._requirements.source.settle(node_name, doubt)
+        self._bar.update(reply.progress)
+        return reply.result

@@ -45,19 +45,17 @@ OWN = Path("/proc/self/cwd")
 
 def main(folder):
     folder = Path(folder)
-    (folder / "node").mkdir()
-    with session.confined():
-        with chdir(folder / "node"):
-            session.start(num_cpus=2, _temp_dir=os.environ["RAY_TMPDIR"])
-        try:
-            for check in CHECKS:
-                (folder / check.__name__).mkdir()
-                with chdir(folder / check.__name__):
-                    check()
-                assert ray.is_initialized()
-                print(check.__name__)
-        finally:
-            ray.shutdown()
+    (folder / "node").mkdir(exist_ok=True)
+    with (
+        chdir(folder / "node"),  # where Ray's processes stay
+        session.local_cluster(num_cpus=2, _temp_dir=os.environ["RAY_TMPDIR"]),
+    ):
+        for check in CHECKS:
+            (folder / check.__name__).mkdir()
+            with chdir(folder / check.__name__):
+                check()
+            assert ray.is_initialized()
+            print(check.__name__)
 
 
 def build(source="source", fmt="wds", out="pack", **options):

@@ -1,3 +1,4 @@
+import fcntl
 import json
 import os
 import socket
@@ -13,26 +14,92 @@ import packer
 from tests.support import servers
 from tests.support.helpers import cli, labelled, numbers, pack_of, python, stored, write
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="stands in for nodes with /proc")
+pytestmark = [
+    pytest.mark.skipif(sys.platform != "linux", reason="stands in for nodes with /proc"),
+    pytest.mark.timeout(600, func_only=True),  # the wait for the lock in `ray_env` does not count
+]
+
+GENEROUS_TIMEOUTS = {
+    "RAY_gcs_server_port_wait_time_s": "120",
+    "RAY_gcs_rpc_server_connect_timeout_s": "120",
+    "RAY_py_gcs_connect_timeout_s": "120",
+    "RAY_agent_register_timeout_ms": "120000",
+    "RAY_worker_register_timeout_seconds": "120",
+    "RAY_raylet_client_num_connect_attempts": "120",
+}
+START_TIMED_OUT = "Cannot start Ray: The current node timed out during startup"
+
+# It looks at what Ray would start with, and never starts one: `ray.init` is replaced first.
+WITHOUT_STARTING = """
+import os, ray
+from ray._private import node, ray_constants, worker
+from packer.builder.ray import session
+
+def state():
+    server, notices = node.Node.start_api_server, worker.print_to_stdstream
+    return dict(os.environ), ray_constants.ENABLE_RAY_CLUSTER, server, notices
+
+def init(address, **options):
+    calls.append((address, options, *state()))
+    os.environ["SET_BY_RAY"] = "1"
+
+calls, ray.init = [], init
+before = state()
+with session.connected(1):
+    ((address, options, environment, leaves_loopback, start_api_server, _),) = calls
+assert address == "local" and not options["include_dashboard"] and not leaves_loopback
+assert (options["num_gpus"], options["resources"]) == (0, {"TPU": 0})
+assert environment["RAY_USAGE_STATS_ENABLED"] == "0"
+assert environment["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] == "0"
+assert start_api_server is not node.Node.start_api_server
+assert state() == before
+
+del node.Node.start_api_server  # as if a later release had renamed it
+try:
+    with session.connected(1):
+        pass
+except AttributeError:
+    print("refused after", len(calls))
+"""
 
 
 @pytest.fixture
 def ray_env():
-    with tempfile.TemporaryDirectory(dir="/tmp") as short:  # it will hold sockets
-        yield {"RAY_TMPDIR": short, "RAY_ADDRESS": ""}
+    """The environment for a test that starts Ray. Only one such test runs at a time."""
+    with (
+        open(f"/tmp/packer-tests-{os.getuid()}-ray.lock", "a") as lock,
+        tempfile.TemporaryDirectory(dir="/tmp") as short,  # it will hold sockets
+    ):
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield {"RAY_TMPDIR": short, "RAY_ADDRESS": "", **GENEROUS_TIMEOUTS}
+
+
+def python_that_starts_ray(*arguments, env):
+    """Like `python`, but try again if Ray's start times out.
+
+    Ray gives its agents 15 s to start and a node 30 s, and has no setting for either.
+    """
+    for _ in range(3):
+        result = python(*arguments, env=env, code=None)
+        if START_TIMED_OUT not in result.stdout + result.stderr:
+            break
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result
 
 
 def test_builds_on_a_running_ray(tmp_path, ray_env):
     script = f"from tests.packer.builder import on_ray; on_ray.main({str(tmp_path)!r})"
     with servers.s3_server(tmp_path) as port:
-        passed = python("-c", script, env=ray_env | servers.aws_environment(port)).stdout
+        env = ray_env | servers.aws_environment(port)
+        passed = python_that_starts_ray("-c", script, env=env).stdout
     assert "an_interrupt_cancels_tasks" in passed
 
 
 def test_a_job_starts_ray_and_stops_it(tmp_path, ray_env):
     write(tmp_path / "source", files := numbers(30))
     (tmp_path / "jobs.toml").write_text('[jobs.a]\nsource = "source"\nengine = "ray"\nworkers = 2')
-    result = python("-m", "packer", "run", tmp_path / "jobs.toml", "--json", env=ray_env)
+    command = "-m", "packer", "run", tmp_path / "jobs.toml", "--json"
+    result = python_that_starts_ray(*command, env=ray_env)
     assert json.loads(result.stdout)["ok"]
     assert all(" a: " in line for line in result.stderr.splitlines()), result.stderr
     assert stored(tmp_path / "source-wds") == labelled(files)
@@ -42,6 +109,10 @@ def test_a_job_starts_ray_and_stops_it(tmp_path, ray_env):
     processes = psutil.process_iter(["environ"])
     left = [p for p in processes if (p.info["environ"] or {}).get("RAY_TMPDIR") == short]
     assert not psutil.wait_procs(left, timeout=30)[1]
+
+
+def test_ray_starts_only_under_its_guards_which_then_go():
+    assert python("-c", WITHOUT_STARTING, env={"RAY_ADDRESS": ""}).stdout == "refused after 1\n"
 
 
 def test_a_wrong_address_is_named(tmp_path):
@@ -68,9 +139,8 @@ def test_a_wrong_address_is_named(tmp_path):
 
 
 def test_a_node_without_packer_can_say_so():
-    send = (
-        "import ray.cloudpickle as c, packer.builder.ray.node as n; print(c.dumps(n.entry()).hex())"
-    )
+    send = "import ray.cloudpickle as c, packer.builder.ray.node as n; "
+    send += "print(c.dumps(n.remote_function()).hex())"
     run = "import pickle, sys; sys.modules['packer'] = None; "
     run += "print(pickle.loads(bytes.fromhex(input()))({}, b'')[1])"
     assert "cannot import packer" in python("-c", run, input=python("-c", send).stdout).stdout
