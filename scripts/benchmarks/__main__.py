@@ -11,7 +11,8 @@ from benchmarks import report
 from benchmarks.settings import ROOT, Failed, Missing, Settings, log
 
 # `read` empties the page cache, so it comes last.
-SECTIONS = ["pack", "scale", "rebuild", "images", "remote", "read"]
+SECTIONS = ["pack", "scale", "rebuild", "images", "remote", "release", "read"]
+PLOTTED = {"pack", "images", "read"}  # their figures are also in the plot or the README
 
 
 def parse() -> tuple[list[str], Settings]:
@@ -83,10 +84,11 @@ def main() -> int:
         print(f"## {name}\n\n{text}\n", flush=True)
         log(f"{name} took {time.perf_counter() - start:.0f} s")
         if not settings.quick and not settings.only:
-            from benchmarks import plot
-
             report.replace_block(name, text)
-            plot.draw()
+            if name in PLOTTED:
+                from benchmarks import plot
+
+                plot.draw()
     return status
 
 

@@ -10,7 +10,7 @@ import os
 import subprocess
 import sys
 import traceback
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Mapping
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, Self
@@ -21,17 +21,21 @@ Task = Callable[[], Generator[Any, None, None]]
 
 
 class Child:
-    def __init__(self, task: Task, python: Path | None = None) -> None:
-        self._pipe, theirs = multiprocessing.Pipe()
+    def __init__(
+        self, task: Task, python: Path | None = None, env: Mapping[str, str] | None = None
+    ) -> None:
+        self._pipe, child_end = multiprocessing.Pipe()
         if python is None:
-            fork = multiprocessing.get_context("fork").Process(target=_serve, args=[theirs, task])
+            fork = multiprocessing.get_context("fork").Process(
+                target=_serve, args=[child_end, task]
+            )
             fork.start()
             self._wait = fork.join
         else:
-            command = [python, "-m", __name__, str(theirs.fileno())]
-            self._wait = subprocess.Popen(command, pass_fds=[theirs.fileno()]).wait
+            command = [python, "-m", __name__, str(child_end.fileno())]
+            self._wait = subprocess.Popen(command, pass_fds=[child_end.fileno()], env=env).wait
             self._pipe.send(task)
-        theirs.close()
+        child_end.close()
 
     def step(self) -> Any:
         try:

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -28,7 +28,13 @@ class Run:
     disk: int  # bytes that were read from the disk, not from the page cache
 
 
-def run(command: Sequence[object], *, memory: bool = False, quiet: bool = False) -> Run:
+def run(
+    command: Sequence[object],
+    *,
+    memory: bool = False,
+    quiet: bool = False,
+    env: Mapping[str, str] | None = None,
+) -> Run:
     """Run a command to its end. `quiet` discards its standard output."""
     words = [str(word) for word in command]
     samples, done = [0], threading.Event()
@@ -41,7 +47,7 @@ def run(command: Sequence[object], *, memory: bool = False, quiet: bool = False)
 
     disk, start = _disk_reads(), time.perf_counter()
     stdout = subprocess.DEVNULL if quiet else subprocess.PIPE
-    with psutil.Popen(words, stdout=stdout, stderr=subprocess.PIPE, text=True) as process:
+    with psutil.Popen(words, stdout=stdout, stderr=subprocess.PIPE, text=True, env=env) as process:
         if memory:
             threading.Thread(target=watch, args=[process], daemon=True).start()
         output, errors = process.communicate()

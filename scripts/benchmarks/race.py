@@ -107,20 +107,20 @@ def _enter(work: Work, entry: Entry, seconds: float, stack: contextlib.ExitStack
         cold = partial(_cold_run, work, entry.path)
         load = choose({n: first(partial(cold, load, seconds)) for n, load in loads.items()})
         return partial(first, partial(cold, load, None))
-    warm = partial(_warm_runs, work, seconds)
+    warm = partial(warm_runs, work, seconds)
     load = choose({n: first(partial(warm, load, n, whole=False)) for n, load in loads.items()})
     return stack.enter_context(Child(partial(warm, load, entry.workers))).step
 
 
 def _trials_then_runs(work: Work, loads: dict[int, Callable], seconds: float) -> Generator:
     """Yield the rate at each worker count, then run on with the best: FFCV compiles for long."""
-    runs = {n: _warm_runs(work, seconds, load, n) for n, load in loads.items()}
+    runs = {n: warm_runs(work, seconds, load, n) for n, load in loads.items()}
     rates = {n: next(run) for n, run in runs.items()}
     yield rates
     yield from runs[max(rates, key=rates.__getitem__)]
 
 
-def _warm_runs(
+def warm_runs(
     work: Work, seconds: float, load: Callable[[], Iterable], workers: int, whole: bool = True
 ) -> Steps:
     """Yield a rate for each run. Unless `whole`, a run may stop inside an epoch."""

@@ -49,6 +49,7 @@ class Section:
     method: str
     tables: list[Table]
     libraries: Sequence[str] = ()
+    runs: int | None = None  # for each figure, if not as many as `--repeats` says
 
 
 def ratio(top: float | None, bottom: float | None) -> float | None:
@@ -73,7 +74,7 @@ def render(section: Section, settings: Settings) -> str:
         f"{CORES} cores, {psutil.virtual_memory().total / 2**30:.0f} GiB, "
         f"{file_system(settings.scratch)}; "
         f"{', '.join([f'Python {platform.python_version()}', *versions])}. "
-        f"Figures are medians of {settings.repeats} runs.",
+        f"Figures are medians of {section.runs or settings.repeats} runs.",
         section.method,
     ]
     if settings.only:
