@@ -2,9 +2,9 @@
 
 import packer.base.posix  # noqa: F401
 from readers.batches.padding import pad_collate
-from readers.datasets.dataset import Hdf5Dataset, LmdbDataset, WdsDataset, open_dataset
-from readers.datasets.mapped import MapDataset
+from readers.datasets.map_style import MapDataset
 from readers.datasets.mixing import mix
+from readers.datasets.pack import Hdf5Dataset, LmdbDataset, WdsDataset, open_dataset
 from readers.datasets.stratified import StratifiedBatchSampler
 from readers.images import fuse
 from readers.loading.loader import Loader

@@ -16,7 +16,7 @@ import packer
 import readers
 from packer.cli import main
 from packer.pack import snapshot
-from readers.datasets.reader import Reader
+from readers.datasets.base import SinglePackDataset
 from readers.order.shares import Pass, Share, Stage
 from readers.order.shuffle import Shuffle, derive
 from readers.sync import state
@@ -104,7 +104,7 @@ def interface():
                 yield from members(name, found)
             if not (inspect.isclass(found) and issubclass(found, Exception)):
                 yield from arguments(name, found)
-    yield from arguments("every dataset", Reader)
+    yield from arguments("every dataset", SinglePackDataset)
     for name, command in main.commands.items():
         places = (p for p in command.params if isinstance(p, click.Argument))
         yield " ".join(["packer", name, *(place.name.upper() for place in places)])

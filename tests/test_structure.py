@@ -1,8 +1,10 @@
 """The rules of docs/architecture.md."""
 
 import ast
+import collections
 import functools
 import graphlib
+import json
 import shutil
 
 import msgspec
@@ -10,6 +12,7 @@ import pytest
 
 import packer
 import readers
+from packer import media
 from packer.pack.history import History
 from packer.storage import open_store
 from tests.support.helpers import ROOT, cli, numbers, pack_of, python, write
@@ -19,8 +22,6 @@ FOLDERS = {
     "packer": "base storage media pack options layout sources builder commands cli __main__",
     "readers": "order selection images batches sync datasets loading bench",
 }
-# The imports that do not follow that order yet.
-PENDING = ("packer.cli", "packer.commands.jobs", "packer.builder", "readers.")
 
 TOY_FORMAT = '''
 """Each member follows a line with its key and its length."""
@@ -52,15 +53,61 @@ def members(path, fields):
             yield key.decode(), file.read(int(size))
 '''
 
-TOY_JOB = """
-import pathlib, packer.cli, readers
+TOY_KIND = '''
+"""Point clouds, with three numbers on each line."""
+
+import numpy as np
+
+from packer.base.errors import BadSample
+from packer.media.kind import DecodeOptions, Kind, Measurement
+
+
+class PointsKind(Kind):
+    name = "points"
+    extensions = ("xyz",)
+    is_media = stacks = True
+
+    def decode(self, data, options):
+        try:
+            return np.array(data.split(), np.float32).reshape(-1, 3)
+        except ValueError:
+            raise BadSample("not three numbers for each point") from None
+
+    def measure(self, data, limits):
+        return Measurement(length=len(data.splitlines()))
+
+    def preview(self, data, limits):
+        return {"text": f"a cloud of {len(self.decode(data, DecodeOptions()))} points"}
+
+
+KIND = PointsKind()
+'''
+
+RUN_COMMANDS = """
+import json, pathlib, packer.cli, readers
 
 def run(command):
     try:
         packer.cli.main(command.split())
     except SystemExit as end:
         assert not end.code
+"""
 
+TOY_KIND_JOB = """
+report = packer.build("source", out="pack", workers=1)
+run("preview pack --out page.html")
+dataset = readers.open_dataset("pack", fields=["points"])
+stacked, labels = next(iter(readers.Loader(dataset.subset(classes="short"), 4)))
+by_length = readers.Loader(dataset, 4, bucket_by_length=True, collate_fn=readers.pad_collate)
+print(json.dumps({
+    "fields": report.fields,
+    "skipped": report.skipped,
+    "stacked": sorted(stacked.tolist()),
+    "lengths": sorted(lengths.tolist() for _, lengths, _ in by_length),
+}))
+"""
+
+TOY_FORMAT_JOB = """
 run("build source --format toy --shard-size 200 --workers 1")
 shards = len(list(pathlib.Path("source-toy").glob("shard-*.toy")))
 for path in pathlib.Path("source").glob("*/1?.bin"):
@@ -74,16 +121,41 @@ print(shards > 1, sorted(found))
 
 
 @functools.cache
+def source_trees():
+    """The syntax tree of each module of the two packages, by its name."""
+    trees = {}
+    for package in FOLDERS:
+        for path in (ROOT / package).rglob("*.py"):
+            name = ".".join(path.relative_to(ROOT).with_suffix("").parts)
+            trees[name.removesuffix(".__init__")] = ast.parse(path.read_bytes())
+    return trees
+
+
+def nodes(of_type):
+    """Each node of this type in the source, after the name of its module."""
+    for module, tree in source_trees().items():
+        yield from ((module, node) for node in ast.walk(tree) if isinstance(node, of_type))
+
+
+def folders(root):
+    return [init.parent for init in root.rglob("__init__.py")]
+
+
+def run_with_one_more_file(folder, path, code, job):
+    """Run a job in `folder`, on a copy of the source that has this file too. Return its output."""
+    for package in FOLDERS:
+        shutil.copytree(ROOT / package, folder / package)
+    write(folder, {path: code.encode()})
+    return python("-c", RUN_COMMANDS + job, cwd=folder, env={"PYTHONPATH": str(folder)}).stdout
+
+
+@functools.cache
 def imports():
     """For each module, the modules that it imports, and whether it does so only in a function.
 
     Imports under `TYPE_CHECKING` count like any other.
     """
-    files = (path for package in ("packer", "readers") for path in (ROOT / package).rglob("*.py"))
-    modules = {
-        ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
-        for path in files
-    }
+    modules = source_trees()
 
     def found(node, lazy):
         if isinstance(node, ast.Import):
@@ -96,7 +168,7 @@ def imports():
             for child in ast.iter_child_nodes(node):
                 yield from found(child, lazy or isinstance(node, ast.FunctionDef))
 
-    return {name: set(found(ast.parse(path.read_bytes()), False)) for name, path in modules.items()}
+    return {name: set(found(tree, False)) for name, tree in modules.items()}
 
 
 def own_imports():
@@ -115,16 +187,16 @@ def importers(*libraries):
     }
 
 
-def height(module):
-    """The position of a module's folder in the order of both packages."""
+def position(module):
+    """The position of a module's folder in the order of its package."""
     package, _, rest = module.partition(".")
-    order = [*FOLDERS[package].split(), ""]
-    return list(FOLDERS).index(package), order.index(rest.partition(".")[0])
+    return [*FOLDERS[package].split(), ""].index(rest.partition(".")[0])
 
 
-def test_a_folder_imports_only_from_those_before_it():
-    upwards = {(a, b) for a, b in own_imports() if height(b) > height(a)}
-    assert {(a, b) for a, b in upwards if not a.startswith(PENDING)} == set()
+@pytest.mark.parametrize("package", FOLDERS)
+def test_a_folder_imports_only_from_those_before_it(package):
+    within = {pair for pair in own_imports() if all(name.startswith(package) for name in pair)}
+    assert within and {(a, b) for a, b in within if position(b) > position(a)} == set()
 
 
 def test_imports_make_no_cycle():
@@ -152,13 +224,71 @@ def test_a_library_is_used_in_one_place(libraries, home):
     assert modules and {module for module in modules if not module.startswith(home)} == set()
 
 
-def test_a_fourth_format_takes_one_file(tmp_path):
-    for package in ("packer", "readers"):
-        shutil.copytree(ROOT / package, tmp_path / package)
-    write(tmp_path / "packer/pack/formats", {"toy.py": TOY_FORMAT.encode()})
-    write(tmp_path / "source", numbers(30))
+def test_no_folder_has_more_than_about_ten_entries():
+    for folder in (folder for package in FOLDERS for folder in folders(ROOT / package)):
+        entries = [path for path in folder.iterdir() if not path.name.startswith("__")]
+        assert len(entries) <= 11, folder
 
-    said = python("-c", TOY_JOB, cwd=tmp_path, env={"PYTHONPATH": str(tmp_path)}).stdout
+
+@pytest.mark.parametrize("package", FOLDERS)
+def test_the_tests_mirror_the_source(package):
+    of_source = {folder.relative_to(ROOT) for folder in folders(ROOT / package)}
+    of_tests = {folder.relative_to(ROOT / "tests") for folder in folders(ROOT / "tests" / package)}
+    assert {folder for folder in of_source if len(folder.parts) == 2} <= of_tests <= of_source
+
+
+def test_every_module_says_what_it_is():
+    assert [module for module, tree in source_trees().items() if not ast.get_docstring(tree)] == []
+
+
+def test_no_two_classes_share_a_name():
+    names = collections.Counter(node.name.lstrip("_") for _, node in nodes(ast.ClassDef))
+    assert [name for name, times in names.items() if times > 1] == []
+
+
+def test_the_source_does_not_use_unittest():
+    assert importers("unittest", "mock") == set()
+
+
+def test_only_the_index_knows_the_columns_of_a_row():
+    users = {module for module, node in nodes(ast.Attribute) if node.attr == "_words"}
+    assert users == {"packer.pack.index"}
+
+
+def test_no_code_switches_on_the_name_of_a_kind():
+    names = {kind.name for kind in media.all_kinds()}
+    switches = [
+        f"{module}: {ast.unparse(comparison)}"
+        for module, comparison in nodes(ast.Compare)
+        if "kind" in ast.unparse(comparison.left)
+        and any(getattr(node, "value", None) in names for node in ast.walk(comparison))
+    ]
+    assert switches == []
+
+
+@pytest.mark.slow
+def test_a_new_kind_takes_one_file(tmp_path):
+    clouds = {f"short/{i}.xyz": b"%d 0 1\n" % i for i in range(4)}
+    clouds |= {f"long/{i}.xyz": b"%d 2 3\n" % i * 5 for i in range(4)}
+    write(tmp_path / "source", {**clouds, "long/cut.xyz": b"1 2", "long/0.txt": b"a caption"})
+
+    said = run_with_one_more_file(tmp_path, "packer/media/points.py", TOY_KIND, TOY_KIND_JOB)
+    assert json.loads(said.splitlines()[-1]) == {
+        "fields": ["points", "text"],
+        "skipped": [{"path": "long/cut.xyz", "reason": "not three numbers for each point"}],
+        "stacked": [[[i, 0, 1]] for i in range(4)],
+        "lengths": [[1] * 4, [5] * 4],
+    }
+    page = (tmp_path / "page.html").read_text()
+    assert (page.count("a cloud of 1 points"), page.count("a cloud of 5 points")) == (4, 4)
+
+
+@pytest.mark.slow
+def test_a_fourth_format_takes_one_file(tmp_path):
+    write(tmp_path / "source", numbers(30))
+    said = run_with_one_more_file(
+        tmp_path, "packer/pack/formats/toy.py", TOY_FORMAT, TOY_FORMAT_JOB
+    )
     assert said.splitlines()[-1] == f"True {[(n, n % 3) for n in (*range(10), *range(20, 30))]}"
 
     without_numpy = "import sys; sys.modules['numpy'] = None; import packer.cli; packer.cli.main()"

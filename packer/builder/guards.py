@@ -14,13 +14,13 @@ from packer.base.errors import PackerError
 from packer.base.problems import Outcome, Problem, Problems, listed
 from packer.base.text import count, printable
 from packer.base.units import show_size
+from packer.builder.compare.existing import reusable_content
 from packer.builder.context import BuildContext
-from packer.builder.existing import reusable_content
 from packer.layout.listing import Listing
 from packer.layout.wanted import PackSchema, WantedSamples
 from packer.pack.history import History
 from packer.pack.snapshot import Content, Field, Snapshot
-from packer.sources import is_litter
+from packer.sources import is_hidden_or_system
 from packer.storage import LocalStore, Store
 
 
@@ -87,7 +87,7 @@ def output_is_free(store: Store, how: str = "with --out") -> None:
     elif store.occupied():
         if isinstance(store, LocalStore) and not store.root.is_dir():
             raise PackerError(f"{store.name} is a file. Choose another folder {how}.")
-        if others := [name for name in store.links() if not is_litter(os.fsencode(name))]:
+        if others := [name for name in store.links() if not is_hidden_or_system(os.fsencode(name))]:
             raise PackerError(
                 f"{store.name} is not a pack and already holds other files, such as "
                 f"{printable(min(others))}. Choose a new or empty folder {how}."

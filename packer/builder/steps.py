@@ -15,8 +15,8 @@ from packer.base.problems import Outcome, Problems, listed
 from packer.base.text import count
 from packer.builder import guards
 from packer.builder.compare import compare
+from packer.builder.compare.existing import list_unreadable_files, load_existing
 from packer.builder.context import BuildContext
-from packer.builder.existing import list_unreadable_files, load_existing
 from packer.builder.plan import BuildPlan, plan_shards
 from packer.builder.plan.content import make_content
 from packer.builder.plan.predict import predict_shards

@@ -75,7 +75,7 @@ def tag(
     pack: str, name: str, snapshot: str | None, move: bool, delete: bool, as_json: bool
 ) -> None:
     """Name snapshot N, or the latest, and keep it from gc."""
-    from packer.commands.rollback import tag, untag
+    from packer.commands.tags import tag, untag
     from packer.storage import open_store
 
     if delete and (move or snapshot):

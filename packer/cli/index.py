@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from packer.base.text import count, printable
-from packer.cli import output
+from packer.cli import flags, output
 from packer.cli.output import row
 
 
@@ -22,17 +22,17 @@ from packer.cli.output import row
     help="Where the index goes.  [default: the tars' folder]",
 )
 @click.option(
-    "--classes", type=output.PATH, metavar="FILE|PACK", help="Names for the ids in .cls files."
+    "--classes", type=flags.PATH, metavar="FILE|PACK", help="Names for the ids in .cls files."
 )
 @click.option(
     "--labels/--no-labels", default=True, help="Whether .cls is the label, or a text field."
 )
-@output.workers_option
+@flags.workers_option
 @click.option("--strict", is_flag=True, help="Fail on files outside any sample.")
 @click.option("--rehash", is_flag=True, help="Read every tar, whatever its times say.")
 @click.option("--allow-shrink", is_flag=True, help="Accept the loss of a split or of most samples.")
 @click.option("--reconfigure", is_flag=True, help="Accept other fields or labels.")
-@output.json_option
+@flags.json_option
 def index(
     tars: tuple[str, ...], out: str | None, workers: int | None, as_json: bool, **options: Any
 ) -> None:

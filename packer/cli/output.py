@@ -14,7 +14,6 @@ import click
 
 from packer.base.text import count, first_few, first_few_lines, printable
 from packer.base.units import show_size
-from packer.cli.flags import PATH, json_option, workers_option  # noqa: F401  for `index`
 
 CHANGES = ("added", "edited", "deleted", "moved", "relabelled")
 

@@ -23,7 +23,7 @@ from packer.pack.history import History, Overtaken, retrying
 from packer.pack.ledger import Ledger
 from packer.pack.reading import transfer
 from packer.pack.reading.damage import INDEX, SHARD, incomplete
-from packer.pack.snapshot import Collection, Content, FileNames, Shard, Snapshot, digest_in_name
+from packer.pack.snapshot import Content, FileNames, GcRecord, Shard, Snapshot, digest_in_name
 from packer.storage import Store, explained, same_place
 
 
@@ -122,7 +122,7 @@ def _snapshots_after(
     being_removed: set[int] = set()
     tars_on_disk = adopted_tars(newest)  # those of older snapshots may have changed or gone
     for record in source.newest_first():
-        if isinstance(record, Collection):
+        if isinstance(record, GcRecord):
             being_removed.update(record.removes)
         elif target_head and record.id == target_head.id:
             return snapshots

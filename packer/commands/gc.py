@@ -19,7 +19,7 @@ import msgspec
 from packer.pack import links, snapshot
 from packer.pack.history import History, record_name, retrying
 from packer.pack.ledger import Ledger
-from packer.pack.snapshot import Collection, Removed, Shard, Snapshot
+from packer.pack.snapshot import GcRecord, Removed, Shard, Snapshot
 from packer.storage import Store, explained
 
 
@@ -69,7 +69,7 @@ def _collect(store: Store, keep: float, dry_run: bool) -> dict[str, Any]:
     garbage = _find_garbage(history, inventory, expired)
     if not dry_run:
         if garbage.snapshots or garbage.file_sizes:
-            announcement = Collection(history.next, now, head.number, garbage.numbers)
+            announcement = GcRecord(history.next, now, head.number, garbage.numbers)
             garbage = _announce(history, inventory, announcement)
             _delete(store, garbage)
         links.update(store)
@@ -113,7 +113,7 @@ def _find_garbage(history: History, inventory: _Inventory, expired: Iterable[int
     )
 
 
-def _announce(history: History, inventory: _Inventory, announcement: Collection) -> _Garbage:
+def _announce(history: History, inventory: _Inventory, announcement: GcRecord) -> _Garbage:
     """Commit the announcement, and return what is still garbage after it."""
     history.commit(announcement)
     # A tag may have come in before the announcement did.

@@ -7,8 +7,6 @@ from typing import Any
 from packer.base.errors import DamagedPack
 from packer.builder.publish import NextSnapshot, publish
 from packer.commands.tags import require_kept
-from packer.commands.tags import tag as tag
-from packer.commands.tags import untag as untag
 from packer.pack import links
 from packer.pack.history import History, retrying
 from packer.pack.ledger import Ledger

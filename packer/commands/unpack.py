@@ -17,9 +17,9 @@ from packer.pack import labels
 from packer.pack.history import History
 from packer.pack.index import Rows
 from packer.pack.reading.shards import ShardReader
-from packer.pack.reading.transfer import nearby
+from packer.pack.reading.transfer import on_local_disk
 from packer.pack.snapshot import Shard
-from packer.sources.tars.samples import divide
+from packer.sources.tars.samples import split_name
 from packer.storage import Store, explained
 
 
@@ -61,7 +61,7 @@ def _make_empty_folder(target: str) -> None:
 
 
 def _unpack_shard(target: bytes, store: Store, fields: int, shard: Shard) -> _Unpacked:
-    with nearby(store, shard) as (local_store, local_shard):
+    with on_local_disk(store, shard) as (local_store, local_shard):
         reader = ShardReader(local_store, [local_shard], fields)
         unpacker = _ShardUnpacker(target, reader)
         for rows in reader.scan_for_reading():
@@ -106,7 +106,7 @@ class _ShardUnpacker:
         for path, class_id in zip(self._reader.paths(rows), class_ids):
             if class_id is not None:
                 _require_inside(self._reader.store, path)
-                key, _ = divide(path)
+                key, _ = split_name(path)
                 self._create(key + b".cls", labels.class_id_file(class_id))
 
     def _create(self, path: bytes, data: bytes) -> None:

@@ -21,7 +21,7 @@ from packer.pack.ledger import Ledger
 from packer.pack.reading.adopted import CHANGED
 from packer.pack.reading.damage import repair
 from packer.pack.reading.shards import ShardReader
-from packer.pack.reading.transfer import nearby
+from packer.pack.reading.transfer import on_local_disk
 from packer.pack.snapshot import Shard
 from packer.storage import Store, explained
 
@@ -88,7 +88,7 @@ def _update_ledger(ledger: Ledger, shards: list[Shard], damages: list[_ShardDama
 
 
 def _check_shard(store: Store, format: str, fields: list[str], shard: Shard) -> _ShardDamage | None:
-    with nearby(store, shard) as (local_store, local_shard):
+    with on_local_disk(store, shard) as (local_store, local_shard):
         try:
             damage = _check_files(local_store, local_shard)
             return damage or _check_content(local_store, local_shard, format, fields)

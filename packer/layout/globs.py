@@ -3,68 +3,73 @@
 from __future__ import annotations
 
 import re
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from packer.base.errors import UsageError
+from packer.base.errors import PackerError, UsageError
 from packer.base.problems import SKIPPED, Problem, Problems
-from packer.base.text import decode_path, printable
-from packer.layout.listing import Listing
+from packer.base.text import count, decode_path, printable
+from packer.layout.listing import Listing, compose_accents
 from packer.options import Options
 
+# A pattern consists of wildcards, sets of characters such as `[!a-z]`, and single characters.
 _TOKEN = re.compile(r"\*\*/|\*\*|\[!?\]?[^\]]*\]|.", re.DOTALL)
 _WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 
 
 def select(paths: Sequence[bytes], options: Options) -> tuple[np.ndarray, list[str]]:
-    """Which paths stay, and a warning for each pattern that matches none."""
-    wanted, warnings = np.full(len(paths), not options.include), []
-    names = (
-        list(map(_composed, map(decode_path, paths))) if options.include or options.exclude else []
-    )
+    """Return a mask of the paths that stay, and a warning for each pattern that matches none."""
+    stays = np.full(len(paths), not options.include)
+    if not options.include and not options.exclude:
+        return stays, []
+    names = list(map(compose_accents, map(decode_path, paths)))
+    warnings = []
     for flag, patterns in (("include", options.include), ("exclude", options.exclude)):
         for pattern in patterns:
-            hits = np.fromiter(map(bool, map(_compile(pattern).search, names)), bool, len(names))
-            wanted[hits] = flag == "include"
-            if not hits.any():
+            matches = np.fromiter(map(bool, map(_compile(pattern).search, names)), bool, len(names))
+            stays[matches] = flag == "include"
+            if not matches.any():
                 warnings.append(f"--{flag} '{printable(pattern)}' matches no file.")
-    return wanted, warnings
+    if not stays.any():
+        raise PackerError(
+            f"--include and --exclude leave none of the source's {count(len(paths), 'file')}, "
+            f"such as {printable(min(paths))}. Check the patterns."
+        )
+    return stays, warnings
 
 
 def without_excluded_problems(listing: Listing, options: Options) -> Listing:
     """Return the listing without its complaints about files that `--exclude` leaves out."""
     patterns = list(map(_compile, options.exclude))
 
-    def is_excused(problem: Problem) -> bool:
-        path = _composed(problem.path) + "/"
+    def is_excluded(problem: Problem) -> bool:
+        path = compose_accents(problem.path) + "/"  # since it may be a folder
         return problem.outcome in SKIPPED and any(pattern.search(path) for pattern in patterns)
 
-    return replace(listing, problems=Problems(p for p in listing.problems if not is_excused(p)))
-
-
-def _composed(name: str) -> str:
-    """Accents as a keyboard types them. Names from macOS have them decomposed."""
-    return unicodedata.normalize("NFC", name)
+    return replace(listing, problems=Problems(p for p in listing.problems if not is_excluded(p)))
 
 
 def _compile(pattern: str) -> re.Pattern[str]:
-    """A pattern with a `/` inside starts at the source's top. A folder stands for its files."""
-    start = r"\A" if "/" in pattern.rstrip("/") else "(?:\\A|/)"
-    body = re.sub(r"\*{3,}", "**", _composed(pattern).removeprefix("./").strip("/"))
-    parts = []
-    for token in _TOKEN.findall(body):
-        if token.startswith("[") and len(token) > 2:
-            inner = token[1:-1].replace("\\", "\\\\").replace("[", "\\[")
-            parts.append(f"[^/{inner[1:]}]" if inner.startswith("!") else f"[{inner}]")
-        else:
-            parts.append(_WILDCARDS.get(token) or re.escape(token))
-    end = "/" if pattern.endswith("/") else "(?:/|\\Z)"
+    """Return the regular expression that finds a pattern in a path.
+
+    A pattern with a `/` inside starts at the source's top. A folder stands for all its files.
+    """
+    start = r"\A" if "/" in pattern.rstrip("/") else r"(?:\A|/)"
+    end = "/" if pattern.endswith("/") else r"(?:/|\Z)"
+    body = re.sub(r"\*{3,}", "**", compose_accents(pattern).removeprefix("./").strip("/"))
     try:
-        return re.compile(start + "".join(parts) + end, re.DOTALL)
+        return re.compile(start + "".join(map(_translate, _TOKEN.findall(body))) + end, re.DOTALL)
     except re.error as error:
         raise UsageError(
             f"{pattern!r} is not a glob ({error.msg}). Write it like '*.jpg'."
         ) from None
+
+
+def _translate(token: str) -> str:
+    """Return one token of a pattern as a regular expression."""
+    if token.startswith("[") and len(token) > 2:
+        characters = token[1:-1].replace("\\", "\\\\").replace("[", "\\[")
+        return f"[^/{characters[1:]}]" if characters.startswith("!") else f"[{characters}]"
+    return _WILDCARDS.get(token) or re.escape(token)

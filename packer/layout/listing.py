@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from array import array
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ import numpy as np
 
 from packer.base.problems import Outcome, Problem, Problems
 from packer.base.text import decode_path
-from packer.layout import Layout
+from packer.layout.samples import SampleLayout
 
 UNREAD = 0  # the stamp of a file that cannot be read just now, and whose packed copy stays
 
@@ -48,7 +49,7 @@ class Listing:
     folders: tuple[bytes, ...] = ()  # those of the top two levels, even if they are empty
     empty_folders: tuple[bytes, ...] = ()  # those without any entry; they end in /
     wrapper: bytes = b""  # the folder around everything in an archive, which paths leave out
-    layout: Layout | None = None  # from a source that already knows its samples
+    layout: SampleLayout | None = None  # from a source that already knows its samples
 
 
 class ListingBuilder:
@@ -95,6 +96,11 @@ class ListingBuilder:
             tuple(self.empty_folders),
             **details,
         )
+
+
+def compose_accents(name: str) -> str:
+    """Spell accents as a keyboard types them. Names from macOS have them decomposed."""
+    return unicodedata.normalize("NFC", name)
 
 
 def has_tar_suffix(name: str) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 from packer.base.problems import Problems
 from packer.layout.arrange import arrange
 from packer.layout.listing import FileReader, Listing
+from packer.layout.samples import NO_FILE
 from packer.options import Options
 from packer.pack import index
 from packer.pack.changes import SampleTable, key_order
@@ -34,13 +36,13 @@ class SampleFiles:
     """The source files of some samples. Each array is samples x fields."""
 
     all_paths: list[bytes]  # the listing's
-    positions: np.ndarray  # of each file in `all_paths`, or -1 where a sample lacks the field
+    positions: np.ndarray  # of each file in `all_paths`, or `NO_FILE`
     sizes: np.ndarray
     stamps: np.ndarray
 
     @property
     def present(self) -> np.ndarray:
-        return self.positions >= 0
+        return self.positions != NO_FILE
 
     def paths(self, samples: np.ndarray) -> list[list[bytes]]:
         """Return, for each field, these samples' paths. A path is empty for an absent file."""
@@ -81,26 +83,31 @@ def lay_out(
     layout = arrange(source, listing, options, head)
     keys = index.hash_pairs(listing.paths)[layout.files[:, 0]]
     order = key_order(keys)
-    keys, positions = keys[order], layout.files[order]
-    present = positions >= 0
-    sizes, stamps = listing.sizes[positions] * present, listing.stamps[positions] * present
+    keys = keys[order]
+    positions = layout.files[order]
+    present = positions != NO_FILE
+    sizes = np.where(present, listing.sizes[positions], 0)
+    stamps = np.where(present, listing.stamps[positions], 0)
     files = SampleFiles(listing.paths, positions, sizes, stamps)
     metadata = _select(layout.metadata, order) if layout.metadata else None
     table = SampleTable(
         keys=keys,
-        class_ids=layout.label[order],
+        class_ids=layout.class_ids[order],
         description_hashes=_hash_descriptions(keys, files, metadata),
         source_hashes=np.zeros(positions.shape, np.uint64),
     )
+    schema = PackSchema(
+        layout.fields, layout.classes, dict(layout.splits), layout.label_type, layout.columns
+    )
     return WantedSamples(
-        PackSchema(layout.fields, layout.classes, layout.splits, layout.label_type, layout.columns),
+        schema,
         table,
         files,
         layout.split[order],
         metadata,
         listing.problems + layout.problems,
-        tuple(layout.warnings),
-        tuple(layout.tables),
+        layout.warnings,
+        layout.label_tables,
     )
 
 
@@ -116,5 +123,5 @@ def _hash_descriptions(
     return np.concatenate(hashes)
 
 
-def _select(metadata: list[bytes] | None, samples: np.ndarray) -> list[bytes]:
+def _select(metadata: Sequence[bytes] | None, samples: np.ndarray) -> list[bytes]:
     return [metadata[i] for i in samples.tolist()] if metadata else [b""] * len(samples)

@@ -21,7 +21,7 @@ from packer.base.text import first_few, printable
 from packer.base.units import show_size
 from packer.options import normalise, types
 from packer.options.option import Option, OptionGroup, flag, limit, option
-from packer.pack.formats import SUFFIXES
+from packer.pack import formats
 
 if TYPE_CHECKING:
     from packer.media.image.recode import ImageOptions
@@ -36,7 +36,7 @@ class Options(OptionGroup):
     format: str = option(
         types.TEXT,
         "wds",
-        choices=tuple(SUFFIXES),
+        choices=formats.names(),
         help="WebDataset tars, LMDB or HDF5. Our readers take all three.",
         changes_bytes=True,
     )

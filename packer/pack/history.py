@@ -14,7 +14,7 @@ from typing import TypeVar
 
 from packer.base.errors import DamagedPack, PackBusy, PackerError
 from packer.pack import snapshot
-from packer.pack.snapshot import Collection, Record, Snapshot
+from packer.pack.snapshot import GcRecord, Record, Snapshot
 from packer.storage import Store, explained
 
 TAG = re.compile(r"(?![0-9]+\Z)[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
@@ -72,7 +72,7 @@ class History:
     def head(self) -> Snapshot:
         """The latest snapshot. If there is none, this raises an error that says why."""
         last = self._last_record
-        head = self.record(last.head) if isinstance(last, Collection) else last
+        head = self.record(last.head) if isinstance(last, GcRecord) else last
         if isinstance(head, Snapshot):
             return head
         newer = History(self.store)  # a build and a gc have both run since we listed the folder
@@ -90,7 +90,7 @@ class History:
         if not self.numbers:
             return 0
         last = self._last_record
-        return last.number if isinstance(last, Collection) else self.head.generation
+        return last.number if isinstance(last, GcRecord) else self.head.generation
 
     @property
     def held(self) -> bool:
@@ -109,7 +109,7 @@ class History:
             problem = f"has no snapshot or tag {text!r}"
         elif isinstance(record := self.record(number), Snapshot):
             return record
-        elif isinstance(record, Collection):
+        elif isinstance(record, GcRecord):
             return self.resolve(record.head)
         else:
             problem = f"no longer has snapshot {number}, because `packer gc` removed it"
@@ -124,14 +124,14 @@ class History:
         """Yield, newest first, the snapshots that no `gc` has removed or is about to remove."""
         being_removed: set[int] = set()
         for record in self.newest_first():
-            if isinstance(record, Collection):
+            if isinstance(record, GcRecord):
                 being_removed.update(record.removes)
             elif isinstance(record, Snapshot) and record.number not in being_removed:
                 yield record
 
     def condemned(self) -> set[int]:
         """Return the snapshots whose removal `gc` announced, whether or not it has finished."""
-        return {n for r in self.newest_first() if isinstance(r, Collection) for n in r.removes}
+        return {n for r in self.newest_first() if isinstance(r, GcRecord) for n in r.removes}
 
     def commit(self, record: Record) -> None:
         """Store a record under its number, or raise `Overtaken` if that is taken."""

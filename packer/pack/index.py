@@ -50,7 +50,7 @@ class Rows:
 
     shard: np.ndarray  # each sample's shard, as a position in its reader's list of shards
     number: np.ndarray  # each sample's position within that shard
-    table: np.ndarray
+    _words: np.ndarray  # samples x the uint64 columns of a row
 
     @classmethod
     def from_stored(cls, shard: np.ndarray, number: np.ndarray, stored: np.ndarray) -> Rows:
@@ -67,7 +67,7 @@ class Rows:
 
     @classmethod
     def join(cls, parts: Sequence[Rows]) -> Rows:
-        columns = zip(*((rows.shard, rows.number, rows.table) for rows in parts))
+        columns = zip(*((rows.shard, rows.number, rows._words) for rows in parts))
         return cls(*map(np.concatenate, columns))
 
     def __len__(self) -> int:
@@ -75,21 +75,21 @@ class Rows:
 
     def __getitem__(self, which: Any) -> Rows:
         """Select samples by a slice, a mask or an array of positions."""
-        return Rows(self.shard[which], self.number[which], self.table[which])
+        return Rows(self.shard[which], self.number[which], self._words[which])
 
     @property
     def keys(self) -> np.ndarray:
         """Samples x 2: the high and the low word of the hash of each sample's first path."""
-        return self.table[:, _KEY_HIGH : _KEY_LOW + 1]
+        return self._words[:, _KEY_HIGH : _KEY_LOW + 1]
 
     @property
     def class_ids(self) -> np.ndarray:
         """Each sample's class id or `labels.NO_LABEL`. `labels.read_labels` reads any label."""
-        return self.table[:, _CLASS_ID]
+        return self._words[:, _CLASS_ID]
 
     @property
     def description_hashes(self) -> np.ndarray:
-        return self.table[:, _DESCRIPTION]
+        return self._words[:, _DESCRIPTION]
 
     def offsets(self, fields: Fields = _ALL) -> np.ndarray:
         """Where each file starts in its shard."""
@@ -130,17 +130,17 @@ class Rows:
     def fail_check(self, salts: np.ndarray) -> np.ndarray:
         """Return which rows are damaged. `salts` has the `salt` of each shard of their reader."""
         failed: np.ndarray = (
-            _checks(self.table, self.number, salts[self.shard]) != self.table[:, -1]
+            _checks(self._words, self.number, salts[self.shard]) != self._words[:, -1]
         )
         return failed
 
     def set_files(self, samples: Any, field: int, files: ArrayLike) -> None:
         """Record, for each of these samples, a file's size, checksum, source hash and `extent`."""
-        self.table[samples, _file_columns(field)] = np.array(files, np.uint64).reshape(-1, 4)
+        self._words[samples, _file_columns(field)] = np.array(files, np.uint64).reshape(-1, 4)
 
     def copy_files(self, samples: np.ndarray, field: int, old: Rows) -> None:
         """Record, for each of these samples, a file that is copied from an older shard."""
-        self.table[samples, _file_columns(field)] = old.table[:, _file_columns(field)]
+        self._words[samples, _file_columns(field)] = old._words[:, _file_columns(field)]
 
     def set_offsets(self, offsets: ArrayLike) -> None:
         """Record where the files that are present start, sample by sample."""
@@ -148,8 +148,8 @@ class Rows:
 
     def _columns(self, part: int, fields: Fields) -> np.ndarray:
         if type(fields) is int:  # readers do this for every batch
-            return self.table[:, _SAMPLE_COLUMNS + _FIELD_COLUMNS * fields + part]
-        return self.table[:, _SAMPLE_COLUMNS + part : -1 : _FIELD_COLUMNS][:, fields]
+            return self._words[:, _SAMPLE_COLUMNS + _FIELD_COLUMNS * fields + part]
+        return self._words[:, _SAMPLE_COLUMNS + part : -1 : _FIELD_COLUMNS][:, fields]
 
 
 def _file_columns(field: int) -> slice:
@@ -234,7 +234,7 @@ def sections(samples: int | np.ndarray, fields: int) -> Sections:
 
 def encode(rows: Rows, descriptions: Sequence[bytes], shard_digest: str) -> bytes:
     """Return the index file of a shard that holds these samples, in this order."""
-    table = rows.table.astype("<u8")
+    table = rows._words.astype("<u8")
     table[:, _DESCRIPTION] = hash_descriptions(descriptions)
     table[:, -1] = _checks(table, np.arange(len(table)), np.uint64(salt(shard_digest)))
     bounds = np.cumsum([0, *map(len, descriptions)]).astype("<u8")
@@ -263,25 +263,3 @@ class IndexFile:
     def descriptions(self, numbers: np.ndarray) -> list[bytes]:
         spans = zip(self._bounds[numbers].tolist(), self._bounds[numbers + 1].tolist())
         return [bytes(self._text[start:end]) for start, end in spans]
-
-
-# The raw columns, for modules that do not go through `Rows` yet.
-KEY, LABEL, LENGTH_BITS, NO_LABEL = 0, _CLASS_ID, _LENGTH_BITS, 2**64 - 1
-OFFSET, LENGTH, CHECKSUM, ORIGIN, EXTENT = range(5)
-
-
-def width(fields: int) -> int:
-    return row_size(fields) // 8
-
-
-def column(field: int, part: int) -> int:
-    return 4 + 5 * field + part
-
-
-def columns(rows: np.ndarray, part: int) -> np.ndarray:
-    return rows[:, 4 + part : -1 : 5]
-
-
-def rates(rows: np.ndarray) -> tuple[tuple[int, int], ...]:
-    by_field = (columns(rows, EXTENT) >> np.uint64(LENGTH_BITS)).T
-    return tuple((i, r) for i, its in enumerate(by_field) for r in sorted({*its[its > 0].tolist()}))

@@ -72,6 +72,14 @@ def renumber(labels: Iterable[Any], label_type: str, new_ids: Sequence[int]) -> 
     return [None if i is None else new_ids[i] for i in labels]
 
 
+def renumber_class_ids(class_ids: np.ndarray, new_ids: Sequence[int]) -> np.ndarray:
+    """Like `renumber`, for a column of class ids in which `NO_LABEL` stays as it is."""
+    labelled = class_ids != NO_LABEL
+    renumbered = class_ids.copy()
+    renumbered[labelled] = np.array(new_ids, np.uint64)[class_ids[labelled]]
+    return renumbered
+
+
 def multi_hot(labels: Sequence[Sequence[int]], classes: int) -> np.ndarray:
     """Return `multi` labels as a float32 matrix of samples x classes, with 1 for each label."""
     matrix = np.zeros((len(labels), classes), np.float32)
@@ -116,6 +124,25 @@ def append_classes(reserved: Sequence[str], names: Iterable[str]) -> tuple[str, 
 def append_numbered_classes(reserved: Sequence[str], count: int) -> tuple[str, ...]:
     """Return the reserved classes, followed by classes named for their ids, up to `count`."""
     return (*reserved, *map(str, range(len(reserved), count)))
+
+
+def numbered_classes(count: int) -> tuple[str, ...]:
+    """Return `count` classes that are named for their ids."""
+    return append_numbered_classes((), count)
+
+
+def are_numbered(classes: Sequence[str]) -> bool:
+    """Return whether every class is named for its id."""
+    return all(name == str(class_id) for class_id, name in enumerate(classes))
+
+
+def classes_for_fixed_ids(reserved: Sequence[str], names: Sequence[str]) -> tuple[str, ...]:
+    """Return the classes of a source that gives the ids itself, and has these names for them.
+
+    If the source has only lost its last classes, those stay, so that the number of classes does.
+    """
+    only_shorter = tuple(reserved[: len(names)]) == tuple(names)
+    return tuple(reserved if only_shorter else names)
 
 
 def reserved_after_going_back(head: Snapshot | None, older: Snapshot) -> tuple[str, ...]:

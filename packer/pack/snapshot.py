@@ -155,7 +155,7 @@ class Snapshot(Struct, frozen=True, tag="snapshot"):
         return self.content.samples
 
 
-class Collection(Struct, frozen=True, tag="gc"):
+class GcRecord(Struct, frozen=True, tag="gc"):
     """The record with which `gc` announces that it is about to delete some snapshots."""
 
     number: Positive
@@ -179,7 +179,7 @@ class Removed(Struct, frozen=True, tag="removed"):
     changes: Changes
 
 
-Record = Snapshot | Collection | Removed
+Record = Snapshot | GcRecord | Removed
 
 
 class FileNames(NamedTuple):

@@ -13,22 +13,27 @@ from packer.base.pool import Pool
 from packer.base.problems import Outcome
 from packer.base.text import decode_path, encode_path, printable
 from packer.layout.listing import Listing, ListingBuilder
-from packer.sources import is_litter
+from packer.sources import ignored_part
 from packer.storage import HIDDEN, threads
 from packer.storage.remote.client import Client
 
-# What stores call the things that change with an object's bytes.
-_VERSIONS = "ETag", "etag", "generation", "LastModified", "last_modified", "mtime", "created"
-_PACK = f"/{HIDDEN}/".encode()
+# The keys under which various stores list a value that changes with an object's bytes.
+_VERSION_KEYS = "ETag", "etag", "generation", "LastModified", "last_modified", "mtime", "created"
+_INSIDE_PACK = f"/{HIDDEN}/".encode()
+_IMPOSSIBLE_FOLDERS = {b"", b".", b".."}
 
 
 class Bucket:
-    """A failing server fails the build, since skipping files would look like deleting them."""
+    """The `Source` for the objects under a URL. It is also `Prefetching`.
+
+    A failing server fails the build, since skipping files would look like deleting them.
+    """
 
     def __init__(self, client: Client) -> None:
-        self._client, self.identity = client, client.url
+        self._client = client
+        self.identity = client.url
         self.name = client.url.rpartition("/")[2]
-        self._coming: dict[bytes, Future[bytes]] = {}
+        self._downloads: dict[bytes, Future[bytes]] = {}  # started by `prefetch`
         if client.kind == "http":
             raise PackerError(
                 f"{printable(client.url)} is not a pack, and a web server cannot list files. "
@@ -36,11 +41,11 @@ class Bucket:
             )
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_coming": {}}
+        return {**vars(self), "_downloads": {}}
 
     def scan(self, pool: Pool) -> Listing:
         try:
-            objects = self._client.call("list", "", _objects)
+            objects = self._client.call("list", "", _list_objects)
         except FileNotFoundError:
             objects = {}
         if objects.keys() == {b""}:
@@ -48,54 +53,56 @@ class Bucket:
                 f"The source {printable(self.identity)} is one file. Give a prefix with many, "
                 "or download an archive and pack that."
             )
-        listing, folders, ignored = ListingBuilder(), set[bytes](), set[bytes]()
-        packs = {path.partition(_PACK)[0] for path in objects if _PACK in path}
-        for path, (size, stamp) in objects.items():
-            parts = path.split(b"/")
-            if {b"", b".", b".."}.intersection(parts[:-1]) or b"\0" in path:
-                listing.leave_out(path, Outcome.BAD, "its name cannot be a path")
-            elif skipped := _ignored_part(parts, packs):
-                ignored.add(skipped)
-            elif path:
-                folders.update(b"/".join(parts[:depth]) for depth in (1, 2) if depth < len(parts))
-                if parts[-1]:  # otherwise it stands for an empty folder
-                    listing.add(path, size, stamp)
-        listing.folders = sorted(folders)
-        listing.ignore(sorted(ignored))
-        return listing.finish()
+        return _as_listing(objects)
 
-    def expect(self, paths: Iterable[bytes]) -> None:
-        for path in set(paths) - self._coming.keys():
-            self._coming[path] = threads.requests.submit(self._get, path)
+    def prefetch(self, paths: Iterable[bytes]) -> None:
+        for path in set(paths) - self._downloads.keys():
+            self._downloads[path] = threads.requests.submit(self._download, path)
 
     def read(self, path: bytes, size: int, stamp: int) -> tuple[bytes, int]:
-        """An object that was replaced since the scan has another stamp in the next one."""
-        coming = self._coming.pop(path, None)
+        """Return an object's bytes, and the stamp that it was listed with.
+
+        If it was replaced since then, the next scan finds another stamp, and it is read again.
+        """
+        download = self._downloads.pop(path, None)
         try:
-            data = coming.result() if coming else self._get(path)
+            data = download.result() if download else self._download(path)
         except FileNotFoundError:
             raise Unreadable("unreadable: it is gone") from None
         if len(data) != size:
             raise Unreadable("changed while it was being read; the next build takes it")
         return data, stamp
 
-    def _get(self, path: bytes) -> bytes:
+    def _download(self, path: bytes) -> bytes:
         return self._client.call("read", decode_path(path), self._client.whole)
 
 
-def _objects(filesystem: Any, root: str) -> dict[bytes, tuple[int, int]]:
-    """Each one's size and stamp."""
-    found = {}
+def _list_objects(filesystem: Any, root: str) -> dict[bytes, tuple[int, int]]:
+    """Return the size and the stamp of each object under `root`, by its relative path."""
+    objects = {}
     for name, entry in filesystem.find(root, detail=True).items():
-        version = repr([entry["size"], *(str(entry[key]) for key in _VERSIONS if key in entry)])
-        stamp = xxh3_64_intdigest(version.encode()) >> 1 | 1
-        found[encode_path(name.removeprefix(root).removeprefix("/"))] = entry["size"], stamp
-    return found
+        version = repr([entry["size"], *(str(entry[key]) for key in _VERSION_KEYS if key in entry)])
+        stamp = xxh3_64_intdigest(version.encode()) >> 1 | 1  # it fits an int64, and is not 0
+        objects[encode_path(name.removeprefix(root).removeprefix("/"))] = entry["size"], stamp
+    return objects
 
 
-def _ignored_part(parts: list[bytes], packs: set[bytes]) -> bytes | None:
-    """The hidden file or folder, or the pack, that a path lies in."""
-    for depth, name in enumerate(parts, 1):
-        if is_litter(name) or (packs and b"/".join(parts[:depth]) in packs):
-            return b"/".join(parts[:depth]) + b"/" * (depth < len(parts))
-    return None
+def _as_listing(objects: dict[bytes, tuple[int, int]]) -> Listing:
+    """List objects as if the slashes in their names were folders."""
+    listing = ListingBuilder()
+    top_folders: set[bytes] = set()
+    ignored: set[bytes] = set()
+    packs = {path.partition(_INSIDE_PACK)[0] for path in objects if _INSIDE_PACK in path}
+    for path, (size, stamp) in objects.items():
+        parts = path.split(b"/")
+        if _IMPOSSIBLE_FOLDERS.intersection(parts[:-1]) or b"\0" in path:
+            listing.leave_out(path, Outcome.BAD, "its name cannot be a path")
+        elif ignored_path := ignored_part(parts, packs):
+            ignored.add(ignored_path)
+        elif path:
+            top_folders.update(b"/".join(parts[:depth]) for depth in (1, 2) if depth < len(parts))
+            if parts[-1]:  # a name that ends in a slash stands for an empty folder
+                listing.add(path, size, stamp)
+    listing.folders = sorted(top_folders)
+    listing.ignore(sorted(ignored))
+    return listing.finish()

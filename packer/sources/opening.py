@@ -1,4 +1,8 @@
-"""Open the right kind of source for what the user gave."""
+"""Opens the right type of source for what the user gave.
+
+Each source's module is imported only in its own case, so that a build loads no library that it
+does not need.
+"""
 
 from __future__ import annotations
 
@@ -10,6 +14,7 @@ from typing import Any
 from packer.base.errors import UsageError
 from packer.options import Options
 from packer.sources import Source
+from packer.sources.scratch import Scratch
 from packer.sources.tars.locate import is_pattern
 from packer.storage import is_url, open_store, same_place
 
@@ -21,43 +26,55 @@ def open_source(
     stack: ExitStack,
     storage_options: Mapping[str, Any] | None = None,
 ) -> Source:
-    """`stack` closes the source's scratch files, which lie on the disk of `out`.
+    """Return the source for a path, a pattern, a URL or a Python dataset.
 
-    Open it before any worker starts, since workers inherit those files.
+    `stack` closes the source's scratch files, which lie on the disk of `out`. Open the source
+    before any worker starts, since workers inherit those files.
     """
-    path = os.fsdecode(given) if isinstance(given, str | bytes | os.PathLike) else None
-    if options.label_type and not options.labels and path is not None:
+
+    def new_scratch() -> Scratch:
+        return Scratch(None if is_url(out) else out, stack)
+
+    if not isinstance(given, str | bytes | os.PathLike):
+        from packer.sources.objects.source import DatasetSource
+
+        _refuse_field_option(options)
+        return DatasetSource(given, options, new_scratch())
+
+    if options.label_type and not options.labels:
         raise UsageError("--label-type needs a table. Give one with --labels FILE.")
-    store = None if path is None else open_store(path, storage_options)
-    pattern = path is not None and not is_url(path) and is_pattern(path)
-    files = pattern or (path is not None and os.path.isfile(path))
-    if store and path is not None and not files and not store.exists():
-        if is_url(path):
-            from packer.sources.bucket import Bucket
-            from packer.storage.remote.client import Client
+    path = os.fsdecode(given)
+    store = open_store(path, storage_options)
 
-            return Bucket(Client(path, storage_options))
-        from packer.sources.folder import Folder
+    if not is_url(path) and is_pattern(path):
+        from packer.sources.tars.source import TarsSource
 
-        return Folder(store.given)
+        return TarsSource(path, options, new_scratch())
 
-    from packer.sources.scratch import Scratch
+    if os.path.isfile(path):
+        from packer.sources.tars.source import TarOrArchive
 
-    scratch = Scratch(None if is_url(out) else out, stack)
-    if files and path is not None:
-        from packer.sources.tars.source import TarOrArchive, Tars
+        return TarOrArchive(path, options, new_scratch(), stack)
 
-        return (
-            Tars(path, options, scratch) if pattern else TarOrArchive(path, options, scratch, stack)
-        )
+    if store.exists():  # there is a pack at this path or URL
+        from packer.sources.pack import PackSource
+
+        _refuse_field_option(options)
+        if out is not None and same_place(open_store(out).identity, store.identity):
+            raise UsageError(f"{store.name} cannot be its own source. Choose another --out.")
+        return PackSource(store, new_scratch())
+
+    if is_url(path):
+        from packer.sources.bucket import Bucket
+        from packer.storage.remote.client import Client
+
+        return Bucket(Client(path, storage_options))
+
+    from packer.sources.folder import Folder
+
+    return Folder(store.given)
+
+
+def _refuse_field_option(options: Options) -> None:
     if options.field:
         raise UsageError("--field is for folders and archives. This source has its own fields.")
-    if store is None:
-        from packer.sources.objects import Objects
-
-        return Objects(given, options, scratch)
-    if out is not None and same_place(open_store(out).identity, store.identity):
-        raise UsageError(f"{store.name} cannot be its own source. Choose another --out.")
-    from packer.sources.pack import Pack
-
-    return Pack(store, scratch)

@@ -2,112 +2,137 @@
 
 from __future__ import annotations
 
-import json
 import re
 from typing import Any
 
 import msgspec
 import numpy as np
 
+from packer import media
 from packer.base.pool import Pool
 from packer.base.progress import advance
-from packer.layout import Layout
 from packer.layout.listing import Listing, ListingBuilder
-from packer.pack import index
+from packer.layout.samples import NO_FILE, SampleLayout
+from packer.pack import formats, labels
 from packer.pack.changes import SampleTable, key_order
-from packer.pack.formats import SUFFIXES
 from packer.pack.history import History
-from packer.pack.index import to_json
+from packer.pack.index import Rows
 from packer.pack.reading.shards import ShardReader
+from packer.pack.snapshot import Field
 from packer.sources.scratch import Scratch
 from packer.storage import Store
 
-_BLOCK_BYTES, _BLOCKS = 1 << 19, 64
+_BLOCK_BYTES = 1 << 19
+_MOST_BLOCK_SAMPLES = 256
+_MOST_BLOCKS = 64
+_RECODING_OPTIONS = {"max_side", "quality", "decoded"}
 
 
-class Pack:
-    """Damage in it fails the build, since skipping samples would pass the loss on."""
+class PackSource:
+    """Reads the files of a pack. Damage fails the build, since skipping would pass the loss on.
+
+    A build asks for samples in the order of their keys. So a file's location is its sample's
+    *rank* in that order and its field, and `read` fetches a *block* of neighbouring ranks at once.
+    """
 
     def __init__(self, store: Store, scratch: Scratch) -> None:
-        self._scratch, snapshot = scratch, History(store).resolve(None)
+        snapshot = History(store).resolve(None)
         self.identity = store.identity
-        self.name = re.sub(rf"-({'|'.join(SUFFIXES)})\Z", "", store.identity.rpartition("/")[2])
-        self._content = content = snapshot.content
-        self._recoded = bool(snapshot.options.keys() & {"max_side", "quality", "decoded"})
-        self._shards = ShardReader(store, content.shards, len(content.fields))
-        self._block = max(1, min(256, _BLOCK_BYTES * len(self._shards) // self._shards.size))
-        self._order: int | None = None  # where the scratch has the samples in key order
-        self._blocks: dict[tuple[int, int], list[bytes]] = {}
+        folder_name = store.identity.rpartition("/")[2]
+        self.name = re.sub(rf"-({'|'.join(formats.names())})\Z", "", folder_name)
+        self._scratch = scratch
+        self._content = snapshot.content
+        self._images_were_recoded = not _RECODING_OPTIONS.isdisjoint(snapshot.options)
+        self._reader = ShardReader(store, self._content.shards, len(self._content.fields))
+        samples_in_block = _BLOCK_BYTES * len(self._reader) // self._reader.size
+        self._block_size = max(1, min(_MOST_BLOCK_SAMPLES, samples_in_block))
+        self._blocks: dict[tuple[int, int], list[bytes]] = {}  # by block number and field
+        # Where the spool has the id of the sample of each rank. None if ids and ranks are equal.
+        self._ids_offset: int | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_blocks": {}}
 
     def scan(self, pool: Pool) -> Listing:
-        return pool.run_here(self._list, None)
+        return pool.run_here(lambda _: self._list(), None)
 
     def read(self, path: bytes, size: int, stamp: int) -> tuple[bytes, int]:
-        """The new pack takes samples in key order, so a sample's neighbours there are due next."""
-        sample, field = self._scratch.recall(path)
-        block, at = divmod(sample, self._block)
-        if (found := self._blocks.get((block, field))) is None:
-            if len(self._blocks) >= _BLOCKS:
+        rank, field = self._scratch.location_of(path)
+        block, position = divmod(rank, self._block_size)
+        if (block, field) not in self._blocks:
+            if len(self._blocks) >= _MOST_BLOCKS:
                 self._blocks = {}
-            ids = np.arange(sample - at, min(sample - at + self._block, len(self._shards)))
-            if self._order is not None:
-                listed = self._scratch.fetch(self._order + 8 * (sample - at), 8 * len(ids))
-                ids = np.frombuffer(listed, np.int64)
-            found = self._blocks[block, field] = self._shards.read(self._shards.locate(ids), field)
-        return found[at], stamp
+            self._blocks[block, field] = self._reader.read(self._rows_of_block(block), field)
+        return self._blocks[block, field][position], stamp
 
-    def _list(self, _: None) -> Listing:
-        content, shards, listing = self._content, self._shards, ListingBuilder()
-        files = np.full((len(shards), shards.fields), -1, np.int64)
-        label, metadata, start = np.empty(len(shards), np.uint64), list[bytes](), 0
-        sidecars: dict[bytes, int] = {}  # samples can share them
-        for rows in shards.scan():
-            label[start : start + len(rows)] = rows.table[:, index.LABEL]
-            sizes = index.columns(rows.table, index.LENGTH).tolist()
-            stamps = (index.columns(rows.table, index.CHECKSUM) >> np.uint64(1)).tolist()
-            for i, (paths, entry) in enumerate(shards.paths_and_metadata(rows)):
-                metadata.append(entry)
+    def _rows_of_block(self, block: int) -> Rows:
+        first = block * self._block_size
+        ids = np.arange(first, min(first + self._block_size, len(self._reader)))
+        if self._ids_offset is not None:
+            stored = self._scratch.fetch(self._ids_offset + ids.itemsize * first, ids.nbytes)
+            ids = np.frombuffer(stored, np.int64)
+        return self._reader.locate(ids)
+
+    def _list(self) -> Listing:
+        listing = ListingBuilder()
+        files = np.full((len(self._reader), self._reader.fields), NO_FILE, np.int64)
+        class_ids = np.empty(len(self._reader), np.uint64)
+        metadata: list[bytes] = []
+        listed_sidecars: dict[bytes, int] = {}  # samples can share one, and it is listed once
+        for rows in self._reader.scan():
+            first = len(metadata)
+            class_ids[first : first + len(rows)] = rows.class_ids
+            sizes = rows.sizes().tolist()
+            stamps = (rows.checksums() >> np.uint64(1)).tolist()
+            for i, (paths, its_metadata) in enumerate(self._reader.paths_and_metadata(rows)):
+                metadata.append(its_metadata)
                 for field, path in enumerate(paths):
-                    if path:
-                        new = len(listing.paths)
-                        files[start + i, field] = at = (
-                            sidecars.setdefault(path, new) if field else new
-                        )
-                        if at == new:
-                            listing.add(path, sizes[i][field], stamps[i][field] or 1)
-            start += len(rows)
+                    if not path:
+                        continue
+                    end = len(listing.paths)
+                    position = listed_sidecars.setdefault(path, end) if field else end
+                    files[first + i, field] = position
+                    if position == end:
+                        listing.add(path, sizes[i][field], stamps[i][field] or 1)
             advance(len(rows))
-        first = np.unique(files, return_index=True)[1][-len(listing.paths) :]
-        samples, fields = np.divmod(first, shards.fields)
-        if content.shards[0].adopted:  # only our own shards are in key order already
-            order = key_order(SampleTable.of(shards).keys).astype(np.int64)
-            self._order, samples = self._scratch.append(order.tobytes()), order.argsort()[samples]
-        self._scratch.remember(listing.paths, samples, fields)
+        self._save_locations(listing.paths, files)
+        return listing.finish(layout=self._layout(files, class_ids, metadata))
 
+    def _save_locations(self, paths: list[bytes], files: np.ndarray) -> None:
+        """Note, for each listed file, the rank and the field of the first sample that has it."""
+        _, first_cells = np.unique(files, return_index=True)
+        ids, fields = np.divmod(first_cells[-len(paths) :], self._reader.fields)  # not `NO_FILE`
+        ranks = ids
+        if self._content.shards[0].adopted:  # only our own shards are in key order already
+            ids_by_rank = key_order(SampleTable.of(self._reader).keys).astype(np.int64)
+            self._ids_offset = self._scratch.append(ids_by_rank.tobytes())
+            ranks = ids_by_rank.argsort()[ids]
+        self._scratch.save_locations(paths, ranks, fields)
+
+    def _layout(
+        self, files: np.ndarray, class_ids: np.ndarray, metadata: list[bytes]
+    ) -> SampleLayout:
+        content = self._content
         targets = None
-        if content.label_type in ("multi", "float"):
-            entries = [json.loads(entry or b"{}") for entry in metadata]
-            targets = [entry.pop("label", None) for entry in entries]
-            metadata = [to_json(entry).encode() if entry else b"" for entry in entries]
-        counts = [split.samples for split in content.splits]
-        layout = Layout(
-            fields=tuple(
-                msgspec.structs.replace(field, recoded=True)
-                if self._recoded and field.kind in ("image", "mask")
-                else field
-                for field in content.fields
-            ),
+        if not labels.is_class_id(content.label_type):
+            pairs = list(map(labels.extract_target, metadata))
+            metadata = [rest for rest, _ in pairs]
+            targets = [target for _, target in pairs]
+        split_sizes = [split.samples for split in content.splits]
+        return SampleLayout(
+            fields=tuple(map(self._mark_if_recoded, content.fields)),
             classes=content.classes,
             splits={split.name: split.labelled for split in content.splits},
             files=files,
-            split=np.arange(len(counts), dtype=np.int32).repeat(counts),
-            label=label,
+            split=np.arange(len(split_sizes), dtype=np.int32).repeat(split_sizes),
+            class_ids=class_ids,
             label_type=content.label_type,
             targets=targets,
             columns=content.metadata,
             metadata=metadata if any(metadata) else None,
         )
-        return listing.finish(layout=layout)
+
+    def _mark_if_recoded(self, field: Field) -> Field:
+        if self._images_were_recoded and isinstance(media.kind_named(field.kind), media.ImageKind):
+            return msgspec.structs.replace(field, recoded=True)
+        return field

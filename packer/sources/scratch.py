@@ -1,4 +1,4 @@
-"""Room for what a source must remember between its scan and its reads."""
+"""Temporary files in which a source keeps, from its scan, what its reads will need."""
 
 from __future__ import annotations
 
@@ -9,7 +9,6 @@ import tempfile
 from bisect import bisect_left
 from collections.abc import Sequence
 from contextlib import ExitStack
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,79 +17,101 @@ from xxhash import xxh3_64_intdigest
 from packer.base.errors import PackerError, Unreadable
 from packer.base.text import printable
 
-_BUFFER = 1 << 20
+_BUFFER_SIZE = 1 << 20
+_NUMBER_SIZE = 8  # the table consists of uint64
 
 
 class Scratch:
-    """A spool for bytes that can only be read in sequence, and a few numbers for each path.
+    """Two temporary files that all of a build's workers can read.
+
+    The *spool* holds the bytes of files that the source can produce only in sequence, such as the
+    members of a compressed tar. The *table* holds each path's *location*: a few numbers by which
+    the source finds that file again, such as an offset in the spool. The table starts with the
+    paths' hashes, sorted, and goes on with their locations in the same order.
 
     The files have no names, so they vanish however the build ends. A pickle holds only their
     descriptors, and so works only in workers that were forked from this process.
     """
 
     def __init__(self, near: str | os.PathLike[str] | None, stack: ExitStack) -> None:
+        """Create the files on the disk of the path `near`, if possible. `stack` closes them."""
         folder = os.path.abspath(near or ".")
         while not os.path.isdir(folder):
             folder = os.path.dirname(folder)
-        usable = os.access(folder, os.W_OK)
-        create = partial(tempfile.TemporaryFile, dir=folder if usable else None)
-        self._spool, self._table = (stack.enter_context(create()).fileno() for _ in range(2))
-        self._pending, self._size = bytearray(), 0
-        self._rows = self._width = 0
-        self._keys: Any = None
+        writable_folder = folder if os.access(folder, os.W_OK) else None
+
+        def create_file() -> int:
+            return stack.enter_context(tempfile.TemporaryFile(dir=writable_folder)).fileno()
+
+        self._spool = create_file()
+        self._spool_size = 0
+        self._unwritten = bytearray()  # the end of the spool
+        self._table = create_file()
+        self._path_count = 0
+        self._numbers_per_path = 0
+        self._mapped_table: Any = None  # each process maps it on first use
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_keys": None}
+        return {**vars(self), "_mapped_table": None}
 
     def append(self, data: bytes) -> int:
-        """Spool these bytes, and return their offset."""
-        self._pending += data
-        self._size += len(data)
-        if len(self._pending) > _BUFFER:
+        """Add bytes to the spool, and return their offset."""
+        self._unwritten += data
+        self._spool_size += len(data)
+        if len(self._unwritten) > _BUFFER_SIZE:
             self._flush()
-        return self._size - len(data)
+        return self._spool_size - len(data)
 
     def fetch(self, offset: int, size: int) -> bytes:
-        if self._pending:
+        """Return bytes from the spool."""
+        if self._unwritten:
             self._flush()
         return read_at(self._spool, offset, size)
 
-    def remember(self, paths: Sequence[bytes], *columns: Any) -> None:
-        """End the scan: store each path's numbers, which are not negative."""
+    def save_locations(self, paths: Sequence[bytes], *columns: Any) -> None:
+        """Write the table, at the end of a scan. Each column has a number >= 0 for each path."""
         self._flush()
-        keys = np.fromiter(map(xxh3_64_intdigest, paths), np.uint64, len(paths))
-        order = keys.argsort()
-        if len(same := np.flatnonzero(np.diff(keys[order]) == 0)):
-            raise PackerError(f"{printable(paths[order[same[0]]])} occurs twice. Rename one.")
-        values = np.column_stack([np.asarray(column, np.uint64) for column in columns])
+        hashes = np.fromiter(map(xxh3_64_intdigest, paths), np.uint64, len(paths))
+        order = hashes.argsort()
+        repeats = np.flatnonzero(np.diff(hashes[order]) == 0)
+        if len(repeats):
+            raise PackerError(f"{printable(paths[order[repeats[0]]])} occurs twice. Rename one.")
+        locations = np.column_stack([np.asarray(column, np.uint64) for column in columns])
         os.lseek(self._table, 0, os.SEEK_SET)
-        _write(self._table, keys[order].tobytes() + values[order].tobytes())
-        self._rows, self._width, self._keys = len(paths), len(columns), None
+        _write_all(self._table, hashes[order].tobytes() + locations[order].tobytes())
+        self._path_count = len(paths)
+        self._numbers_per_path = len(columns)
+        self._mapped_table = None
 
-    def recall(self, path: bytes) -> tuple[int, ...]:
-        if self._keys is None:
-            self._keys = memoryview(mmap.mmap(self._table, 0, access=mmap.ACCESS_READ)).cast("Q")
-        key = xxh3_64_intdigest(path)
-        at = bisect_left(self._keys, key, 0, self._rows)
-        if at == self._rows or self._keys[at] != key:
+    def location_of(self, path: bytes) -> tuple[int, ...]:
+        """Return the numbers that `save_locations` was given for a path."""
+        if self._mapped_table is None:
+            mapping = mmap.mmap(self._table, 0, access=mmap.ACCESS_READ)
+            self._mapped_table = memoryview(mapping).cast("Q")
+        table, path_hash = self._mapped_table, xxh3_64_intdigest(path)
+        row = bisect_left(table, path_hash, 0, self._path_count)
+        if row == self._path_count or table[row] != path_hash:
             raise Unreadable("unreadable: it is gone")
-        return struct.unpack_from(
-            f"{self._width}Q", self._keys, 8 * (self._rows + at * self._width)
-        )
+        start = self._path_count + row * self._numbers_per_path
+        return struct.unpack_from(f"{self._numbers_per_path}Q", table, _NUMBER_SIZE * start)
 
     def _flush(self) -> None:
-        _write(self._spool, bytes(self._pending))
-        self._pending.clear()
+        _write_all(self._spool, bytes(self._unwritten))
+        self._unwritten.clear()
 
 
 def read_at(file: int, offset: int, size: int) -> bytes:
+    """Read `size` bytes, or fewer if the file ends.
+
+    It leaves the file's position alone, which forked workers share.
+    """
     data = os.pread(file, size, offset)
     while len(data) < size and (more := os.pread(file, size - len(data), offset + len(data))):
         data += more
     return data
 
 
-def _write(file: int, data: bytes) -> None:
+def _write_all(file: int, data: bytes) -> None:
     rest = memoryview(data)
     while rest:
         rest = rest[os.write(file, rest) :]

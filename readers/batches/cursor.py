@@ -1,147 +1,171 @@
-"""Walk one rank's share of a pass: locate samples a window at a time, and read ahead."""
+"""`Cursor`: goes through one rank's share of one pass, and reads ahead of it."""
 
 from __future__ import annotations
 
 import logging
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import nullcontext
-from typing import Any, Protocol
+from collections.abc import Iterator
+from typing import Any
 
 from packer.base.errors import PackerError, UsageError
-from packer.pack.index import Rows
 from readers.batches import seeding
-from readers.batches.assemble import Batch
+from readers.batches.collate import CollatedBatch
+from readers.batches.maker import BatchMaker, CollateFunction
 from readers.order.shares import Arranger, Pass, Share
 from readers.order.shuffle import derive
-from readers.selection.view import Supply
+from readers.selection.rows import SelectedRows
+from readers.selection.selection import Selection
+
+_CHUNK_SAMPLES, _CHUNK_BYTES = 8192, 32 << 20  # the most that are located at once, beyond a window
+_READ_SAMPLES, _READ_BYTES = 64, 4 << 20  # the most that a stream of single samples reads at once
+_STAND_IN_TRIES = 256
 
 log = logging.getLogger("readers")
 
 
-class Maker(Protocol):
-    """An `Assembler`, or the several of a mix."""
-
-    names: list[str]
-    fields: Any
-    runs_user_code: bool
-
-    def samples(self, rows: Rows) -> Iterator[Any]: ...
-
-    def batch(self, rows: Rows, custom: Callable[[list[Any]], Any] | None) -> Batch | None: ...
-
-    def labels(self, rows: Rows) -> list[Any]: ...
-
-    def finish(self, batch: Batch) -> Any: ...
-
-    def on_first(self, data: Any, function: Callable[[Any], Any]) -> Any: ...
-
-    def name(self, row: Rows) -> str: ...
-
-
 class Cursor:
-    def __init__(
-        self, view: Supply, walk: Pass, assembler: Maker, arranger: Arranger | None = None
-    ) -> None:
-        self.share = Share(view, walk, arranger)
-        self._view, self._walk, self._assembler = view, walk, assembler
-        # Small samples are located several windows at a time, which spreads the fixed costs.
-        self._span = max(view.window, min(8192, int((32 << 20) / view.sample_size)))
-        self._chunks: dict[int, Rows] = {}
-        self._horizon, self._foreseen, self._cold = view.prefetch_samples, 0, False
+    """Gives the batches or the samples of a share, in any order of steps.
 
-    def batch(self, step: int, collate: Callable[[list[Any]], Any] | None = None) -> Batch | None:
-        """None if all its samples were skipped, and no other rank waits for this step."""
+    Rows are located a *chunk* of the share at a time, and one chunk early, so that the disk or the
+    network can start on their files.
+    """
+
+    def __init__(
+        self,
+        selection: Selection,
+        this_pass: Pass,
+        maker: BatchMaker,
+        arranger: Arranger | None = None,
+    ) -> None:
+        self.share = Share(selection, this_pass, arranger)
+        self.maker = maker
+        self._selection = selection
+        self._pass = this_pass
+        # A chunk of small samples has several windows, which spreads the fixed costs.
+        self._chunk_size = max(selection.window, self._samples_in(_CHUNK_BYTES, _CHUNK_SAMPLES))
+        self._chunks: dict[int, SelectedRows] = {}  # by number
+        self._prefetch_samples = selection.prefetch_samples
+        self._needs_prefetch = False  # whether a remote sample was found not to be in the cache
+        self._prefetched_to = 0  # a position in the share
+
+    def batch(self, step: int, collate_fn: CollateFunction | None = None) -> CollatedBatch | None:
+        """Return a step's batch, or None if all its samples were skipped and this rank is alone."""
         rows = self.rows(*self.share.span(step))
-        if (extras := self.share.extras(step)) is not None:
-            rows = Rows.join([rows, self._view.locate(extras)])
-        draws = collate is not None or self._assembler.runs_user_code
-        with seeding.seeded(batch_seed(self._walk, step)) if draws else nullcontext():
-            batch = self._assembler.batch(rows, collate)
-            if batch is None and self._walk.stages[-1].ranks > 1:
-                return self._stand_in(step, collate)
-        return batch
+        extras = self.share.extras(step)
+        if extras is not None:
+            rows = SelectedRows.join([rows, self._selection.locate(extras)])
+        if collate_fn is None and not self.maker.runs_user_code:
+            return self._batch_or_stand_in(step, rows, collate_fn)
+        with seeding.seeded(batch_seed(self._pass, step)):
+            return self._batch_or_stand_in(step, rows, collate_fn)
 
     def samples(self, worker: int, workers: int, skip: int) -> Iterator[Any]:
-        """One worker's samples after the first `skip`, with `SKIPPED` for each bad one."""
-        stretch = workers * max(1, min(64, int((4 << 20) / self._view.sample_size)))
-        for start in range(worker + skip * workers, self.share.size, stretch):
-            rows = self.rows(start, min(start + stretch, self.share.size))
-            yield from self._assembler.samples(rows[::workers])
+        """Yield one worker's samples after the first `skip`, with `SKIPPED` for each bad one."""
+        stride = workers * max(1, self._samples_in(_READ_BYTES, _READ_SAMPLES))
+        for start in range(worker + skip * workers, self.share.size, stride):
+            rows = self.rows(start, min(start + stride, self.share.size))
+            yield from self.maker.samples(rows[::workers])
 
-    def rows(self, start: int, stop: int) -> Rows:
-        # Never before the first read, which so gets the network to itself.
-        if self._cold and self._foreseen < min(start + self._horizon, self.share.size):
-            self._foresee(max(start, self._foreseen))
-        window = self._span
-        parts = [
-            self._chunk(number)[max(0, start - number * window) : stop - number * window]
-            for number in range(start // window, (stop - 1) // window + 1)
+    def rows(self, start: int, stop: int) -> SelectedRows:
+        """Return the rows of a range of positions in the share."""
+        # This is never true before the first read, which so gets the network to itself.
+        if self._needs_prefetch:
+            self._prefetch_beyond(start)
+        size = self._chunk_size
+        pieces = [
+            self._chunk(number)[max(0, start - number * size) : stop - number * size]
+            for number in range(start // size, (stop - 1) // size + 1)
         ]
-        return parts[0] if len(parts) == 1 else Rows.join(parts)
+        return pieces[0] if len(pieces) == 1 else SelectedRows.join(pieces)
 
-    def _chunk(self, number: int) -> Rows:
+    def _samples_in(self, size: int, most: int) -> int:
+        """Return about how many samples have `size` bytes, but no more than `most`."""
+        return min(most, int(size / self._selection.mean_sample_bytes))
+
+    def _chunk(self, number: int) -> SelectedRows:
+        """Return the rows of a chunk, and see to it that the next is located too."""
+        if number not in self._chunks:
+            self._chunks[number] = self._locate_chunk(number)
         if number + 1 not in self._chunks:
-            self._chunks = {n: self._chunks.get(n) or self._locate(n) for n in (number, number + 1)}
-        elif number not in self._chunks:
-            self._chunks[number] = self._locate(number)
+            self._chunks = {
+                number: self._chunks[number],
+                number + 1: self._locate_chunk(number + 1),
+            }
         return self._chunks[number]
 
-    def _locate(self, number: int) -> Rows:
-        window, size = self._span, self.share.size
-        ids = self.share.samples(min(number * window, size), min((number + 1) * window, size))
-        rows = self._view.locate(ids)
-        self._cold |= self._view.read_ahead(ids, rows, self._assembler.fields)
+    def _locate_chunk(self, number: int) -> SelectedRows:
+        start = min(number * self._chunk_size, self.share.size)
+        stop = min(start + self._chunk_size, self.share.size)
+        ids = self.share.samples(start, stop)
+        rows = self._selection.locate(ids)
+        self._needs_prefetch |= self._selection.read_ahead(ids, rows, self.maker.fields)
         return rows
 
-    def _foresee(self, start: int) -> None:
-        self._foreseen = min(start + self._horizon, self.share.size)
-        ids = self.share.samples(start, self._foreseen)
-        self._view.prefetch(ids, self._assembler.fields, self)
+    def _prefetch_beyond(self, position: int) -> None:
+        """Keep at least `prefetch_samples` after this position on their way into the cache."""
+        if self._prefetched_to >= min(position + self._prefetch_samples, self.share.size):
+            return
+        start = max(position, self._prefetched_to)
+        self._prefetched_to = min(start + self._prefetch_samples, self.share.size)
+        ids = self.share.samples(start, self._prefetched_to)
+        self._selection.prefetch(ids, self.maker.fields, owner=self)
 
-    def _stand_in(self, step: int, collate: Callable[[list[Any]], Any] | None) -> Batch:
-        """Other ranks would hang if this one missed a step, so repeat a sample that is whole."""
-        size, start = self.share.size, self.share.span(step)[1]
-        for offset in range(0, size, max(1, size // 256)):
-            at = (start + offset) % size
-            rows = self._view.locate(self.share.samples(at, at + 1))
-            if batch := self._assembler.batch(rows, collate):
-                name = self._assembler.name(rows)
+    def _batch_or_stand_in(
+        self, step: int, rows: SelectedRows, collate_fn: CollateFunction | None
+    ) -> CollatedBatch | None:
+        batch = self.maker.batch(rows, collate_fn)
+        if batch is None and self._pass.stages[-1].ranks > 1:
+            return self._stand_in(step, collate_fn)
+        return batch
+
+    def _stand_in(self, step: int, collate_fn: CollateFunction | None) -> CollatedBatch:
+        """Return a batch of one good sample, since other ranks would hang on a missed step."""
+        size = self.share.size
+        _, after_batch = self.share.span(step)
+        for offset in range(0, size, max(1, size // _STAND_IN_TRIES)):
+            position = (after_batch + offset) % size
+            row = self._selection.locate(self.share.samples(position, position + 1))
+            batch = self.maker.batch(row, collate_fn)
+            if batch is not None:
                 log.warning(
-                    "A whole batch was skipped; %s is repeated to keep ranks in step.", name
+                    "A whole batch was skipped; %s is repeated to keep ranks in step.",
+                    self.maker.sample_name(row),
                 )
                 return batch
         raise PackerError(
-            f"Rank {self._walk.rank} finds no readable sample in {self._view.name}. "
+            f"Rank {self._pass.rank} finds no readable sample in {self._selection.name}. "
             "Run `packer verify` on it."
         )
 
 
-def check_deal(view: Supply, walk: Pass, share: Share) -> None:
-    """Speak up where ranks cannot both take equal steps and see every sample."""
-    ranks, total = walk.stages[-1].ranks, share.deal.total
-    if view.total < ranks:
+def check_shares(selection: Selection, this_pass: Pass, share: Share) -> None:
+    """Raise or warn where the ranks cannot both take equal steps and see every sample."""
+    stage, total = this_pass.stages[-1], share.deal.total
+    if selection.total < stage.ranks:
         raise UsageError(
-            f"{view.name} gives {view.total} samples, too few for {ranks} ranks. "
+            f"{selection.name} gives {selection.total} samples, too few for {stage.ranks} ranks. "
             "Use fewer ranks, or world_size=1 to read all of it on each."
         )
-    if not share.steps and len(walk.stages) == 1:
+    if not share.steps and len(this_pass.stages) == 1:
         warnings.warn(
-            f"This pass is empty: drop_last=True, and a rank's {total // ranks:,} samples do not "
-            f"fill a batch of {walk.stages[-1].batch_size:,}.",
+            f"This pass is empty: drop_last=True, and a rank's {total // stage.ranks:,} samples do "
+            f"not fill a batch of {stage.batch_size:,}.",
             stacklevel=2,
         )
     if share.deal.uneven:
-        outcome = (
-            f"this pass leaves out {total % ranks} of them"
-            if walk.shuffle
-            else f"{total % ranks} of the ranks take one more step, so avoid collectives"
-        )
+        left_over = total % stage.ranks
+        if this_pass.shuffle:
+            outcome = f"this pass leaves out {left_over} of them"
+        else:
+            outcome = f"{left_over} of the ranks take one more step, so avoid collectives"
         warnings.warn(
-            f"{total:,} samples, one to a step, do not divide among {ranks} ranks: {outcome}.",
+            f"{total:,} samples, one to a step, do not divide among {stage.ranks} ranks: "
+            f"{outcome}.",
             stacklevel=2,
         )
 
 
-def batch_seed(walk: Pass, step: int) -> int:
-    return derive(walk.seed, walk.epoch, walk.turn, [*map(tuple, walk.stages)], walk.rank, step)
+def batch_seed(this_pass: Pass, step: int) -> int:
+    """Return the seed of one step's augmentations. What goes into it, and how, is frozen."""
+    stages = [tuple(stage) for stage in this_pass.stages]
+    return derive(this_pass.seed, this_pass.epoch, this_pass.turn, stages, this_pass.rank, step)

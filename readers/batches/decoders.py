@@ -1,245 +1,224 @@
-"""Turn one field's bytes into what the user asked for, singly or as a batch."""
+"""Turns the bytes of one field into the values that the user asked for.
+
+A field's `Kind` decodes it as far as NumPy, and `FieldDecoder` does the rest for any kind. Only
+images and masks need more on the side of torch. `field_decoder` is the one place that knows so.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import default_collate
-from torch.utils.data._utils.collate import default_collate_fn_map
 
 from packer import media
-from packer.base import limits
-from packer.base.errors import UsageError, require_choice
-from packer.base.limits import Limits
-from packer.media.image import decode, raw
-from packer.media.text import decode_text
+from packer.base.errors import require_choice
+from packer.media.image import decode as image_decoding
+from packer.media.image import raw
 from packer.pack.snapshot import Field
+from readers.batches.collate import collate
 from readers.images import Fused
 
 Transform = Callable[[Any], Any]
-PerField = str | Mapping[str, str] | None
+PerField = str | Mapping[str, str] | None  # one setting for all fields, or settings by name
 
 
-class Target(float):
-    """A numeric label. Its batches are float32, like a model's output, under any loader."""
+class FieldDecoder:
+    """Decodes one field with its kind, applies the field's transform, and collates the results."""
 
+    accepts_matrix = False  # whether `decode_column` takes a `raw.FileMatrix` in place of a list
+    finish: Transform | None = None  # what a tensor from `decode_column` still needs, if anything
 
-default_collate_fn_map[Target] = lambda batch, **_: torch.tensor(batch, dtype=torch.float32)
-
-
-class Decoder:
-    """Hands bytes on as they are."""
-
-    finish: Transform | None = None  # the work that `many` leaves to be done on its result
-    stacks = False  # whether untransformed values become one tensor, or stay a list
-    takes_even = False  # whether `many` takes a `raw.FileMatrix` for a list
-
-    def __init__(self, transform: Transform | None) -> None:
-        self._transform = transform
-
-    @property
-    def idle(self) -> bool:
-        """Whether `one` returns its argument."""
-        return type(self) is Decoder and self._transform is None
+    def __init__(
+        self, kind: media.Kind, options: media.DecodeOptions, transform: Transform | None
+    ) -> None:
+        self.kind = kind
+        self.options = options
+        self.transform = transform
+        self.keeps_bytes = kind is media.FILE and transform is None  # so there is nothing to do
 
     def decode(self, data: bytes) -> Any:
-        return data
+        """Return one file's value before the transform, or raise `BadSample`."""
+        value = self.kind.decode(data, self.options)
+        if not self.kind.stacks:
+            return value
+        if isinstance(value, dict):
+            return {name: _tensor_if_possible(array) for name, array in value.items()}
+        return _tensor_if_possible(value)
 
-    def one(self, data: bytes) -> Any:
+    def decode_and_transform(self, data: bytes) -> Any:
+        """Return one file's value as a sample holds it."""
         value = self.decode(data)
-        return value if self._transform is None else self._transform(value)
+        return value if self.transform is None else self.transform(value)
 
-    def many(self, column: list[bytes]) -> Any:
-        return column if self.idle else self.join(list(map(self.one, column)))
+    def decode_column(self, files: list[bytes]) -> Any:
+        """Decode and transform a batch's files, which have no gaps, for `collate`.
 
-    def join(self, found: list[Any]) -> Any:
-        """Make a batch of the results of `one`."""
-        return collate(found) if self.stacks or self._transform is not None else found
+        The result is a list of values, or one array where that is faster.
+        """
+        return list(map(self.decode_and_transform, files))
 
-
-class _Text(Decoder):
-    def decode(self, data: bytes) -> str:
-        return decode_text(data)[0]
-
-
-class _Json(Decoder):
-    def decode(self, data: bytes) -> Any:
-        return media.JSON.decode(data, media.DecodeOptions())
+    def collate(self, values: Any) -> Any:
+        """Make a batch of a list of values, or of what `decode_column` returned."""
+        if self.kind.stacks or self.transform is not None:
+            return collate(values)
+        return values
 
 
-class _Array(Decoder):
-    stacks = True
+class _MaskDecoder(FieldDecoder):
+    """Gives torchvision's `Mask`: ids as `[H, W]`, or colours as `[C, H, W]`."""
 
-    def __init__(self, transform: Transform | None, limit: int) -> None:
-        super().__init__(transform)
-        self._options = media.DecodeOptions(Limits(max_file_size=limit))
-
-    def decode(self, data: bytes) -> Any:
-        found = media.ARRAY.decode(data, self._options)
-        if isinstance(found, dict):
-            return {name: _numbers(array) for name, array in found.items()}
-        return _numbers(found)
-
-
-class _Audio(_Array):
-    def __init__(self, transform: Transform | None, limit: int, rate: int | None) -> None:
-        super().__init__(transform, limit)
-        self._options = media.DecodeOptions(Limits(max_file_size=limit), sample_rate=rate)
-
-    def decode(self, data: bytes) -> torch.Tensor:
-        return torch.from_numpy(media.AUDIO.decode(data, self._options))
-
-
-class _Mask(Decoder):
-    """Ids as `[H, W]`, or colours as `[C, H, W]`."""
-
-    stacks = True
-
-    def __init__(self, transform: Transform | None, mode: str, exif: bool) -> None:
-        super().__init__(transform)
-        self._mode, self._exif = mode, exif
+    def __init__(self, options: media.DecodeOptions, transform: Transform | None) -> None:
+        super().__init__(media.MASK, options, transform)
         from torchvision.tv_tensors import Mask  # here, since torchvision takes seconds to import
 
-        self._wrap = Mask
+        self._mask_type = Mask
 
     def decode(self, data: bytes) -> Any:
-        ids = media.MASK.decode(data, media.DecodeOptions(mode=self._mode, exif=self._exif))
+        ids = self.kind.decode(data, self.options)
         if ids.dtype.kind == "u" and ids.itemsize == 2:  # torch can do little with uint16
             ids = ids.astype(np.int32)
-        return self._wrap(_tensor(ids))
+        return self._mask_type(_contiguous_tensor(ids))
 
-    def join(self, found: list[Any]) -> Any:
-        batch = collate(found)
-        return self._wrap(batch) if torch.is_tensor(batch) and self._transform is None else batch
+    def collate(self, values: Any) -> Any:
+        batch = collate(values)
+        if torch.is_tensor(batch) and self.transform is None:
+            return self._mask_type(batch)
+        return batch
 
 
-class _Pil(Decoder):
-    stacks = True
-
-    def __init__(self, transform: Transform | None, mode: str, exif: bool) -> None:
-        super().__init__(transform)
-        self._mode, self._exif = mode, exif
+class _PilDecoder(FieldDecoder):
+    """Gives an image or a mask as a Pillow image."""
 
     def decode(self, data: bytes) -> Any:
-        return decode.to_pil(data, self._mode, self._exif)
+        return image_decoding.to_pil(data, self.options.mode, self.options.exif)
 
 
-class _Tensor(_Pil):
-    takes_even = True
+class _TensorImageDecoder(FieldDecoder):
+    """Gives an image as a `[C, H, W]` tensor. Without a transform, it fills one array per batch."""
+
+    accepts_matrix = True
 
     def decode(self, data: bytes) -> torch.Tensor:
-        return _tensor(decode.to_array(data, self._mode, self._exif).transpose(2, 0, 1))
+        return _contiguous_tensor(self.kind.decode(data, self.options).transpose(2, 0, 1))
 
-    def many(self, column: list[bytes]) -> Any:
-        if self._transform is not None:
-            return super().many(column)
-        if (stored := raw.stack(column, self._mode)) is not None:
-            return _tensor(stored.transpose(0, 3, 1, 2))
-        first = self.decode(column[0]).numpy()
-        batch = np.empty((len(column), *first.shape), first.dtype)
+    def decode_column(self, files: list[bytes]) -> Any:
+        if self.transform is None:
+            stored_pixels = raw.stack(files, self.options.mode)
+            if stored_pixels is not None:
+                return stored_pixels.transpose(0, 3, 1, 2)  # a view, which `collate` copies
+            batch = self._decode_into_one_array(files)
+            if batch is not None:
+                return batch
+        return super().decode_column(files)
+
+    def collate(self, values: Any) -> Any:
+        return _contiguous_tensor(values) if isinstance(values, np.ndarray) else collate(values)
+
+    def _decode_into_one_array(self, files: list[bytes]) -> np.ndarray | None:
+        """Return `[N, C, H, W]` pixels, or None if the images differ in shape or dtype."""
+        decode, options = self.kind.decode, self.options
+        first = self.decode(files[0]).numpy()
+        batch = np.empty((len(files), *first.shape), first.dtype)
         batch[0] = first
-        slots = batch.transpose(0, 2, 3, 1)
-        for i in range(1, len(column)):
-            pixels = decode.to_array(column[i], self._mode, self._exif)
-            if pixels.shape != slots.shape[1:] or pixels.dtype != batch.dtype:
-                return super().many(column)
-            slots[i] = pixels
-        return torch.from_numpy(batch)
+        channels_last = batch.transpose(0, 2, 3, 1)
+        shape, dtype = channels_last.shape[1:], batch.dtype
+        for i in range(1, len(files)):
+            pixels = decode(files[i], options)
+            if pixels.shape != shape or pixels.dtype != dtype:
+                return None
+            channels_last[i] = pixels
+        return batch
 
 
-class _Fused(Decoder):
-    stacks = takes_even = True
+class _FusedImageDecoder(FieldDecoder):
+    """Leaves decoding to the result of `readers.fuse`, which decodes only what it needs."""
 
-    def __init__(self, fused: Fused, mode: str, exif: bool) -> None:
-        self._fused, self._mode, self._exif = fused, mode, exif
+    accepts_matrix = True
+
+    def __init__(self, options: media.DecodeOptions, fused: Fused) -> None:
+        super().__init__(media.IMAGE, options, fused)
+        self._fused = fused
         self.finish = fused.finish
 
-    def one(self, data: bytes) -> Any:
-        return self._fused.finish(self._fused.load([data], self._mode, self._exif))[0]
+    def decode_and_transform(self, data: bytes) -> Any:
+        return self._fused.finish(self.decode_column([data]))[0]
 
-    def many(self, column: list[bytes]) -> Any:
-        return self._fused.load(column, self._mode, self._exif)
+    def decode_column(self, files: list[bytes]) -> Any:
+        return self._fused.load(files, self.options.mode, self.options.exif)
+
+    def collate(self, values: Any) -> Any:
+        return values if isinstance(values, torch.Tensor) else collate(values)
 
 
-def decoder(
+def field_decoder(
     field: Field,
-    how: PerField,
+    decode: PerField,
     mode: PerField,
-    exif: bool,
+    options: media.DecodeOptions,
     transform: Transform | None,
-    sample_rate: int | None = None,
-    limit: int = limits.MAX_FILE_SIZE,
-) -> Decoder:
+) -> FieldDecoder:
+    """Return the decoder for a field, given the user's `decode` and `mode`.
+
+    `options` are those that hold for every field, so they lack the mode.
+    """
     from PIL import Image
 
-    chosen, colours = _for(field, how) or "auto", _for(field, mode) or field.mode
-    require_choice("decode", chosen, "auto", "pil", "tensor", "bytes")
-    require_choice("mode", colours, "unchanged", *Image.MODES)
-    kind = "file" if chosen == "bytes" else field.kind
-    if kind == "mask":
+    decode_as = _setting_for(field, decode) or "auto"
+    options = replace(options, mode=_setting_for(field, mode) or field.mode)
+    require_choice("decode", decode_as, "auto", "pil", "tensor", "bytes")
+    require_choice("mode", options.mode, "unchanged", *Image.MODES)
+    kind = media.FILE if decode_as == "bytes" else media.kind_named(field.kind)
+    kind.require_libraries()
+
+    if kind is media.MASK:
         # One mode for the whole sample is meant for its images. It would turn ids into colours.
-        colours = mode.get(field.name, "unchanged") if isinstance(mode, Mapping) else "unchanged"
-        return (_Pil if chosen == "pil" else _Mask)(transform, colours, exif)
-    if kind == "audio":
-        media.AUDIO.require_libraries()
-        return _Audio(transform, limit, sample_rate)
-    if kind == "array":
-        return _Array(transform, limit)
-    if kind != "image":
-        return {"text": _Text, "json": _Json}.get(kind, Decoder)(transform)
-    if chosen == "tensor" or (chosen == "auto" and transform is None):
-        return _Tensor(transform, colours, exif)
-    if isinstance(transform, Fused):
-        return _Fused(transform, colours, exif)
-    return _Pil(transform, colours, exif)
+        by_field = mode if isinstance(mode, Mapping) else {}
+        options = replace(options, mode=by_field.get(field.name, "unchanged"))
+        if decode_as == "pil":
+            return _PilDecoder(kind, options, transform)
+        return _MaskDecoder(options, transform)
+    if kind is media.IMAGE:
+        if decode_as == "tensor" or (decode_as == "auto" and transform is None):
+            return _TensorImageDecoder(kind, options, transform)
+        if isinstance(transform, Fused):
+            return _FusedImageDecoder(options, transform)
+        return _PilDecoder(kind, options, transform)
+    return FieldDecoder(kind, options, transform)
 
 
-def collate(items: list[Any]) -> Any:
-    """torch's `default_collate`, with a way out where it fails. Values with gaps stay a list."""
-    first = items[0]
-    if any(item is None for item in items) or _is_untensorable(first):
-        return items
-    if type(first) is dict and all(type(i) is dict and i.keys() == first.keys() for i in items):
-        return {name: collate([item[name] for item in items]) for name in first}
-    if type(first) is tuple and all(type(i) is tuple and len(i) == len(first) for i in items):
-        return [collate(list(column)) for column in zip(*items)]
-    try:
-        return default_collate(items)
-    except (RuntimeError, TypeError, LookupError) as error:
-        if len(kinds := sorted({type(item).__name__ for item in items})) > 1:
-            problem = f"some are {kinds[0]} and some {kinds[1]}. Make them alike with map="
-        elif "equal size" in str(error) or "resize storage" in str(error):
-            problem = (
-                f"they differ in size ({error}). Resize or crop them with transform=, "
-                "pad them with collate_fn=readers.pad_collate"
-            )
-        elif "PIL" in str(error):
-            problem = "they are PIL images. End the transform with ToTensor or ToImage"
-        else:
-            raise
-        raise UsageError(f"Cannot batch these samples: {problem}, or give a collate_fn.") from None
+def with_pil_images(decode: PerField, fields: tuple[Field, ...]) -> PerField:
+    """Return the user's `decode`, changed so that an image is PIL unless it says otherwise."""
+    if not isinstance(decode, Mapping) and decode not in (None, "auto"):
+        return decode
+    images = [field.name for field in fields if media.kind_named(field.kind) is media.IMAGE]
+    given = decode if isinstance(decode, Mapping) else {}
+    return dict.fromkeys(images, "pil") | {
+        name: how for name, how in given.items() if how != "auto"
+    }
 
 
-def _is_untensorable(value: Any) -> bool:
-    return isinstance(value, np.ndarray) and value.dtype.kind not in "biufc"
-
-
-def _numbers(array: np.ndarray) -> Any:
-    """A tensor, unless torch lacks the dtype, as for strings, dates and records."""
-    try:
-        return torch.from_numpy(array)
-    except TypeError:
-        return array
-
-
-def _tensor(pixels: np.ndarray) -> torch.Tensor:
-    """With plain strides. A single channel would otherwise pass for channels-last."""
-    native = np.ascontiguousarray(pixels, pixels.dtype.newbyteorder("="))
-    return torch.from_numpy(native.reshape(-1).reshape(pixels.shape))
-
-
-def _for(field: Field, setting: PerField) -> str | None:
+def _setting_for(field: Field, setting: PerField) -> str | None:
     return setting.get(field.name) if isinstance(setting, Mapping) else setting
+
+
+def _tensor_if_possible(value: Any) -> Any:
+    """Return an array as a tensor, unless torch lacks its dtype, as for strings and dates."""
+    if not isinstance(value, np.ndarray):
+        return value
+    if not value.flags.writeable:  # such as a view of the file's bytes
+        value = value.copy()
+    try:
+        return torch.from_numpy(value)
+    except TypeError:
+        return value
+    except ValueError:  # negative strides, or a foreign byte order
+        return _contiguous_tensor(value)
+
+
+def _contiguous_tensor(array: np.ndarray) -> torch.Tensor:
+    """Return a tensor with plain strides. A single channel would else pass for channels-last."""
+    native = np.ascontiguousarray(array, array.dtype.newbyteorder("="))
+    return torch.from_numpy(native.reshape(-1).reshape(array.shape))

@@ -1,107 +1,139 @@
-"""From measurements to a verdict, the code to use, and what else to try."""
+"""Turns measurements into a verdict, the code to use, and what else to try. It measures nothing.
+
+The *demand* is the number of samples a second that the user's model can take, if that is known.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from statistics import median
-from typing import Any
 
 import torch
 
+from packer import media
 from packer.base.errors import BadSample
 from packer.base.units import show_size
-from packer.media.image import decode
+from readers.batches.read import RawBatch
 from readers.bench.pipeline import Pipeline
-from readers.bench.stages import STAGES
 
 _WORTHWHILE = 1.1  # a costlier setting has to be this much faster
-_HEADROOM = 1.2  # over the step's rate, since a real loop also takes some of the processor
-_NEGLIGIBLE = 0.05  # a share of time spent waiting
-_SMALL, _LARGE = 128 * 128, 768  # pixels of a small image; the longer side of a large one
-_DOING = dict(zip(STAGES, ("reading", "decoding", "transforming", "collating")))
+_HEADROOM = 1.2  # over the demand, since a real loop also takes some of the processor
+_NEGLIGIBLE_WAIT = 0.05  # a share of the loop's time
+_WAIT_WORTH_WORKERS = 0.02  # below this share, workers would only add their start-up
+_NOTABLE_DECODING = 0.15  # a share of the loading time
+_SMALL_IMAGE_PIXELS = 128 * 128
+_LARGE_IMAGE_SIDE = 768
+_ACTIVITIES = {
+    "read": "reading",
+    "decode": "decoding",
+    "transform": "transforming",
+    "collate": "collating",
+}
 
 
 @dataclass(frozen=True)
-class Run:
+class Throughput:
+    """The samples a second that one run of a whole loader delivered."""
+
     source: str  # pack, fused or folder
     workers: int
     rate: float
 
     def waiting(self, demand: float) -> float:
-        """The share of a loop's time. Without workers, loading and the step take turns."""
-        if not self.workers:
+        """Return the share of its time that a training loop would wait for this loader."""
+        if not self.workers:  # loading and the model's step take turns
             return demand / (demand + self.rate)
         return max(0.0, 1 - self.rate / demand)
 
-
-def choose(runs: list[Run], demand: float | None) -> Run:
-    """The plainest setting with the fewest workers that is about as good as the best."""
-
-    def worth(run: Run) -> float:
+    def useful_rate(self, demand: float | None) -> float:
+        """Return as much of the rate as a training loop would gain from."""
         if demand is None:
-            return run.rate
-        return min(run.rate, _HEADROOM * demand) if run.workers else 1 / (1 / run.rate + 1 / demand)
+            return self.rate
+        if not self.workers:
+            return 1 / (1 / self.rate + 1 / demand)
+        return min(self.rate, _HEADROOM * demand)
 
-    ours = [run for run in runs if run.source != "folder"]
-    if demand:  # where loading costs next to nothing, workers would only add their start-up
-        idle = [run for run in ours if not run.workers and run.waiting(demand) < 0.02]
-        ours = idle or ours
-    best = max(map(worth, ours))
-    good = [run for run in ours if worth(run) * _WORTHWHILE >= best]
-    good = [run for run in good if keeps_up(run, demand)] or good
-    return min(good, key=lambda run: (run.workers, run.source != "pack"))
+
+def keeps_up(run: Throughput, demand: float | None) -> bool:
+    return demand is not None and run.waiting(demand) < _NEGLIGIBLE_WAIT
+
+
+def choose(runs: list[Throughput], demand: float | None) -> Throughput:
+    """Return the plainest setting with the fewest workers that is about as good as the best."""
+    candidates = [run for run in runs if run.source != "folder"]
+    if demand:
+        in_process = [run for run in candidates if not run.workers]
+        ample = [run for run in in_process if run.waiting(demand) < _WAIT_WORTH_WORKERS]
+        candidates = ample or candidates
+    best_rate = max(run.useful_rate(demand) for run in candidates)
+    good = [run for run in candidates if run.useful_rate(demand) * _WORTHWHILE >= best_rate]
+    keeping_up = [run for run in good if keeps_up(run, demand)]
+    return min(keeping_up or good, key=lambda run: (run.workers, run.source != "pack"))
 
 
 def show_rate(rate: float) -> str:
     return f"{rate:,.0f}" if rate >= 10 else f"{rate:.2g}"
 
 
-def keeps_up(run: Run, demand: float | None) -> bool:
-    return demand is not None and run.waiting(demand) < _NEGLIGIBLE
-
-
 def verdict(
-    stages: dict[str, float], runs: list[Run], best: Run, demand: float | None
+    stages: dict[str, float], runs: list[Throughput], best: Throughput, demand: float | None
 ) -> tuple[str, str]:
-    """The bottleneck of the pipeline as it was given, and a few sentences about it."""
-    slowest, second = sorted(stages, key=stages.__getitem__, reverse=True)[:2]
-    share, next_share = (stages[name] / sum(stages.values()) for name in (slowest, second))
-    blame = f"{_DOING[slowest].capitalize()} takes {share:.0%} of the loading time"
-    blame += f", and {_DOING[second]} {next_share:.0%}." if next_share > share / 2 else "."
-    given = choose([run for run in runs if run.source == "pack"], demand)
+    """Return the bottleneck of the pipeline as it was given, and a few sentences about it."""
+    slowest, blame = _blame(stages)
+    best_as_given = choose([run for run in runs if run.source == "pack"], demand)
     if best.source == "fused":
-        blame += f" readers.fuse makes the loader {best.rate / given.rate:.1f} times as fast."
+        gain = best.rate / best_as_given.rate
+        blame += f" readers.fuse makes the loader {gain:.1f} times as fast."
     if demand is None:
         return slowest, f"{blame} Give --step-ms to see whether loading holds your model back."
-    takes, gives = show_rate(demand), show_rate(best.rate)
-    rates = f"The step takes {takes} samples/s and the code below gives {gives}"
+    rates = (
+        f"The step takes {show_rate(demand)} samples/s and the code below gives "
+        f"{show_rate(best.rate)}"
+    )
     if not keeps_up(best, demand):
-        return (
-            slowest,
-            f"{blame} {rates}, so the loop waits {best.waiting(demand):.0%} of the time.",
-        )
-    rates += ", so it keeps up."
-    return ("step", rates) if keeps_up(given, demand) else (slowest, f"{blame} {rates}")
+        waiting = best.waiting(demand)
+        return slowest, f"{blame} {rates}, so the loop waits {waiting:.0%} of the time."
+    if keeps_up(best_as_given, demand):
+        return "step", f"{rates}, so it keeps up."
+    return slowest, f"{blame} {rates}, so it keeps up."
 
 
-def code(subject: Pipeline, best: Run) -> str:
-    spelled = dict(subject.spelled)
+def _blame(stages: dict[str, float]) -> tuple[str, str]:
+    """Return the slowest stage, and a sentence that also names the next if that comes close."""
+    slowest, second = sorted(stages, key=stages.__getitem__, reverse=True)[:2]
+    total = sum(stages.values())
+    share, second_share = stages[slowest] / total, stages[second] / total
+    sentence = f"{_ACTIVITIES[slowest].capitalize()} takes {share:.0%} of the loading time"
+    if second_share > share / 2:
+        sentence += f", and {_ACTIVITIES[second]} {second_share:.0%}"
+    return slowest, f"{sentence}."
+
+
+def code(pipeline: Pipeline, best: Throughput) -> str:
+    """Return a program that makes the loader of the best run."""
+    expressions = dict(pipeline.expressions)
     if best.source == "fused":
-        spelled["transform"] = f"readers.fuse({spelled['transform']})"
-    dataset = [repr(subject.view.store.given), *(f"{k}={v!r}" for k, v in subject.options.items())]
+        expressions["transform"] = f"readers.fuse({expressions['transform']})"
+
+    dataset = [repr(pipeline.part.store.given)]
+    dataset += [f"{name}={value!r}" for name, value in pipeline.arguments.items()]
+    dataset.append("shuffle=True")
     dataset += [
-        "shuffle=True",
-        *(f"{k}={spelled[k]}" for k in ("transform", "map") if k in spelled),
+        f"{name}={expressions[name]}" for name in ("transform", "map") if name in expressions
     ]
-    loader = ["ds", f"batch_size={subject.batch_size}", f"num_workers={best.workers}"]
-    loader += ["persistent_workers=True"] * (best.workers > 0)
-    loader += [f"collate_fn={spelled['collate']}"] if "collate" in spelled else []
-    loader += ['device="cuda"'] * torch.cuda.is_available()
+
+    loader = ["ds", f"batch_size={pipeline.batch_size}", f"num_workers={best.workers}"]
+    if best.workers:
+        loader.append("persistent_workers=True")
+    if "collate" in expressions:
+        loader.append(f"collate_fn={expressions['collate']}")
+    if torch.cuda.is_available():
+        loader.append('device="cuda"')
     return "\n".join(
         [
             "import readers",
-            *subject.setup,
+            *pipeline.setup_code,
             f"ds = readers.open_dataset({', '.join(dataset)})",
             f"loader = readers.Loader({', '.join(loader)})",
         ]
@@ -109,64 +141,83 @@ def code(subject: Pipeline, best: Run) -> str:
 
 
 def build_options(
-    subject: Pipeline, samples: list[Any], stages: dict[str, float], bottleneck: str
+    pipeline: Pipeline, examples: RawBatch, stages: dict[str, float], bottleneck: str
 ) -> tuple[list[str], str]:
-    """Options to add to the pack's build command, and why."""
-    view, used = subject.view, subject.view.snapshot.options
-    images = [at for at, field in enumerate(view.fields) if field.kind == "image"]
-    found = [h for sample in samples[:64] for at in images if (h := _size(sample[at]))]
+    """Return the options to add to the pack's build command, and why, judging by some samples."""
     if bottleneck == "step":
         return [], "The build options can stay as they are."
-    if not found:
+    sizes = list(_image_sizes(pipeline, examples))
+    if not sizes:
         return [], "Build options would not help, since they only change images."
-    pixels = median(width * height for width, height in found)
-    side = median(max(width, height) for width, height in found)
-    decoding = stages["decode"] > 0.15 * sum(stages.values()) and bottleneck != "read"
-    if not decoding and bottleneck != "read":
+    slow_reading = bottleneck == "read"
+    slow_decoding = not slow_reading and stages["decode"] > _NOTABLE_DECODING * sum(stages.values())
+    if not (slow_reading or slow_decoding):
         return [], "Build options would not help, since decoding is a small part."
-    if pixels <= _SMALL:
-        if not decoding or used.get("decoded"):
-            return [], "Build options would not help: the images are small already."
-        size = show_size(3 * pixels * view.snapshot.samples)
-        return ["--decoded"], f"It stores pixels, about {size} of them, so nothing is decoded."
-    options = ["--max-side 512"] * (side > _LARGE)
-    if "quality" not in used:
+
+    snapshot = pipeline.part.snapshot
+    pixels = median(width * height for width, height in sizes)
+    if pixels > _SMALL_IMAGE_PIXELS:
+        longer_side = median(map(max, sizes))
+        return _options_for_photos(snapshot.options, longer_side, slow_decoding)
+    if slow_reading or snapshot.options.get("decoded"):
+        return [], "Build options would not help: the images are small already."
+    size = show_size(3 * pixels * snapshot.samples)
+    return ["--decoded"], f"It stores pixels, about {size} of them, so nothing is decoded."
+
+
+def _options_for_photos(
+    in_use: dict[str, object], longer_side: float, slow_decoding: bool
+) -> tuple[list[str], str]:
+    options, reasons = [], []
+    if longer_side > _LARGE_IMAGE_SIDE:
+        options.append("--max-side 512")
+    if "quality" not in in_use:
         options.append("--quality 90")
-    if decoding and not used.get("tiled"):
+    if options:
+        reasons.append("Smaller files read and decode faster, but their pixels change.")
+    if slow_decoding and not in_use.get("tiled"):
         options.append("--tiled")
+        reasons.append("With --tiled, readers.fuse decodes only what a crop needs.")
     if not options:
         return [], "The pack has the fastest build options already."
-    why = [
-        "Smaller files read and decode faster, but their pixels change." * (options != ["--tiled"]),
-        "With --tiled, readers.fuse decodes only what a crop needs." * ("--tiled" in options),
-        "Leave out --decoded." * bool(used.get("decoded")),
-    ]
-    return options, " ".join(filter(None, why))
+    if in_use.get("decoded"):
+        reasons.append("Leave out --decoded.")
+    return options, " ".join(reasons)
 
 
-def tips(subject: Pipeline, bottleneck: str, best: Run, runs: list[Run]) -> Iterator[str]:
-    kinds = {field.kind for field in subject.view.fields}
+def _image_sizes(pipeline: Pipeline, examples: RawBatch) -> Iterator[tuple[int, int]]:
+    """Yield the width and the height of every image that has a readable header."""
+    for kind, files in zip(pipeline.kinds, examples.files):
+        if kind is not media.IMAGE:
+            continue
+        for data in filter(None, files):
+            try:
+                header = media.IMAGE.header(data)
+            except BadSample:
+                continue
+            yield header.width, header.height
+
+
+def tips(
+    pipeline: Pipeline, bottleneck: str, best: Throughput, runs: list[Throughput]
+) -> Iterator[str]:
+    """Yield what else may help against a bottleneck."""
+    kinds = pipeline.kinds
     if bottleneck == "read":
         yield "Bring the pack to a faster disk, with `packer copy` or the dataset's cache_dir=."
-    if bottleneck in ("read", "decode") and len(subject.view.fields) > 1:
+    if bottleneck in ("read", "decode") and len(kinds) > 1:
         yield "Read only the fields that you need, with fields=[...]."
-    if bottleneck == "decode" and "sample_rate" in subject.options:
+    if bottleneck == "decode" and "sample_rate" in pipeline.arguments:
         yield "Resampling is part of decoding. Store the audio at the rate that you train on."
     if bottleneck == "transform":
         yield "Move random work on tensors to the GPU, with Loader(device=, device_transform=)."
         yield "Do deterministic work once, by packing its results with packer.build(dataset)."
-    if bottleneck == "collate" and "collate" in subject.spelled and kinds & {"audio", "array"}:
-        yield "Loader(bucket_by_length=True) leaves less to pad."
-    elif bottleneck == "collate":
-        yield "Keep samples small, such as uint8, and convert batches with device_transform=."
-    tried = [run.workers for run in runs if run.source == best.source]
-    if bottleneck != "step" and best.workers == max(tried) > 0:
+    if bottleneck == "collate":
+        has_sequences = any(k.stacks and not isinstance(k, media.ImageKind) for k in kinds)
+        if has_sequences and "collate" in pipeline.expressions:
+            yield "Loader(bucket_by_length=True) leaves less to pad."
+        else:
+            yield "Keep samples small, such as uint8, and convert batches with device_transform=."
+    most_tried = max(run.workers for run in runs if run.source == best.source)
+    if bottleneck != "step" and best.workers == most_tried > 0:
         yield f"The most workers tried did best. Try --workers {best.workers},{2 * best.workers}."
-
-
-def _size(data: bytes | None) -> tuple[int, int] | None:
-    try:
-        with decode.pillow(data or b"") as image:
-            return image.size
-    except BadSample:
-        return None

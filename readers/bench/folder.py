@@ -1,97 +1,112 @@
-"""The pack's source folder, read as a dataset of one's own would read it."""
+"""`FolderDataset`: the pack's source folder, read as a user's own dataset would read it."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 from torch.utils.data import Dataset
 from torchvision.transforms.functional import pil_to_tensor
 
+from packer import media
 from packer.base.errors import PackerError
 from packer.base.text import encode_path, printable
-from packer.media.image import decode
+from packer.media.image import decode as image_decoding
 from packer.storage import HIDDEN
-from readers.batches.decoders import collate
+from readers.batches.decoders import FieldDecoder
+from readers.batches.maker import BatchMaker, CollateFunction
+from readers.batches.read import RawBatch
+from readers.batches.samples import SampleDecoder, SampleOptions
 from readers.bench.pipeline import Pipeline
-from readers.bench.stages import Sample
-from readers.selection import labels
+from readers.bench.stages import raise_bad_sample
+from readers.selection.selection import Selection
 
-_SAMPLES, _TRIES = 50_000, 20
+_MOST_SAMPLES = 50_000
+_MOST_MISSING = 20  # in a row, before the folder counts as gone
+_READ_SAMPLES = 16  # between two looks at the clock
+
+
+def has_source_folder(pipeline: Pipeline) -> bool:
+    """Return whether the pack was built from loose files that lie on this machine."""
+    if pipeline.part.split.shards[0].adopted:  # its source is tars
+        return False
+    source = encode_path(pipeline.part.snapshot.source)
+    is_pack = os.path.exists(source + b"/" + HIDDEN.encode())
+    return os.path.isdir(source) and not is_pack
 
 
 class FolderDataset(Dataset[Any]):
-    """A random choice of the pack's samples, from their source files."""
+    """A random choice of the pack's samples, from their source files. It is a `StageSource` too.
 
-    def __init__(self, subject: Pipeline) -> None:
-        view = subject.view
-        ids = np.random.default_rng(0).choice(view.count, min(view.count, _SAMPLES), replace=False)
-        rows = view.locate(ids)
-        self._root = encode_path(view.snapshot.source) + b"/"
-        self._paths = [paths for paths, _ in view.shards.paths_and_metadata(rows)]
-        self._labels = labels.reader(view)._targets(rows) if view.split.labelled else None
-        self._transform = subject.unfused
-        self._map = subject.map
-        self._joins = [*(its.join for its in subject.decoders()), collate]
-        self.decoders: list[Callable[[bytes], Any]] = [
-            partial(_with_pillow, field.mode, place > 0 or subject.transform is None)
-            if field.kind == "image"
-            else its.decode
-            for place, (field, its) in enumerate(zip(view.fields, subject.decoders()))
-        ]
+    It makes a `RawBatch` of loose files, and decodes that as the readers do, with none of their
+    shortcuts: a sample at a time, images with Pillow, and no fused transform.
+    """
 
-    @staticmethod
-    def exists(subject: Pipeline) -> bool:
-        source = encode_path(subject.view.snapshot.source)
-        if subject.view.split.shards[0].adopted:  # the source is tars, not loose files
-            return False
-        return os.path.isdir(source) and not os.path.exists(source + b"/" + HIDDEN.encode())
+    def __init__(self, pipeline: Pipeline) -> None:
+        part = pipeline.part
+        count = min(part.count, _MOST_SAMPLES)
+        rows = part.locate(np.random.default_rng(0).choice(part.count, count, replace=False))
+        self._selection = Selection([part])
+        self._root = encode_path(part.snapshot.source) + b"/"
+        self._paths = [paths for paths, _ in part.shards.paths_and_metadata(rows)]
+        self._labels = part.labels(rows) if part.label_type else None
+        options = pipeline.sample_options(pipeline.unfused_transform, pipeline.map)
+        self._decoder = self.decoder(options)
+        self.collate_fn = pipeline.collate or self._decoder.collate_samples
 
     def __len__(self) -> int:
         return len(self._paths)
 
-    def __getitem__(self, at: int) -> Any:
-        values = list(self.read(at))
-        for place, one in enumerate(self.decoders):
-            if values[place] is not None:
-                values[place] = one(values[place])
-        if self._transform is not None and values[0] is not None:
-            values[0] = self._transform(values[0])
-        return tuple(values) if self._map is None else self._map(tuple(values))
+    def __getitem__(self, index: int) -> Any:
+        return next(self._decoder.samples(self.read([index]), raise_bad_sample))
 
-    def collate(self, samples: list[Any]) -> Any:
-        """As the readers do, which leave text, JSON and bytes in lists."""
-        if self._map is not None:
-            return collate(samples)
-        return [join(list(column)) for join, column in zip(self._joins, zip(*samples))]
+    def read_pass(self) -> Iterator[int]:
+        for start in range(0, len(self), _READ_SAMPLES):
+            positions = range(start, min(start + _READ_SAMPLES, len(self)))
+            self.read(positions)
+            yield len(positions)
 
-    def read(self, at: int) -> Sample:
-        """A file that has gone since the build gives way to the next sample."""
-        for _ in range(_TRIES):
+    def read(self, positions: Iterable[int], by_column: bool = False) -> RawBatch:
+        indices, files = zip(*map(self._read_sample, positions))
+        labels = None if self._labels is None else [self._labels[index] for index in indices]
+        return RawBatch(list(map(list, zip(*files))), labels, {})
+
+    def decoder(self, options: SampleOptions) -> SampleDecoder:
+        decoder = BatchMaker(self._selection, [options]).decoders[0]
+        decoder.field_decoders = [
+            _ImageFolderDecoder(d.kind, d.options, d.transform) if d.kind is media.IMAGE else d
+            for d in decoder.field_decoders
+        ]
+        return decoder
+
+    def works_by_column(self, collate_fn: CollateFunction | None) -> bool:
+        return False
+
+    def _read_sample(self, index: int) -> tuple[int, list[bytes | None]]:
+        """Return a sample's index and its files. If one has gone, the next sample stands in."""
+        for _ in range(_MOST_MISSING):
             try:
-                files = [_read(self._root, path) if path else None for path in self._paths[at]]
-                return (*files, self._labels[at]) if self._labels else tuple(files)
+                paths = self._paths[index]
+                return index, [_read_file(self._root, path) if path else None for path in paths]
             except OSError as error:
                 problem = f"{printable(error.filename or self._root)}: {error.strerror}"
-                at = (at + 1) % len(self)
+                index = (index + 1) % len(self)
         raise PackerError(problem)
 
 
-class Undecoded:
-    """The samples of a `FolderDataset` as bytes, in small batches."""
+class _ImageFolderDecoder(FieldDecoder):
+    """Decodes an image as torchvision's `ImageFolder` does. Without a transform, it is a tensor."""
 
-    def __init__(self, loose: FolderDataset) -> None:
-        self._loose = loose
+    def decode(self, data: bytes) -> Any:
+        mode = self.options.mode
+        with image_decoding.pillow(data) as image:
+            converted = image.convert(image.mode if mode == "unchanged" else mode)
+        return pil_to_tensor(converted) if self.transform is None else converted
 
-    def __iter__(self) -> Iterator[list[Sample]]:
-        for start in range(0, len(self._loose), 16):
-            yield list(map(self._loose.read, range(start, min(start + 16, len(self._loose)))))
 
-
-def _read(root: bytes, path: bytes) -> bytes:
+def _read_file(root: bytes, path: bytes) -> bytes:
     if b".." in path.split(b"/"):
         raise PackerError(f"{printable(path)} lies outside it")
     # Whatever took the file's place, this neither blocks nor reads without end.
@@ -100,10 +115,3 @@ def _read(root: bytes, path: bytes) -> bytes:
         return os.read(file, os.fstat(file).st_size)
     finally:
         os.close(file)
-
-
-def _with_pillow(mode: str, tensor: bool, data: bytes) -> Any:
-    """As `ImageFolder` decodes."""
-    with decode.pillow(data) as image:
-        picture = image.convert(image.mode if mode == "unchanged" else mode)
-    return pil_to_tensor(picture) if tensor else picture

@@ -1,4 +1,4 @@
-"""The pipeline under test: a pack, and the user's functions."""
+"""`Pipeline`: what the bench measures, which is a pack and the user's functions."""
 
 from __future__ import annotations
 
@@ -8,44 +8,76 @@ import weakref
 from dataclasses import dataclass, field
 from typing import Any
 
-from packer.base import limits
-from readers.batches.decoders import Decoder, Transform, decoder
-from readers.datasets.dataset import PackDataset, open_dataset
+from torchvision import transforms
+from torchvision.transforms import v2
+
+from packer import media
+from readers.batches.decoders import Transform
+from readers.batches.maker import CollateFunction
+from readers.batches.samples import SampleOptions
+from readers.datasets.pack import PackDataset, open_dataset
 from readers.images import Fused
-from readers.selection.view import View
+from readers.selection.part import SelectionPart
 
 
 @dataclass(frozen=True)
 class Pipeline:
+    """One split of a pack, and how its batches are made."""
+
     pack: str
-    view: View
+    part: SelectionPart  # the whole split
     batch_size: int
-    options: dict[str, Any]  # for `open_dataset`
+    arguments: dict[str, Any]  # those that `open_dataset` needs beside the functions
     transform: Transform | None
     map: Transform | None
-    collate: Transform | None
-    spelled: dict[str, str] = field(default_factory=dict)  # those three as source code
-    setup: tuple[str, ...] = ()  # the lines that define them
+    collate: CollateFunction | None
+    expressions: dict[str, str] = field(default_factory=dict)  # those three as code, by name
+    setup_code: tuple[str, ...] = ()  # the lines that the expressions need
 
     @property
-    def unfused(self) -> Transform | None:
+    def kinds(self) -> list[media.Kind]:
+        """The kind of each field."""
+        return [media.kind_named(field.kind) for field in self.part.fields]
+
+    @property
+    def unfused_transform(self) -> Transform | None:
         return self.transform.compose if isinstance(self.transform, Fused) else self.transform
 
-    def open(self, **changes: Any) -> PackDataset:
-        options = {**self.options, "transform": self.transform, "map": self.map, **changes}
-        options |= {"snapshot": self.view.snapshot.number, "rank": 0, "world_size": 1}
-        if not self.view.store.cache:
-            return open_dataset(self.pack, shuffle=True, **options)
-        empty = tempfile.mkdtemp(prefix="packer-bench-")
-        dataset = open_dataset(self.pack, shuffle=True, cache_dir=empty, **options)
-        weakref.finalize(dataset, shutil.rmtree, empty, ignore_errors=True)
+    def open(self, seed: int = 0) -> PackDataset:
+        """Open the pack as a training job would. A remote pack gets an empty cache of its own."""
+        arguments = {
+            **self.arguments,
+            "snapshot": self.part.snapshot.number,
+            "transform": self.transform,
+            "map": self.map,
+            "shuffle": True,
+            "seed": seed,
+            "rank": 0,
+            "world_size": 1,
+        }
+        if not self.part.store.cache:
+            return open_dataset(self.pack, **arguments)
+        cache_dir = tempfile.mkdtemp(prefix="packer-bench-")
+        dataset = open_dataset(self.pack, cache_dir=cache_dir, **arguments)
+        weakref.finalize(dataset, shutil.rmtree, cache_dir, ignore_errors=True)
         return dataset
 
-    def decoders(self) -> list[Decoder]:
-        """The ones that the dataset uses, but with a fused pipeline's original in its place."""
-        rate = self.options.get("sample_rate")
-        limit = self.view.snapshot.options.get("max_file_size", limits.MAX_FILE_SIZE)
-        return [
-            decoder(its, "auto", None, True, None if place else self.unfused, rate, limit)
-            for place, its in enumerate(self.view.fields)
-        ]
+    def sample_options(self, transform: Transform | None, map: Transform | None) -> SampleOptions:
+        """Return the options that `open` gives a dataset, with these functions."""
+        return SampleOptions(
+            transform=transform,
+            target_transform=None,
+            map=map,
+            fields=None,
+            as_dict=False,
+            decode="auto",
+            mode=None,
+            exif=True,
+            on_error="raise",
+            sample_rate=self.arguments.get("sample_rate"),
+        )
+
+
+def is_compose(transform: object) -> bool:
+    """Return whether a transform only calls its steps in turn. A subclass may do more."""
+    return type(transform) in (transforms.Compose, v2.Compose)

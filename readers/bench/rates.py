@@ -1,15 +1,15 @@
-"""How many samples a second a whole loader delivers."""
+"""Measures how many samples a second a whole loader delivers."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from time import perf_counter
 from typing import Any
 
 import torch
 from torch.utils.data import DataLoader
 
 from packer.base.pool import cores
+from readers.bench import clock
 from readers.bench.folder import FolderDataset
 from readers.bench.pipeline import Pipeline
 from readers.loading.loader import Loader
@@ -17,48 +17,69 @@ from readers.loading.loader import Loader
 _MOST_WORKERS = 32
 
 
-def worker_counts(waits: bool) -> list[int]:
-    """Workers that wait for storage leave their cores free, so more than one a core can pay."""
+def worker_counts(waits_for_storage: bool) -> list[int]:
+    """Return the numbers of workers that are worth trying on this machine, ascending."""
     most = min(cores(), _MOST_WORKERS)
-    return sorted({0, 1 if most < 8 else 2, 2, most // 4, most // 2, most, 2 * most * waits})
+    counts = {0, 2, most // 4, most // 2, most}
+    if most < 8:
+        counts.add(1)
+    if waits_for_storage:  # such workers leave their cores free, so more than one a core can pay
+        counts.add(2 * most)
+    return sorted(counts)
 
 
-def of_pack(subject: Pipeline, workers: int, batch: int, seconds: float, seed: int) -> float:
-    dataset = subject.open(seed=seed)
-    loader = Loader(dataset, batch, **_options(workers, subject.collate))
+def pack_rate(
+    pipeline: Pipeline, workers: int, batch_size: int, seconds: float, seed: int
+) -> float:
+    """Return the rate of a `Loader` on the pack."""
+    dataset = pipeline.open(seed)
+    loader = Loader(dataset, batch_size, collate_fn=pipeline.collate, **_worker_options(workers))
     return _rate(loader, len(dataset), seconds)
 
 
-def of_folder(
-    subject: Pipeline, loose: FolderDataset, workers: int, batch: int, seconds: float
-) -> float:
-    options = _options(workers, subject.collate or loose.collate)
-    loader = DataLoader(loose, batch, shuffle=True, generator=torch.Generator(), **options)
-    return _rate(loader, len(loose), seconds)
+def folder_rate(folder: FolderDataset, workers: int, batch_size: int, seconds: float) -> float:
+    """Return the rate of a plain DataLoader on the source folder."""
+    loader = DataLoader(
+        folder,
+        batch_size,
+        shuffle=True,
+        generator=torch.Generator(),
+        collate_fn=folder.collate_fn,
+        **_worker_options(workers),
+    )
+    return _rate(loader, len(folder), seconds)
 
 
-def _options(workers: int, collate: Any) -> dict[str, Any]:
-    return {"num_workers": workers, "persistent_workers": workers > 0, "collate_fn": collate}
+def _worker_options(workers: int) -> dict[str, Any]:
+    return {"num_workers": workers, "persistent_workers": workers > 0}
 
 
 def _rate(loader: DataLoader[Any], total: int, seconds: float) -> float:
-    """Workers deliver together, so time whole rounds of them, after the one that starts them."""
-    lap = max(1, min(loader.num_workers, len(loader)))
-    start, delivered = 0.0, 0
-    for step, (size, last) in enumerate(_sizes(loader, total), 1):
-        if step == lap:
-            start = perf_counter()
-        elif step > lap:
-            delivered, spent = delivered + size, perf_counter() - start
-            # A later pass comes from a cache, so it counts only if the first is too short to time.
-            if (last and spent > seconds / 3) or (step % lap == 0 and spent > seconds):
-                break
-    return delivered / spent
+    """Run a loader of `total` samples for about `seconds`, and return its samples a second.
+
+    Workers deliver their batches at about the same time. So this times whole *rounds* of one batch
+    from each, after the round that starts them.
+    """
+    round_steps = max(1, min(loader.num_workers, len(loader)))
+    batches = _endless_batches(loader, total)
+    for _ in range(round_steps):
+        next(batches)
+    started = clock.now()
+    samples = steps = 0
+    while True:
+        size, ends_pass = next(batches)
+        samples += size
+        steps += 1
+        elapsed = clock.now() - started
+        ends_round = steps % round_steps == 0
+        # A later pass comes from a cache, so it counts only if the first is too short to time.
+        if (ends_pass and elapsed > seconds / 3) or (ends_round and elapsed > seconds):
+            return samples / elapsed
 
 
-def _sizes(loader: DataLoader[Any], total: int) -> Iterator[tuple[int, bool]]:
-    """Without end: each batch's size, and whether it ends a pass."""
-    batch, steps = loader.batch_size or 1, len(loader)
+def _endless_batches(loader: DataLoader[Any], total: int) -> Iterator[tuple[int, bool]]:
+    """Take batches, pass after pass. Yield the size of each, and whether it ends a pass."""
+    batch_size, steps = loader.batch_size or 1, len(loader)
     while True:
         for step, _ in enumerate(loader):
-            yield min(batch, total - step * batch), step == steps - 1
+            yield min(batch_size, total - step * batch_size), step == steps - 1

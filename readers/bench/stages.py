@@ -1,163 +1,194 @@
-"""Time each stage of a pipeline by itself, in this process."""
+"""Times reading, decoding, transforming and collating, each by itself, in this process.
+
+It runs the stages of `readers.batches`. Those call the user's functions while they decode, so they
+are given functions that time themselves, and that time is taken off the decoding.
+"""
 
 from __future__ import annotations
 
+import copy
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
-from itertools import cycle, islice
+from collections.abc import Callable, Iterator
 from statistics import median
-from time import perf_counter
-from typing import Any
+from typing import Any, NamedTuple, NoReturn, Protocol, cast
 
-from torchvision import transforms
-from torchvision.transforms import v2
+import numpy as np
 
-from packer.media.image import raw
-from readers.batches import decoders
-from readers.bench.pipeline import Pipeline
+from packer.base.errors import BadSample
+from readers.batches.decoders import Transform
+from readers.batches.maker import CollateFunction
+from readers.batches.read import RawBatch
+from readers.batches.samples import SampleDecoder, SampleOptions
+from readers.bench import clock
+from readers.bench.pipeline import Pipeline, is_compose
 from readers.images import Fused
 
 STAGES = ("read", "decode", "transform", "collate")
-_KEPT_BYTES, _KEPT_SAMPLES = 200_000_000, 2048
-
-Sample = tuple[Any, ...]  # each field's bytes, then the label
+_MOST_DECODED = 2048  # different samples; the later stages then go round them again
 
 
-@dataclass
-class Reading:
-    seconds: float  # for each sample
-    samples: list[Sample]  # some of them, for the other stages
-    delivered: int  # by the last pass
+class StageSource(Protocol):
+    """Where the samples whose stages are timed come from: a pack, or its source folder."""
+
+    def __len__(self) -> int:
+        """Return the number of samples in a pass."""
+
+    def read_pass(self) -> Iterator[int]:
+        """Read all samples, always in the same order. Yield how many each read has brought."""
+
+    def read(self, positions: np.ndarray, by_column: bool = False) -> RawBatch:
+        """Read the samples at these positions of that order."""
+
+    def decoder(self, options: SampleOptions) -> SampleDecoder:
+        """Return what decodes and collates the result of `read`."""
+
+    def works_by_column(self, collate_fn: CollateFunction | None) -> bool:
+        """Return which of the two ways through the decoder a batch takes."""
 
 
-def read(batches: Iterable[list[Sample]], total: int, seconds: float) -> Reading:
-    """What a pass over `total` samples costs for each.
+class ReadTiming(NamedTuple):
+    """The result of `time_reading`."""
+
+    seconds_per_sample: float
+    samples: int  # that the last pass reached, and that are therefore in a cache
+
+
+class StageTimes(NamedTuple):
+    """Milliseconds for one sample."""
+
+    stages: dict[str, float]
+    transform_steps: dict[str, float]  # of a `Compose`
+
+
+def time_reading(source: StageSource, total: int, seconds: float) -> ReadTiming:
+    """Estimate what a pass over the first `total` samples costs for each, in about `seconds`.
 
     Later passes come from a cache, so they count only if the first is too short to time.
     """
-    kept: list[Sample] = []
-    size, passes, begun = 0, list[float](), perf_counter()
-    while not passes or perf_counter() - begun < seconds / 5:
-        start, marks, samples = perf_counter(), [], 0
-        for batch in batches:
-            samples += len(batch)
-            marks.append((perf_counter(), samples))
-            if not passes and size < _KEPT_BYTES and len(kept) < _KEPT_SAMPLES:
-                kept += batch
-                size += sum(len(v) for sample in batch for v in sample if type(v) is bytes)
-            if marks[-1][0] - marks[0][0] > seconds or samples >= total:
-                break
-        # The first batch opens files and fetches far ahead, which happens once in a pass.
-        (opened, first), (ended, _) = marks[0], marks[-1]
-        rest = (ended - opened) * (total - first) / max(1, samples - first)
-        passes.append((opened - start + rest) / total)
-    return Reading(median(passes), kept, samples)
+    started = clock.now()
+    passes = [_time_one_pass(source, total, seconds)]
+    while clock.now() - started < seconds / 5:
+        passes.append(_time_one_pass(source, total, seconds))
+    return ReadTiming(median(timing.seconds_per_sample for timing in passes), passes[-1].samples)
 
 
-class Stopwatch:
-    def __init__(self) -> None:
-        self.seconds: dict[str, float] = dict.fromkeys(STAGES, 0.0)
-        self.steps: dict[str, float] = defaultdict(float)  # the parts of a `Compose`
-        self.samples = 0
-
-    @contextmanager
-    def __call__(self, stage: str) -> Iterator[None]:
-        start = perf_counter()
-        yield
-        self.seconds[stage] += perf_counter() - start
+def _time_one_pass(source: StageSource, total: int, seconds: float) -> ReadTiming:
+    started = clock.now()
+    reads = source.read_pass()
+    # The first read opens files and fetches far ahead, which happens once in a pass.
+    samples = first_samples = next(reads)
+    latest = after_first = clock.now()
+    while samples < total and latest - after_first <= seconds:
+        samples += next(reads)
+        latest = clock.now()
+    each_later = (latest - after_first) / max(1, samples - first_samples)
+    whole_pass = after_first - started + each_later * (total - first_samples)
+    return ReadTiming(whole_pass / total, samples)
 
 
 def time_stages(
-    subject: Pipeline,
-    reading: Reading,
-    seconds: float,
-    decode: list[Callable[[bytes], Any]] | None = None,
-) -> tuple[dict[str, float], dict[str, float]]:
-    """Milliseconds a sample for each stage, and for each step of a `Compose`.
+    source: StageSource, pipeline: Pipeline, reading: ReadTiming, seconds: float
+) -> StageTimes:
+    """Time the stages that follow reading for about `seconds`, on samples that `reading` met."""
+    deadline = clock.now() + seconds
+    timer = StageTimer()
+    transform = _timed_transform(pipeline.transform, timer)
+    map_function = None if pipeline.map is None else timer.timed("transform", pipeline.map)
+    decoder = source.decoder(pipeline.sample_options(transform, map_function))
+    by_column = source.works_by_column(pipeline.collate)
+    available = min(reading.samples, _MOST_DECODED)
 
-    `decode` replaces the readers' decoders, and with them every shortcut that they take.
-    """
-    work, deadline = _Work(subject, decode), perf_counter() + seconds
-    work(reading.samples[:1], Stopwatch())  # lazy imports and first-call setup are not its cost
-    watch, size, source = Stopwatch(), 2, cycle(reading.samples)
-    while not watch.samples or perf_counter() < deadline:
-        before = perf_counter()
-        work(list(islice(source, min(size, subject.batch_size))), watch)
-        if perf_counter() - before < seconds / 8:  # so that a slow pipeline cannot overrun
-            size = min(2 * size, subject.batch_size)
-    stages = {name: 1000 * spent / watch.samples for name, spent in watch.seconds.items()}
-    steps = {name: 1000 * spent / watch.samples for name, spent in watch.steps.items()}
-    return stages | {"read": 1000 * reading.seconds}, steps
+    def make_batch(start: int, size: int) -> None:
+        raw = source.read(np.arange(start, start + size) % available, by_column)
+        if by_column:
+            columns = timer.run("decode", decoder.columns, raw)
+            decoder.finish(timer.run("collate", decoder.collate_columns, columns))
+        else:
+            samples = timer.run("decode", lambda: list(decoder.samples(raw, raise_bad_sample)))
+            timer.run("collate", pipeline.collate or decoder.collate_samples, samples)
 
-
-class _Work:
-    def __init__(self, subject: Pipeline, decode: list[Callable[[bytes], Any]] | None) -> None:
-        self._subject, self._decoders = subject, subject.decoders()
-        self._decode = decode or [its.decode for its in self._decoders]
-        self._mode = subject.view.fields[0].mode
-        self._shortcuts = decode is None and subject.view.fields[0].kind == "image"
-
-    def __call__(self, samples: list[Sample], watch: Stopwatch) -> None:
-        subject, columns = self._subject, [list(column) for column in zip(*samples)]
-        watch.samples += len(samples)
-        whole = self._first_field_at_once(columns[0], watch)
-        if whole is not None:
-            columns[0] = whole
-        with watch("decode"):
-            for at in range(whole is not None, len(self._decode)):
-                decode = self._decode[at]
-                columns[at] = [None if data is None else decode(data) for data in columns[at]]
-        if subject.transform is not None and whole is None:
-            with watch("transform"):
-                columns[0] = self._transformed(columns[0], watch)
-        if subject.map is None and subject.collate is None:
-            joins = [*(its.join for its in self._decoders), decoders.collate]
-            with watch("collate"):
-                for join, column in zip(joins, columns):
-                    if isinstance(column, list):
-                        join(column)
-            return
-        made = list(zip(*columns))
-        if subject.map is not None:
-            with watch("transform"):
-                made = list(map(subject.map, made))
-        with watch("collate"):
-            (subject.collate or decoders.collate)(made)
-
-    def _first_field_at_once(self, column: list[bytes], watch: Stopwatch) -> Any:
-        """The readers' paths for whole batches, in which the stages run into each other."""
-        transform = self._subject.transform
-        if not self._shortcuts or None in column:
-            return None
-        if transform is None and raw.stack(column[:2], self._mode) is not None:
-            with watch("collate"):  # stored pixels are only copied into the batch
-                return self._decoders[0].many(column)
-        if not isinstance(transform, Fused):
-            return None
-        start = perf_counter()
-        transform._render(column, self._mode, True)
-        rendered = perf_counter()
-        batch = transform.finish(transform.load(column, self._mode))
-        watch.seconds["decode"] += rendered - start
-        watch.seconds["transform"] += max(0, perf_counter() - 2 * rendered + start)
-        return batch
-
-    def _transformed(self, column: list[Any], watch: Stopwatch) -> list[Any]:
-        whole: Any = self._subject.unfused
-        steps: list[Any] = whole.transforms if is_compose(whole) else [whole]
-        present = [at for at, value in enumerate(column) if value is not None]
-        names = [f"{n}. {getattr(s, '__name__', type(s).__name__)}" for n, s in enumerate(steps, 1)]
-        for at in present:
-            for name, step in zip(names, steps):
-                start = perf_counter()
-                column[at] = step(column[at])
-                if len(steps) > 1:
-                    watch.steps[name] += perf_counter() - start
-        return column
+    make_batch(0, 1)
+    timer.reset()  # lazy imports and the setup of a first call are no cost of a stage
+    done, size = 0, min(2, pipeline.batch_size)
+    while not done or clock.now() < deadline:
+        before = clock.now()
+        make_batch(done, size)
+        done += size
+        if clock.now() - before < seconds / 8:  # so that a slow pipeline cannot overrun
+            size = min(2 * size, pipeline.batch_size)
+    stages = {stage: 1000 * timer.seconds[stage] / done for stage in STAGES}
+    stages["read"] = 1000 * reading.seconds_per_sample
+    steps = {step: 1000 * spent / done for step, spent in timer.step_seconds.items()}
+    return StageTimes(stages, steps)
 
 
-def is_compose(transform: object) -> bool:
-    """A subclass may do more than call its parts in turn."""
-    return type(transform) in (transforms.Compose, v2.Compose)
+def raise_bad_sample(number: int, position: int, error: BadSample) -> NoReturn:
+    """The `OnBadSample` of the bench, which skips nothing."""
+    raise error
+
+
+class StageTimer:
+    """Adds up the time of each stage. A stage that runs within another does not count for both."""
+
+    def __init__(self) -> None:
+        self.seconds: dict[str, float] = defaultdict(float)
+        self.step_seconds: dict[str, float] = defaultdict(float)  # parts of the transform stage
+        self._running: str | None = None
+        self._since = 0.0
+
+    def reset(self) -> None:
+        self.seconds.clear()
+        self.step_seconds.clear()
+
+    def run(self, stage: str, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Call a function, and count its time for a stage."""
+        outer = self._running
+        self._switch_to(stage)
+        try:
+            return function(*arguments)
+        finally:
+            self._switch_to(outer)
+
+    def timed(self, stage: str, function: Callable[..., Any]) -> Callable[..., Any]:
+        """Return the function in a form whose calls count for a stage."""
+        return lambda *arguments: self.run(stage, function, *arguments)
+
+    def _switch_to(self, stage: str | None) -> None:
+        now = clock.now()
+        if self._running is not None:
+            self.seconds[self._running] += now - self._since
+        self._running = stage
+        self._since = now
+
+
+def _timed_transform(transform: Any, timer: StageTimer) -> Transform | None:
+    """Return a transform that the readers treat like this one, and that times itself."""
+    if transform is None:
+        return None
+    if isinstance(transform, Fused):
+        return _timed_fused(transform, timer)
+    if not is_compose(transform) or len(transform.transforms) < 2:
+        return timer.timed("transform", transform)
+    steps = {
+        f"{number}. {getattr(step, '__name__', type(step).__name__)}": step
+        for number, step in enumerate(transform.transforms, 1)
+    }
+
+    def step_by_step(value: Any) -> Any:
+        for name, step in steps.items():
+            start = clock.now()
+            value = step(value)
+            timer.step_seconds[name] += clock.now() - start
+        return value
+
+    return timer.timed("transform", step_by_step)
+
+
+def _timed_fused(fused: Fused, timer: StageTimer) -> Fused:
+    """Return a copy that times itself. The crops that it does while decoding count as decoding."""
+    timed: Any = copy.copy(fused)
+    timed._render = timer.timed("decode", fused._render)
+    timed.load = timer.timed("transform", timed.load)
+    timed.finish = timer.timed("transform", timed.finish)
+    timed.compose = _timed_transform(fused.compose, timer)  # for what it cannot decode itself
+    return cast(Fused, timed)

@@ -1,4 +1,4 @@
-"""One stream from several packs."""
+"""`mix`: one stream from several datasets."""
 
 from __future__ import annotations
 
@@ -9,15 +9,15 @@ from typing import Any, NoReturn
 
 from packer.base.errors import UsageError
 from packer.layout.tables.read import loosely
-from readers.batches.blend_assemble import BlendAssembler
 from readers.batches.decoders import Transform
-from readers.datasets.dataset import PackDataset
-from readers.datasets.streaming import Streaming
+from readers.batches.maker import BatchMaker
+from readers.batches.mixing import options_in_mix
+from readers.datasets.pack import PackDataset
+from readers.datasets.streaming import StreamingDataset
 from readers.datasets.tars import TarStream
-from readers.selection.blend import Blend, BlendOrigin
-from readers.selection.origin import checked_epoch_size
-from readers.selection.view import Supply
-from readers.selection.weights import checked
+from readers.selection.arguments import checked_epoch_size, checked_weights
+from readers.selection.selection import MixOptions, Selection
+from readers.selection.spec import SelectionSpec
 from readers.sync.snapshot import SharedSnapshot
 
 log = logging.getLogger("readers")
@@ -38,79 +38,100 @@ def mix(
     Each gets a part of the epoch in proportion to its weight, or without weights to its size.
     docs/sampling.md has the details.
     """
-    parts = _checked_parts(datasets)
-    shares = None if weights is None else tuple(checked(weights, "weights=").tolist())
-    if shares is not None and (len(shares) != len(parts) or not any(shares)):
-        raise UsageError(
-            f"weights={list(shares)} must have one number for each of the {len(parts)} datasets, "
-            "and not only zeros."
-        )
-    pinned = tuple(classes)
-    if isinstance(classes, str) or not all(isinstance(name, str) for name in pinned):
-        raise UsageError(f"classes={classes!r} must be a list of names, such as `mix.classes`.")
-    origins = tuple(part._origin for part in parts)
-    origin = BlendOrigin(origins, shares, checked_epoch_size(epoch_size), pinned)
-    agreed = all(part._anchor.settled for part in parts)
-    blend = Blend(origin, [part._view for part in parts])
-    _warn_of_spellings(blend)
-    return Mix(
-        parts,
-        SharedSnapshot(origin, blend, parts[0]._anchor.given, agreed=agreed),
-        bool(shares) or any(part.shuffle for part in parts) if shuffle is None else bool(shuffle),
-        parts[0].seed if seed is None else operator.index(seed),
-        target_transform,
+    members = _checked_datasets(datasets)
+    options = MixOptions(
+        weights=_checked_mix_weights(weights, len(members)),
+        classes=_checked_classes(classes),
+        epoch_size=checked_epoch_size(epoch_size),
     )
+    selection = Selection([dataset._part for dataset in members], options)
+    _warn_of_similar_classes(selection)
+    shared_snapshot = SharedSnapshot(
+        SelectionSpec(tuple(dataset._part_spec for dataset in members), options),
+        selection,
+        members[0]._shared_snapshot.rank_arguments,
+        agreed=all(dataset._shared_snapshot.agreed for dataset in members),
+    )
+    if shuffle is None:
+        shuffle = weights is not None or any(dataset.shuffle for dataset in members)
+    seed = members[0].seed if seed is None else operator.index(seed)
+    return Mix(members, shared_snapshot, bool(shuffle), seed, target_transform)
 
 
-class Mix(Streaming):
-    """What `mix` returns."""
+class Mix(StreamingDataset):
+    """What `mix` returns. Each sample is made with the options of its own dataset."""
 
     def __init__(
         self,
         datasets: list[PackDataset],
-        anchor: SharedSnapshot,
+        shared_snapshot: SharedSnapshot,
         shuffle: bool,
         seed: int,
         target_transform: Transform | None,
     ) -> None:
-        self.datasets, self.target_transform = datasets, target_transform
-        self.shuffle, self.seed = shuffle, seed
-        self._anchor, self._listed = anchor, {}
-        self._assembler(anchor.view)  # wrong arguments should fail here, not in a worker
+        self.datasets = datasets
+        self.shuffle = shuffle
+        self.seed = seed
+        self.target_transform = target_transform
+        self._shared_snapshot = shared_snapshot
+        self._computed = {}
+        self._batch_maker(shared_snapshot.selection)  # wrong options fail here, not in a worker
 
     def __repr__(self) -> str:
-        return f"<{self._anchor.view.name}, {self.total:,} samples>"
+        return f"<{self._shared_snapshot.selection.name}, {self.total:,} samples>"
 
     def subset(self, **conditions: Any) -> NoReturn:
         raise UsageError("A mix has no subsets. Take them first, as in mix([a.subset(...), b]).")
 
-    def _assembler(self, view: Supply) -> BlendAssembler:
-        assert isinstance(view, Blend)
-        return BlendAssembler(view, self.datasets, self.target_transform)
+    def _batch_maker(self, selection: Selection) -> BatchMaker:
+        options = options_in_mix(selection, self.datasets, self.target_transform)
+        return BatchMaker(selection, options)
 
 
-def _warn_of_spellings(blend: Blend) -> None:
-    spelled: dict[str, str] = {}
-    together = [set(view.classes) for view in blend.views()]
-    for name in blend.classes:
-        other = spelled.setdefault(loosely(name), name)
-        if other != name and not any({name, other} <= classes for classes in together):
-            log.warning("In %s, %a and %a are different classes.", blend.name, other, name)
-            return
-
-
-def _checked_parts(datasets: Iterable[PackDataset]) -> list[PackDataset]:
-    parts = [] if isinstance(datasets, Streaming) else list(datasets)
-    if not parts:
+def _checked_datasets(given: Iterable[PackDataset]) -> list[PackDataset]:
+    # A single dataset is iterable too, but of samples.
+    datasets = [] if isinstance(given, StreamingDataset) else list(given)
+    if not datasets:
         raise UsageError("mix() takes a list of datasets, as in mix([a, b]).")
-    for part in parts:
-        if isinstance(part, TarStream):
-            raise UsageError(part.needs_index("mix()"))
-        if not isinstance(part, PackDataset):
+    for dataset in datasets:
+        if isinstance(dataset, TarStream):
+            raise UsageError(dataset.needs_index("mix()"))
+        if not isinstance(dataset, PackDataset):
             raise UsageError(
-                f"mix() takes datasets from open_dataset, not a {type(part).__name__}. Give all "
+                f"mix() takes datasets from open_dataset, not a {type(dataset).__name__}. Give all "
                 "of them to one call, or join map-style ones with torch's ConcatDataset."
             )
-        if part._anchor.given != parts[0]._anchor.given:
+        if dataset._shared_snapshot.rank_arguments != datasets[0]._shared_snapshot.rank_arguments:
             raise UsageError("Open the datasets of a mix with the same rank= and world_size=.")
-    return parts
+    return datasets
+
+
+def _checked_mix_weights(given: Sequence[float] | None, datasets: int) -> tuple[float, ...] | None:
+    if given is None:
+        return None
+    weights = checked_weights(given, "weights=").tolist()
+    if len(weights) != datasets or not any(weights):
+        raise UsageError(
+            f"weights={weights} must have one number for each of the {datasets} datasets, "
+            "and not only zeros."
+        )
+    return tuple(weights)
+
+
+def _checked_classes(given: Iterable[str]) -> tuple[str, ...]:
+    classes = tuple(given)
+    if isinstance(given, str) or not all(isinstance(name, str) for name in classes):
+        raise UsageError(f"classes={given!r} must be a list of names, such as `mix.classes`.")
+    return classes
+
+
+def _warn_of_similar_classes(selection: Selection) -> None:
+    """Warn of the first two classes, such as `Cat` and `cat`, that may be meant as one."""
+    first_spelling: dict[str, str] = {}
+    classes_by_part = [set(part.classes) for part in selection.parts]
+    for name in selection.classes:
+        other = first_spelling.setdefault(loosely(name), name)
+        # A pack that has both tells them apart on purpose.
+        if other != name and not any({name, other} <= classes for classes in classes_by_part):
+            log.warning("In %s, %a and %a are different classes.", selection.name, other, name)
+            return

@@ -1,4 +1,4 @@
-"""Stream WebDataset tars that have no index."""
+"""`TarStream`: a dataset of WebDataset tars that have no index, read from start to end."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import os
 import random
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
+from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -18,15 +19,17 @@ from packer.base.text import printable
 from packer.sources.tars import locate, samples, schema, stream
 from packer.sources.tars.locate import Tar
 from packer.storage import HIDDEN
-from readers.batches.assemble import SampleOptions
 from readers.batches.decoders import PerField, Transform
-from readers.batches.tar_assemble import TarAssembler
+from readers.batches.read import UnindexedReader
+from readers.batches.samples import SKIPPED, SampleDecoder, SampleOptions
 from readers.order.shuffle import derive
 from readers.sync import ranks
 from readers.sync.passes import Passes
 
-_PEEK_SAMPLES, _PEEK_BYTES = 256, 16 << 20
-_BUFFER_SAMPLES, _BUFFER_BYTES = 5000, 256 << 20
+_SCHEMA_SAMPLES, _SCHEMA_BYTES = 256, 16 << 20  # the most that are read to decide the fields
+_BUFFER_SAMPLES, _BUFFER_BYTES = 5000, 256 << 20  # the most that wait in the shuffle buffer
+
+# What other datasets have, and a stream cannot have without an index.
 _INDEXED_ARGUMENTS = (
     *("snapshot", "balance", "class_weights", "sample_weights", "epoch_size"),
     *("cache_dir", "cache_size"),
@@ -39,25 +42,29 @@ _INDEXED_ATTRIBUTES = (
 log = logging.getLogger("readers")
 
 
-class Part(NamedTuple):
-    """Every `step`-th sample of a tar."""
+class TarSlice(NamedTuple):
+    """Every `step`-th sample of a tar, from `start` on."""
 
     tar: Tar
     start: int = 0
     step: int = 1
 
 
-def share(parts: Sequence[Part], taker: int, takers: int) -> list[Part]:
-    """Parts go round whole, unless there are too few. Then several takers divide each."""
-    if len(parts) >= takers:
-        return list(parts[taker::takers])
-    turn, which = divmod(taker, len(parts))
-    tar, start, step = parts[which]
-    return [Part(tar, start + step * turn, step * len(range(which, takers, len(parts))))]
+def share_of(slices: Sequence[TarSlice], reader: int, readers: int) -> list[TarSlice]:
+    """Return what one of several readers, which are ranks or workers, gets of some slices.
+
+    Slices are dealt out whole, unless there are too few. Then several readers divide each.
+    """
+    if len(slices) >= readers:
+        return list(slices[reader::readers])
+    offset, which = divmod(reader, len(slices))
+    readers_of_slice = len(range(which, readers, len(slices)))
+    tar, start, step = slices[which]
+    return [TarSlice(tar, start + step * offset, step * readers_of_slice)]
 
 
 class TarStream(SampleOptions, IterableDataset[Any]):
-    """Each sample once per pass, split across ranks and workers. See docs/tars.md."""
+    """Streams each sample once per pass, split across ranks and workers. See docs/tars.md."""
 
     def __init__(
         self,
@@ -81,119 +88,159 @@ class TarStream(SampleOptions, IterableDataset[Any]):
         storage_options: Mapping[str, Any] | None = None,
         **others: Any,
     ) -> None:
-        base, found = locate.find([tars] if isinstance(tars, str | os.PathLike) else tars)
-        self._tars, self._storage = _of_split(found, split), storage_options
-        more = len(self._tars) - 1
-        self._name = self._tars[0].shown + f" and {more:,} more" * bool(more)
-        self._fix = "Run `packer index` on them, or `packer build` if they are compressed"
-        if base and os.path.isdir(os.path.join(base, HIDDEN, "snapshots")):
-            self._fix = f"Open their folder, {printable(base)}, to use the index that it has"
+        folder, all_tars = locate.find([tars] if isinstance(tars, str | os.PathLike) else tars)
+        self._tars = _tars_of_split(all_tars, split)
+        self._storage_options = storage_options
+        self._name = self._tars[0].shown
+        if len(self._tars) > 1:
+            self._name += f" and {len(self._tars) - 1:,} more"
+        self._how_to_index = "Run `packer index` on them, or `packer build` if they are compressed"
+        if folder and os.path.isdir(os.path.join(folder, HIDDEN, "snapshots")):
+            self._how_to_index = (
+                f"Open their folder, {printable(folder)}, to use the index that it has"
+            )
         for name, value in others.items():
             if name not in _INDEXED_ARGUMENTS:
                 raise TypeError(f"A dataset has no argument {name}=.")
             if value is not None and value is not False:
                 raise UsageError(self.needs_index(f"{name}="))
         require_choice("on_error", on_error, "raise", "skip")
-        self.transform, self.target_transform, self.map = transform, target_transform, map
-        self.fields, self.as_dict, self.on_error = fields, as_dict, on_error
-        self.decode, self.mode, self.exif, self.sample_rate = decode, mode, exif, sample_rate
-        self.shuffle, self.seed = bool(shuffle), operator.index(seed)
-        self._given, self._group, self._passes = (rank, world_size), ranks.in_group(), Passes("")
-        self._schema = self._peek()
-        TarAssembler(
-            self._schema, self, self._name
-        )  # wrong arguments should fail here, not in a worker
-        if not ranks.find(*self._given, self._group)[0]:
+        SampleOptions.__init__(
+            self,
+            transform=transform,
+            target_transform=target_transform,
+            map=map,
+            fields=fields,
+            as_dict=as_dict,
+            decode=decode,
+            mode=mode,
+            exif=exif,
+            on_error=on_error,
+            sample_rate=sample_rate,
+        )
+        self.shuffle = bool(shuffle)
+        self.seed = operator.index(seed)
+        self._rank_arguments = rank, world_size
+        self._parent_group = ranks.in_group()  # for workers, which are in none themselves
+        self._passes = Passes(snapshot="")
+        self._schema = self._decide_schema()
+        self._decoder()  # wrong options should fail here, not in a worker
+        this_rank, _ = ranks.find(*self._rank_arguments, self._parent_group)
+        if this_rank == 0:
             log.warning(
                 "Streaming %s without an index. One would add a length, a full shuffle, equal "
                 "steps on all ranks, resume and checksums, and be faster. %s.",
                 self._name,
-                self._fix,
+                self._how_to_index,
             )
 
     def __repr__(self) -> str:
         return f"<TarStream of {self._name}>"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_group": ranks.in_group() or self._group}
+        return {**vars(self), "_parent_group": ranks.in_group() or self._parent_group}
 
     def __getattr__(self, name: str) -> Any:
-        known = name in _INDEXED_ATTRIBUTES
-        raise AttributeError(self.needs_index(name) if known else f"A stream has no {name!r}.")
+        if name in _INDEXED_ATTRIBUTES:
+            raise AttributeError(self.needs_index(name))
+        raise AttributeError(f"A stream has no {name!r}.")
 
     def __len__(self) -> int:
         # `list` and torch take a TypeError to mean that there is no length.
         raise TypeError(self.needs_index("len()"))
 
     def __bool__(self) -> bool:
-        return True
+        return True  # Python would otherwise ask `__len__`
 
     def __getitem__(self, index: Any) -> Any:
         raise TypeError(self.needs_index("Access by index"))
 
     def __iter__(self) -> Iterator[Any]:
         _, epoch, turn = self._passes.begin()
-        rank, size = ranks.find(*self._given, self._group)
+        rank, world_size = ranks.find(*self._rank_arguments, self._parent_group)
         info = get_worker_info()
         worker, workers = (info.id, info.num_workers) if info else (0, 1)
-        parts = list(map(Part, self._tars))
-        if self.shuffle:  # ranks may differ in their passes, so only the epoch deals the tars
-            random.Random(derive(self.seed, epoch)).shuffle(parts)
-        parts = share(parts, rank, size)
+        slices = list(map(TarSlice, self._tars))
+        if self.shuffle:  # ranks may differ in their turns, so only the epoch deals the tars
+            random.Random(derive(self.seed, epoch)).shuffle(slices)
+        slices = share_of(slices, rank, world_size)
         if self.shuffle:
-            random.Random(derive(self.seed, epoch, turn, rank)).shuffle(parts)
-        found: Iterable[stream.Sample] = self._read(share(parts, worker, workers))
+            random.Random(derive(self.seed, epoch, turn, rank)).shuffle(slices)
+        stored: Iterable[stream.Sample] = self._stored_samples(share_of(slices, worker, workers))
         if self.shuffle:
-            found = _shuffled(found, random.Random(derive(self.seed, epoch, turn, rank, worker)))
-        return self._decoded(found)
+            stored = _shuffled(stored, random.Random(derive(self.seed, epoch, turn, rank, worker)))
+        return self._decoded(stored)
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the next pass's order. Without this, each pass still has a new one."""
         self._passes.set_epoch(operator.index(epoch))
 
     def needs_index(self, what: str) -> str:
-        return f"{what} needs an index, and the tars ({self._name}) have none. {self._fix}."
+        """Return the message for something that cannot be done without an index."""
+        return (
+            f"{what} needs an index, and the tars ({self._name}) have none. {self._how_to_index}."
+        )
 
-    def _peek(self) -> schema.Schema:
-        """The first samples fix the fields, since every sample must have the same shape."""
-        first, size = samples.Samples[bytes](), 0
-        with closing(self._read(map(Part, self._tars))) as found:
-            for sample in islice(found, _PEEK_SAMPLES):
-                first.members.append(sample[1])
-                if (size := size + _size(sample)) > _PEEK_BYTES:
+    def _decide_schema(self) -> schema.TarSchema:
+        """Decide the fields from the first samples, since every sample must have the same ones."""
+        first = samples.TarSamples[bytes]()
+        size = 0
+        with closing(self._stored_samples(map(TarSlice, self._tars))) as stored:
+            for _, members in islice(stored, _SCHEMA_SAMPLES):
+                first.members.append(members)
+                size += _size(members)
+                if size > _SCHEMA_BYTES:
                     break
-        chosen = schema.decide({"": first.survey(bytes)[1]}, self._name)
-        for warning in chosen.warnings:
+        _, counts = first.class_ids_and_counts(bytes)
+        tar_schema = schema.decide({"": counts}, self._name)
+        for warning in tar_schema.warnings:
             log.warning("%s", warning)
-        return chosen
+        return tar_schema
 
-    def _read(self, parts: Iterable[Part]) -> Generator[stream.Sample, None, None]:
-        for tar, start, step in parts:
+    def _decoder(self) -> SampleDecoder:
+        label_type = "class" if self._schema.labelled[""] else None
+        return SampleDecoder(self, self._schema.fields, self._name, label_type)
+
+    def _stored_samples(self, slices: Iterable[TarSlice]) -> Generator[stream.Sample, None, None]:
+        for tar, start, step in slices:
             try:
-                yield from islice(stream.read(tar, self._storage), start, None, step)
+                yield from islice(stream.read(tar, self._storage_options), start, None, step)
             except DamagedPack as error:
-                self._give_up(error, "the rest of a tar")
+                self._raise_or_log(error, "the rest of a tar")
 
-    def _decoded(self, found: Iterable[stream.Sample]) -> Iterator[Any]:
-        maker = TarAssembler(self._schema, self, self._name)
-        for sample in found:
+    def _decoded(self, stored: Iterable[stream.Sample]) -> Iterator[Any]:
+        """Read and decode each sample as a batch of one, since a stream has no batches."""
+        decoder = self._decoder()
+        not_resampled = [
+            field
+            for field, field_decoder in zip(decoder.fields, decoder.field_decoders)
+            if field_decoder.kind.has_sample_rate and self.sample_rate is None
+        ]
+        reader = UnindexedReader(self._schema, decoder.fields, fields_of_one_rate=not_resampled)
+        for stored_sample in stored:
             try:
-                made = maker.make(sample)
+                raw, paths = reader.read(stored_sample, details=self.as_dict)
             except BadSample as error:
-                self._give_up(error, "a sample")
-            else:
-                yield made if self.map is None else self.map(made)
+                self._raise_or_log(error, "a sample")
+                continue
+            for sample in decoder.samples(raw, partial(self._on_bad_file, paths)):
+                if sample is not SKIPPED:
+                    yield sample
 
-    def _give_up(self, error: PackerError, what: str) -> None:
+    def _on_bad_file(self, paths: list[bytes], _: int, position: int, error: BadSample) -> None:
+        self._raise_or_log(UnindexedReader.undecodable(paths[position], error), "a sample")
+
+    def _raise_or_log(self, error: PackerError, skipped: str) -> None:
         if self.on_error == "raise":
             raise type(error)(f'{error} To read on, pass on_error="skip".') from None
-        log.warning("Skipping %s. %s", what, error)
+        log.warning("Skipping %s. %s", skipped, error)
 
 
-def _of_split(tars: list[Tar], split: str | None) -> list[Tar]:
-    names, doubt = locate.splits(tars)
-    if doubt:
-        log.warning("%s", doubt)
+def _tars_of_split(tars: list[Tar], split: str | None) -> list[Tar]:
+    """Return the tars whose names put them in this split. With one split, it needs no name."""
+    names, warning = locate.splits(tars)
+    if warning:
+        log.warning("%s", warning)
     if split is None and len(set(names)) == 1:
         return tars
     if split not in names:
@@ -204,19 +251,21 @@ def _of_split(tars: list[Tar], split: str | None) -> list[Tar]:
     return [tar for tar, name in zip(tars, names) if name == split]
 
 
-def _size(sample: stream.Sample) -> int:
-    return sum(len(data) for _, data in sample[1].values())
+def _size(members: stream.Members) -> int:
+    return sum(len(data) for _, data in members.values())
 
 
-def _shuffled(found: Iterable[stream.Sample], draws: random.Random) -> Iterator[stream.Sample]:
-    buffer, size = [], 0
-    for sample in found:
+def _shuffled(stored: Iterable[stream.Sample], rng: random.Random) -> Iterator[stream.Sample]:
+    """Shuffle a stream through a buffer: once that is full, a random sample leaves it."""
+    buffer: list[stream.Sample] = []
+    size = 0
+    for sample in stored:
         buffer.append(sample)
-        size += _size(sample)
+        size += _size(sample[1])
         while len(buffer) >= _BUFFER_SAMPLES or size > _BUFFER_BYTES:
-            at = draws.randrange(len(buffer))
-            buffer[at], buffer[-1] = buffer[-1], buffer[at]
-            size -= _size(buffer[-1])
+            chosen = rng.randrange(len(buffer))
+            buffer[chosen], buffer[-1] = buffer[-1], buffer[chosen]
+            size -= _size(buffer[-1][1])
             yield buffer.pop()
-    draws.shuffle(buffer)
+    rng.shuffle(buffer)
     yield from buffer

@@ -1,4 +1,14 @@
-"""Run a torchvision pipeline on encoded images, a batch at a time."""
+"""`fuse`, which runs a torchvision pipeline on encoded images, a batch at a time.
+
+- `pipeline` has `fuse` itself, and decides where each transform runs.
+- `recognise` tells which of torchvision's transforms have a faster equal here.
+- `geometry` has those equals for crops, resizes, padding and flips.
+- `crop` folds such steps into a description of the pixels to decode, and `resample` resizes them.
+- `render` decodes those pixels for a batch of images.
+- `convert` has the equals of `ToTensor`, `Normalize` and the like, which work on a `pixel_batch`.
+
+In shapes, N counts images, C channels, H rows and W columns.
+"""
 
 from readers.images.pipeline import Fused, fuse
 

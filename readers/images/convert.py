@@ -1,4 +1,8 @@
-"""Conversions between images, tensors and number ranges, run once for a whole batch."""
+"""Runs conversions once for a whole batch.
+
+A *conversion* is a transform that changes only the type, the dtype or the number range of an image,
+such as `ToTensor`, `ToDtype` or `Normalize`.
+"""
 
 from __future__ import annotations
 
@@ -7,70 +11,19 @@ import weakref
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
-from enum import Enum
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
 
-# Floats to work on at a time, so that the second and third passes find them in the cache.
-_CHUNK = 1 << 20
+from readers.images.pixel_batch import PixelBatch, SampleType
+
+# Floats to work on at a time, so that the operations after the first find them in the cache.
+_CHUNK_SIZE = 1 << 20
 
 # The memory of large batches that nothing refers to any more.
-_spare: deque[np.ndarray] = deque(maxlen=2)
-
-Pass = tuple[str, Tensor]  # the name of an in-place operation, and its operand
-
-
-class Kind(Enum):
-    """What a row of a batch stands for. Transforms behave differently on each."""
-
-    PIL = "a Pillow image"
-    TENSOR = "a plain tensor"
-    IMAGE = "a tv_tensors.Image"
-
-
-class Batch(NamedTuple):
-    pixels: Tensor
-    kind: Kind
-
-    def samples(self) -> list[Any]:
-        if self.kind is Kind.PIL:
-            return [to_pil(pixels) for pixels in self.pixels.numpy()]
-        if self.kind is Kind.IMAGE:
-            from torchvision import tv_tensors
-
-            return [tv_tensors.Image(pixels) for pixels in self.pixels]
-        return list(self.pixels)
-
-
-def to_pil(pixels: np.ndarray) -> Image.Image:
-    planes = [Image.frombytes("L", plane.shape[::-1], plane.data) for plane in pixels]
-    return planes[0] if len(planes) == 1 else Image.merge("RGB", planes)
-
-
-def stack(samples: list[Any]) -> Batch | None:
-    """Join alike tensors, or grey or RGB Pillow images. Return None for anything else."""
-    from torchvision import tv_tensors
-
-    first = samples[0]
-    if isinstance(first, Image.Image) and first.mode in ("L", "RGB"):
-        form = (first.mode, first.size)
-        if not all(isinstance(s, Image.Image) and (s.mode, s.size) == form for s in samples):
-            return None
-        pixels = np.empty((len(samples), len(first.mode), first.height, first.width), np.uint8)
-        for out, sample in zip(pixels, samples):
-            out[:] = np.atleast_3d(np.asarray(sample)).transpose(2, 0, 1)
-        return Batch(torch.from_numpy(pixels), Kind.PIL)
-    kind = {Tensor: Kind.TENSOR, tv_tensors.Image: Kind.IMAGE}.get(type(first))
-    if kind is None or not all(
-        type(s) is type(first) and s.shape == first.shape and s.dtype == first.dtype
-        for s in samples
-    ):
-        return None
-    return Batch(torch.stack([s.as_subclass(Tensor) for s in samples]).contiguous(), kind)
+_spare_buffers: deque[np.ndarray] = deque(maxlen=2)
 
 
 @dataclass(frozen=True)
@@ -78,101 +31,138 @@ class Conversion:
     """One of torchvision's conversions, described by what it does."""
 
     transform: Callable[[Any], Any]
-    takes: tuple[Kind, ...] = (Kind.TENSOR, Kind.IMAGE)
-    gives: Kind | None = None  # None leaves the kind as it is
-    dtype: torch.dtype | None = None
-    scales: bool = False
-    mean_std: tuple[np.ndarray, np.ndarray] | None = None
+    input_types: tuple[SampleType, ...] = (SampleType.TENSOR, SampleType.TV_IMAGE)
+    output_type: SampleType | None = None  # None leaves the type as it is
+    dtype: torch.dtype | None = None  # None leaves the dtype as it is
+    scales: bool = False  # whether values are scaled to the range of the new dtype
+    mean_std: tuple[np.ndarray, np.ndarray] | None = None  # only for `Normalize`
 
     def __call__(self, pixels: Tensor) -> Tensor:
-        if Kind.PIL in self.takes:  # torchvision's own would refuse a batch
+        """Convert a batch."""
+        if SampleType.PIL in self.input_types:  # torchvision's own would refuse a batch
             return pixels.to(self.dtype).div_(255) if self.scales else pixels
-        return self.transform(pixels) if self.dtype or self.mean_std else pixels
+        changes_values = self.dtype is not None or self.mean_std is not None
+        return self.transform(pixels) if changes_values else pixels
 
 
-class Convert:
-    """Neighbouring conversions. From uint8 to float32 they are one multiply and add."""
+class _InPlaceOperation(NamedTuple):
+    """A call such as `values.mul_(operand)`."""
+
+    method: str
+    operand: Tensor  # C x 1 x 1, or 1 x 1 x 1 for all channels
+
+
+class ConversionChain:
+    """Conversions that follow each other. From uint8 to float32 they are one multiply and add."""
 
     def __init__(self, conversions: list[Conversion]) -> None:
         self.conversions = conversions
-        self._passes = _fold(conversions)
-        self._channels = {len(operand) for _, operand in self._passes or ()} - {1}
+        self._operations = _fold(conversions)
+        self._required_channels = {len(operand) for _, operand in self._operations or ()} - {1}
 
-    def accepts(self, batch: Batch) -> bool:
-        return batch.kind in self.conversions[0].takes and batch.pixels.ndim == 4
+    def accepts(self, batch: PixelBatch) -> bool:
+        """Whether this batch can be converted at once. If not, use `convert_sample`."""
+        return batch.sample_type in self.conversions[0].input_types and batch.pixels.ndim == 4
 
-    def gives(self, kind: Kind) -> Kind:
+    def output_type(self, sample_type: SampleType) -> SampleType:
+        """Return the type that samples of this type have after the conversions."""
         for conversion in self.conversions:
-            kind = conversion.gives or kind
-        return kind
+            sample_type = conversion.output_type or sample_type
+        return sample_type
 
-    def one(self, sample: Any) -> Any:
+    def convert_sample(self, sample: Any) -> Any:
+        """Convert one sample, with torchvision's own transforms."""
         for conversion in self.conversions:
             sample = conversion.transform(sample)
         return sample
 
-    def __call__(self, pixels: Tensor) -> Tensor:
-        plain = pixels.dtype == torch.uint8 and pixels.is_cpu
-        if plain and self._passes is not None and self._channels <= {pixels.shape[1]}:
-            return _to_float(pixels, self._passes)
+    def convert_batch(self, pixels: Tensor) -> Tensor:
+        """Convert N x C x H x W pixels, on any device."""
+        if (
+            self._operations is not None
+            and pixels.dtype == torch.uint8
+            and pixels.is_cpu
+            and self._required_channels <= {pixels.shape[1]}
+        ):
+            return _to_float32(pixels, self._operations)
         for conversion in self.conversions:
             pixels = conversion(pixels)
         return pixels
 
 
-def _fold(conversions: list[Conversion]) -> list[Pass] | None:
-    """Return the passes that take uint8 values to the result, if that is float32."""
-    dtype, scale, shift = torch.uint8, np.ones(1), np.zeros(1)
-    passes: list[Pass] = []
+def _fold(conversions: list[Conversion]) -> list[_InPlaceOperation] | None:
+    """Return at most two operations that have the effect of all these conversions on uint8 values.
+
+    They are for the values cast to float32. Return None if the conversions involve another dtype,
+    or if they are invalid.
+    """
+    dtype = torch.uint8
+    scale, shift = np.ones(1), np.zeros(1)  # the conversions so far give `values * scale + shift`
+    operations: list[_InPlaceOperation] = []
     for conversion in conversions:
         if conversion.mean_std is not None:
             mean, std = conversion.mean_std
-            if dtype != torch.float32 or len({len(mean), len(std), len(shift)} - {1}) > 1:
+            channel_counts = {len(mean), len(std), len(shift)} - {1}
+            if dtype != torch.float32 or len(channel_counts) > 1:
                 return None
             scale, shift = scale / std, (shift - mean) / std
-            passes = [("mul_", _per_channel(scale)), ("add_", _per_channel(shift))]
+            operations = [_operation("mul_", scale), _operation("add_", shift)]
         elif conversion.dtype not in (None, dtype):
             if conversion.dtype != torch.float32:
                 return None
             dtype = torch.float32
             if conversion.scales:
                 scale = scale / 255
-                # v1 divides and v2 multiplies, and the last bit differs.
-                divides = Kind.PIL in conversion.takes or conversion.gives is Kind.TENSOR
-                operation, value = ("div_", 255.0) if divides else ("mul_", 1 / 255)
-                passes = [(operation, _per_channel(np.array([value])))]
-    return passes if dtype == torch.float32 else None
+                operations = [_scaling_operation(conversion)]
+    return operations if dtype == torch.float32 else None
 
 
-def _per_channel(values: np.ndarray) -> Tensor:
-    return torch.from_numpy(values.astype(np.float32)[:, None, None])
+def _scaling_operation(conversion: Conversion) -> _InPlaceOperation:
+    """Return the operation with which a conversion takes 255 to 1.
+
+    `ToTensor` and v1's `ConvertImageDtype`, the two that give a plain tensor, divide. v2's others
+    multiply, and the last bit differs.
+    """
+    if conversion.output_type is SampleType.TENSOR:
+        return _operation("div_", np.array([255.0]))
+    return _operation("mul_", np.array([1 / 255]))
 
 
-def _to_float(pixels: Tensor, passes: list[Pass]) -> Tensor:
-    if pixels.numel() <= _CHUNK:
-        return _run(pixels.to(torch.float32, memory_format=torch.contiguous_format), passes)
-    out = _recycled(pixels.shape)
-    rows = max(1, _CHUNK // out[0].numel())
-    for source, target in zip(pixels.split(rows), out.split(rows)):
-        _run(target.copy_(source), passes)
+def _operation(method: str, per_channel: np.ndarray) -> _InPlaceOperation:
+    operand = torch.from_numpy(per_channel.astype(np.float32)[:, None, None])
+    return _InPlaceOperation(method, operand)
+
+
+def _to_float32(pixels: Tensor, operations: list[_InPlaceOperation]) -> Tensor:
+    """Cast a batch to a new float32 tensor, and run the operations on that."""
+    if pixels.numel() <= _CHUNK_SIZE:
+        values = pixels.to(torch.float32, memory_format=torch.contiguous_format)
+        return _run_in_place(values, operations)
+    out = _recycled_empty(pixels.shape)
+    images_per_chunk = max(1, _CHUNK_SIZE // out[0].numel())
+    for source, target in zip(pixels.split(images_per_chunk), out.split(images_per_chunk)):
+        _run_in_place(target.copy_(source), operations)
     return out
 
 
-def _run(values: Tensor, passes: list[Pass]) -> Tensor:
-    for operation, operand in passes:
-        getattr(values, operation)(operand)
+def _run_in_place(values: Tensor, operations: list[_InPlaceOperation]) -> Tensor:
+    for method, operand in operations:
+        getattr(values, method)(operand)
     return values
 
 
-def _recycled(shape: tuple[int, ...]) -> Tensor:
-    """Return an unset float32 tensor. Faulting in new pages costs more than filling them."""
+def _recycled_empty(shape: tuple[int, ...]) -> Tensor:
+    """Return an unset float32 tensor, if possible in the memory of an earlier one.
+
+    Faulting in new pages costs more than filling them.
+    """
     try:
-        memory = _spare.pop()
+        buffer = _spare_buffers.pop()
     except IndexError:
-        memory = None
-    if memory is None or memory.size != math.prod(shape):
-        memory = np.empty(math.prod(shape), np.float32)  # unlike torch, asks for huge pages
+        buffer = None
+    if buffer is None or buffer.size != math.prod(shape):
+        buffer = np.empty(math.prod(shape), np.float32)  # unlike torch, asks for huge pages
     # The tensor's storage owns this view, so it dies only after every tensor that shares it.
-    view = memory.reshape(shape)
-    weakref.finalize(view, _spare.append, memory)
+    view = buffer.reshape(shape)
+    weakref.finalize(view, _spare_buffers.append, buffer)
     return torch.from_numpy(view)

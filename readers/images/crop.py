@@ -1,134 +1,164 @@
-"""Crops, one resize and flips, folded into a description of the pixels that they need."""
+"""`Crop`: crops, one resize and flips of an image, folded into one description.
+
+The description needs only the image's size. So it can say which pixels to decode before any are,
+and then make the result from those alone.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-import torch
 
 from packer.media.image.jpeg import Span
+from readers.images.resample import FILTER_RADIUS, resample
 
-# How far each filter reaches, in output pixels.
-REACH = {"bilinear": 1, "bicubic": 2, "lanczos": 3}
+# After a JPEG is decoded at a reduced scale, the filter must still shrink it by this factor.
+_MIN_FILTERED_SHRINK = 2
 
-# The least shrinking that is left to the filter after decoding at reduced scale.
-_REDUCING_GAP = 2
+# The EXIF orientations that mirror an axis of the upright image, and those that swap the axes.
+_FLIPS_Y = (3, 4, 7, 8)
+_FLIPS_X = (2, 3, 6, 7)
+_TRANSPOSES = (5, 6, 7, 8)
 
 
-class Cut(NamedTuple):
-    """How to produce one axis of a view from decoded pixels."""
+class AxisPlan(NamedTuple):
+    """How to make one axis of a crop from decoded pixels."""
 
-    needed: Span  # what to decode
+    needed: Span  # the pixels to decode
     skipped: int  # pixels before those, which place the filter but reach no kept output
-    size: int  # what to resize both to
-    scale: float
-    kept: slice
+    size: int  # what to resize the skipped and the needed pixels to
+    scale: float  # output pixels for each decoded pixel
+    kept: slice  # the part of the output that is the crop
 
 
-class Axis:
-    """Take `length` stored pixels from `start`, resize to `scaled`, keep `count` from `offset`."""
+class CropAxis:
+    """What a crop does to one axis of an image that has `stored_length` pixels along it.
 
-    __slots__ = ("count", "flipped", "length", "offset", "scaled", "start", "stored")
+    1. Take the *source*: `source_length` stored pixels from `source_start`.
+    2. Resize them to `resized_length`.
+    3. Keep `length` of those from `start`.
+    4. Reverse them, if `flipped`.
+    """
+
+    __slots__ = (
+        "flipped",
+        "length",
+        "resized_length",
+        "source_length",
+        "source_start",
+        "start",
+        "stored_length",
+    )
 
     def __init__(self, size: int, flipped: bool) -> None:
-        self.stored = self.length = self.scaled = self.count = size
-        self.start = self.offset = 0
+        self.stored_length = self.source_length = self.resized_length = self.length = size
+        self.source_start = self.start = 0
         self.flipped = flipped
 
-    def crop(self, at: int, count: int) -> None:
-        self.offset += self.count - at - count if self.flipped else at
-        self.count = count
+    def crop(self, start: int, length: int) -> None:
+        """Keep only this part of the result so far."""
+        if self.flipped:
+            start = self.length - start - length
+        self.start += start
+        self.length = length
 
-    def resize(self, size: int) -> None:
-        self.start += self.offset
-        self.length, self.offset = self.count, 0
-        self.scaled = self.count = size
+    def resize(self, length: int) -> None:
+        """Resize the result so far, which must not have been resized yet."""
+        self.source_start += self.start
+        self.source_length = self.length
+        self.start = 0
+        self.resized_length = self.length = length
 
-    def cut(self, reach: int, reduce: int) -> Cut:
-        end = self.offset + self.count
-        if self.scaled == self.length:
-            needed = (self.start + self.offset, self.start + end)
-            return Cut(needed, 0, self.count, 1.0, slice(None))
-        start = (self.start + (reduce - 1) // 2) // reduce
-        length = min(-(-self.length // reduce), -(-self.stored // reduce) - start)
-        step = self.length / reduce / self.scaled
-        margin = reach * max(step, 1) + 1
-        first = max(0, int(self.offset * step - margin))
-        stop = min(length, math.ceil(end * step + margin))
-        if stop == end:  # torch skips an axis whose size stays the same, whatever the scale
-            stop, end = length, self.scaled
-        kept = slice(self.offset, self.offset + self.count)
-        return Cut((start + first, start + stop), first, end, 1 / step, kept)
+    def plan(self, filter_radius: int, reduce: int) -> AxisPlan:
+        """Return how to make this axis from the image decoded at 1/`reduce` scale."""
+        kept_stop = self.start + self.length
+        if self.resized_length == self.source_length:
+            needed = (self.source_start + self.start, self.source_start + kept_stop)
+            return AxisPlan(needed, 0, self.length, 1.0, slice(None))
+
+        # The source, in decoded pixels.
+        source_start = (self.source_start + (reduce - 1) // 2) // reduce
+        decoded_length = -(-self.stored_length // reduce)
+        source_length = min(-(-self.source_length // reduce), decoded_length - source_start)
+
+        # The part of the source that the filter reads for the kept outputs.
+        inputs_per_output = self.source_length / reduce / self.resized_length
+        margin = filter_radius * max(inputs_per_output, 1) + 1
+        skipped = max(0, int(self.start * inputs_per_output - margin))
+        needed_stop = min(source_length, math.ceil(kept_stop * inputs_per_output + margin))
+
+        size = kept_stop  # outputs after the kept ones are not computed
+        if needed_stop == size:  # torch skips an axis whose size stays the same, whatever the scale
+            needed_stop = source_length
+            size = self.resized_length
+        needed = (source_start + skipped, source_start + needed_stop)
+        return AxisPlan(needed, skipped, size, 1 / inputs_per_output, slice(self.start, kept_stop))
 
 
-class View:
-    """A part of a stored image. `y` and `x` are the axes as the viewer sees them."""
+class Crop:
+    """A part of a stored image, perhaps resized and flipped. It starts as the whole upright image.
+
+    `y` and `x` are the axes as the viewer sees them. They are the stored columns and rows if the
+    image is `transposed`. `kernel` names the filter of the resize, and is None until there is one.
+    """
 
     __slots__ = ("kernel", "transposed", "x", "y")
 
     def __init__(self, height: int, width: int, orientation: int = 1) -> None:
-        self.transposed = orientation > 4
+        """Start from a stored image of this size and this EXIF orientation."""
+        self.transposed = orientation in _TRANSPOSES
         if self.transposed:
             height, width = width, height
-        self.y = Axis(height, orientation in (3, 4, 7, 8))
-        self.x = Axis(width, orientation in (2, 3, 6, 7))
+        self.y = CropAxis(height, orientation in _FLIPS_Y)
+        self.x = CropAxis(width, orientation in _FLIPS_X)
         self.kernel: str | None = None
 
     def resize(self, height: int, width: int, kernel: str) -> None:
-        if (height, width) != (self.y.count, self.x.count):
+        """Resize the result so far, which must not have been resized yet."""
+        if (height, width) != (self.y.length, self.x.length):
             self.y.resize(height)
             self.x.resize(width)
             self.kernel = kernel
 
     def reduction(self) -> int:
-        """Return the largest JPEG scale divisor that still leaves enough detail."""
-        shrink = min(self.y.length / self.y.scaled, self.x.length / self.x.scaled) / _REDUCING_GAP
-        return 8 if shrink >= 8 else 4 if shrink >= 4 else 2 if shrink >= 2 else 1
+        """Return the largest divisor of a JPEG's scale that still leaves enough detail."""
+        y, x = self.y, self.x
+        shrink = min(y.source_length / y.resized_length, x.source_length / x.resized_length)
+        for reduce in (8, 4, 2):
+            if shrink >= reduce * _MIN_FILTERED_SHRINK:
+                return reduce
+        return 1
 
-    def cuts(self, reduce: int = 1) -> tuple[Cut, Cut]:
-        """Return the cuts for the stored rows and columns."""
-        reach = REACH[self.kernel] if self.kernel else 0
-        y, x = self.y.cut(reach, reduce), self.x.cut(reach, reduce)
+    def axis_plans(self, reduce: int = 1) -> tuple[AxisPlan, AxisPlan]:
+        """Return the plans for the stored rows and columns, decoded at 1/`reduce` scale."""
+        radius = FILTER_RADIUS[self.kernel] if self.kernel else 0
+        y, x = self.y.plan(radius, reduce), self.x.plan(radius, reduce)
         return (x, y) if self.transposed else (y, x)
 
-    def of(self, pixels: np.ndarray) -> np.ndarray:
-        """Return this view, C x H x W, of a whole decoded H x W x C image."""
-        rows, columns = self.cuts()
-        return self.render(pixels[slice(*rows.needed), slice(*columns.needed)], rows, columns)
+    def render_from_whole(self, image: np.ndarray) -> np.ndarray:
+        """Return this crop, C x H x W with any strides, of a whole decoded H x W x C image."""
+        rows, columns = self.axis_plans()
+        return self.render(image[slice(*rows.needed), slice(*columns.needed)], rows, columns)
 
-    def render(self, pixels: np.ndarray, rows: Cut, columns: Cut) -> np.ndarray:
-        """Return this view, C x H x W with any strides, from the pixels that the cuts need."""
+    def render(self, pixels: np.ndarray, rows: AxisPlan, columns: AxisPlan) -> np.ndarray:
+        """Return this crop, C x H x W with any strides, from the H x W x C pixels that it needs."""
         if self.kernel:
             if rows.skipped or columns.skipped:
-                height, width, channels = pixels.shape
-                shape = (rows.skipped + height, columns.skipped + width, channels)
-                canvas = np.empty(shape, np.uint8)
-                canvas[rows.skipped :, columns.skipped :] = pixels
-                pixels = canvas
-            size, scales = (rows.size, columns.size), (rows.scale, columns.scale)
-            pixels = resample(pixels[None], size, self.kernel, scales)[0, rows.kept, columns.kept]
+                pixels = _with_unset_margin(pixels, rows.skipped, columns.skipped)
+            size = (rows.size, columns.size)
+            resized = resample(pixels[None], size, self.kernel, (rows.scale, columns.scale))
+            pixels = resized[0, rows.kept, columns.kept]
         pixels = pixels.transpose(2, 1, 0) if self.transposed else pixels.transpose(2, 0, 1)
-        return pixels[:, :: -1 if self.y.flipped else 1, :: -1 if self.x.flipped else 1]
+        y_step = -1 if self.y.flipped else 1
+        x_step = -1 if self.x.flipped else 1
+        return pixels[:, ::y_step, ::x_step]
 
 
-def operator(kernel: str) -> Callable[..., torch.Tensor] | None:
-    """Return the resize behind `interpolate`, which takes both a size and a scale."""
-    return getattr(torch._C._nn, f"_upsample_{kernel}2d_aa", None)
-
-
-def resample(
-    pixels: np.ndarray,
-    size: tuple[int, int],
-    kernel: str,
-    scales: tuple[float, float] | tuple[None, None] = (None, None),
-) -> np.ndarray:
-    """Resize N x H x W x C pixels as Pillow would."""
-    # torch's quick path needs channels-last strides to the letter, the batch's included.
-    packed = np.ascontiguousarray(pixels).reshape(-1).reshape(pixels.shape)
-    resize = operator(kernel)
-    assert resize is not None
-    out = resize(torch.from_numpy(packed.transpose(0, 3, 1, 2)), size, False, *scales)
-    return out.numpy().transpose(0, 2, 3, 1)
+def _with_unset_margin(pixels: np.ndarray, top: int, left: int) -> np.ndarray:
+    """Put rows above H x W x C pixels and columns to their left, whose values do not matter."""
+    height, width, channels = pixels.shape
+    canvas = np.empty((top + height, left + width, channels), np.uint8)
+    canvas[top:, left:] = pixels
+    return canvas

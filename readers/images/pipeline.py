@@ -1,4 +1,4 @@
-"""Split a pipeline into what runs while decoding, per batch and per sample, and run it."""
+"""`fuse`, which splits a pipeline into what runs while decoding, per batch and per sample."""
 
 from __future__ import annotations
 
@@ -10,10 +10,21 @@ from torch import Tensor
 
 from packer.base.errors import UsageError
 from packer.media.image import decode
-from readers.images.convert import Batch, Convert, Kind, stack, to_pil
+from readers.images.convert import Conversion, ConversionChain
+from readers.images.pixel_batch import PixelBatch, SampleType, stack, to_pil
 from readers.images.render import Renderer
 
 Transform = Callable[..., Any]
+
+# What runs after decoding: conversions of the whole batch, or any other transform on each sample.
+_Operation = ConversionChain | Transform
+# The images between two operations.
+_Images = PixelBatch | list[Any]
+
+# The places where a transform can run, as `print` shows them.
+_WHILE_DECODING = "while decoding"
+_PER_BATCH = "per batch"
+_PER_SAMPLE = "per sample"
 
 
 def fuse(compose: Transform, *, reduced_scale: bool = True) -> Fused:
@@ -30,7 +41,11 @@ def fuse(compose: Transform, *, reduced_scale: bool = True) -> Fused:
 
 
 class Fused:
-    """The result of `fuse`. It reads the transforms' settings once, when it is made."""
+    """The result of `fuse`. It reads the transforms' settings once, when it is made.
+
+    Readers call `load` and then `finish`. Those are two calls so that a worker can send uint8
+    pixels, and leave their conversion to floats to the training process or its GPU.
+    """
 
     def __init__(self, compose: Transform, *, reduced_scale: bool = True) -> None:
         if not callable(compose):
@@ -42,25 +57,25 @@ class Fused:
 
         self.compose: Transform = compose.compose if isinstance(compose, Fused) else compose
         transforms = list(recognise.flatten(self.compose))
-        steps = recognise.leading_geometry(transforms)
-        self._render = Renderer(tuple(steps.values()), reduced_scale)
-        self._places = [("while decoding", transforms[i]) for i in steps]
-        self._stages: list[Transform] = []
-        for transform in (t for i, t in enumerate(transforms) if i not in steps):
-            conversion = recognise.conversion(transform)
-            last = self._stages[-1] if self._stages else None
+        geometry = recognise.leading_geometry(transforms)
+        self._render = Renderer(tuple(geometry.values()), reduced_scale)
+        self._places = [(_WHILE_DECODING, transforms[position]) for position in geometry]
+
+        self._operations: list[_Operation] = []
+        for position, transform in enumerate(transforms):
+            if position in geometry:
+                continue
+            conversion = recognise.as_conversion(transform)
             if conversion is None:
-                self._stages.append(transform)
-            elif isinstance(last, Convert) and Kind.TENSOR in conversion.takes:
-                self._stages[-1] = Convert([*last.conversions, conversion])
+                self._operations.append(transform)
+                self._places.append((_PER_SAMPLE, transform))
             else:
-                self._stages.append(Convert([conversion]))
-            self._places.append(("per batch" if conversion else "per sample", transform))
-        self.only_converts = all(place == "per batch" for place, _ in self._places)
-        last = self._stages[-1] if self._stages else None
-        self._tail = last if isinstance(last, Convert) else None
-        if self._tail is not None:
-            self._stages.pop()
+                _append_conversion(self._operations, conversion)
+                self._places.append((_PER_BATCH, transform))
+        self._final_conversions = _pop_final_conversions(self._operations)
+
+        # If so, it draws no random numbers.
+        self.only_converts = all(place == _PER_BATCH for place, _ in self._places)
 
     def __call__(self, *inputs: Any) -> Any:
         """Transform something that is already decoded, with the original pipeline."""
@@ -75,39 +90,74 @@ class Fused:
         if not images:
             return []
         pixels = self._render(images, mode, exif)
-        data: Batch | list[Any]
         if pixels is None:
             return [self.compose(decode.to_pil(image, mode, exif)) for image in images]
+
+        decoded: _Images
         if isinstance(pixels, list):
-            data = [to_pil(sample) for sample in pixels]
+            decoded = [to_pil(sample) for sample in pixels]
         else:
-            data = Batch(torch.from_numpy(pixels), Kind.PIL)
-        for stage in self._stages:
-            if not isinstance(stage, Convert):
-                data = [stage(sample) for sample in _samples(data)]
-            elif (batch := _batch(data)) and stage.accepts(batch):
-                data = Batch(stage(batch.pixels), stage.gives(batch.kind))
-            else:
-                data = [stage.one(sample) for sample in _samples(data)]
-        batch = _batch(data)
-        if self._tail is None:
-            return batch.pixels if batch and batch.kind is not Kind.PIL else _samples(data)
-        if batch and self._tail.accepts(batch):
+            decoded = PixelBatch(torch.from_numpy(pixels), SampleType.PIL)
+        for operation in self._operations:
+            decoded = _run(operation, decoded)
+
+        batch = _as_batch(decoded)
+        conversions = self._final_conversions
+        if conversions is None:
+            if batch is not None and batch.sample_type is not SampleType.PIL:
+                return batch.pixels
+            return _as_samples(decoded)
+        if batch is not None and conversions.accepts(batch):
             return batch.pixels
-        return [self._tail.one(sample) for sample in _samples(data)]
+        return [conversions.convert_sample(sample) for sample in _as_samples(decoded)]
 
     def finish(self, batch: Tensor | list[Any]) -> Tensor | list[Any]:
         """Run the last conversions on what `load` returned, on any device. Draws nothing."""
-        return self._tail(batch) if self._tail and isinstance(batch, Tensor) else batch
+        if self._final_conversions is None or not isinstance(batch, Tensor):
+            return batch
+        return self._final_conversions.convert_batch(batch)
 
     def __repr__(self) -> str:
-        lines = [f"    {place:<16}{' '.join(repr(t).split())}" for place, t in self._places]
-        return "\n".join(("Fused(", *lines, f"    reduced_scale={self._render.reduced_scale}", ")"))
+        lines = ["Fused("]
+        for place, transform in self._places:
+            on_one_line = " ".join(repr(transform).split())
+            lines.append(f"    {place:<16}{on_one_line}")
+        lines += [f"    reduced_scale={self._render.reduced_scale}", ")"]
+        return "\n".join(lines)
 
 
-def _samples(data: Batch | list[Any]) -> list[Any]:
-    return data.samples() if isinstance(data, Batch) else data
+def _append_conversion(operations: list[_Operation], conversion: Conversion) -> None:
+    """Add a conversion to the chain that ends `operations` if it can join that, or start one."""
+    last = operations[-1] if operations else None
+    if isinstance(last, ConversionChain) and SampleType.TENSOR in conversion.input_types:
+        operations[-1] = ConversionChain([*last.conversions, conversion])
+    else:
+        operations.append(ConversionChain([conversion]))
 
 
-def _batch(data: Batch | list[Any]) -> Batch | None:
-    return data if isinstance(data, Batch) else stack(data)
+def _pop_final_conversions(operations: list[_Operation]) -> ConversionChain | None:
+    """Remove and return the last operation, if it is a chain of conversions."""
+    last = operations[-1] if operations else None
+    if not isinstance(last, ConversionChain):
+        return None
+    operations.pop()
+    return last
+
+
+def _run(operation: _Operation, images: _Images) -> _Images:
+    """Run an operation on the whole batch if that is possible, and otherwise on each sample."""
+    if not isinstance(operation, ConversionChain):
+        return [operation(sample) for sample in _as_samples(images)]
+    batch = _as_batch(images)
+    if batch is None or not operation.accepts(batch):
+        return [operation.convert_sample(sample) for sample in _as_samples(images)]
+    pixels = operation.convert_batch(batch.pixels)
+    return PixelBatch(pixels, operation.output_type(batch.sample_type))
+
+
+def _as_samples(images: _Images) -> list[Any]:
+    return images.samples() if isinstance(images, PixelBatch) else images
+
+
+def _as_batch(images: _Images) -> PixelBatch | None:
+    return images if isinstance(images, PixelBatch) else stack(images)

@@ -1,1 +1,1 @@
-"""`Loader`, its workers, and the way of a batch to its device."""
+"""`Loader`, its workers, and the way of a batch from a worker to its device."""

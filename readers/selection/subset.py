@@ -1,4 +1,4 @@
-"""The arguments of `subset`, as a rule that can be applied to any snapshot."""
+"""`Subset`: the arguments of `dataset.subset`, as conditions that apply to any snapshot."""
 
 from __future__ import annotations
 
@@ -6,30 +6,32 @@ import logging
 import operator
 import os
 import posixpath
-from collections.abc import Callable, Iterable, Mapping
-from itertools import chain, compress
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import compress
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from packer.base.errors import UsageError
-from packer.base.text import decode_path, encode_path
+from packer.base.text import decode_path, encode_path, first_few
 from readers.order.shuffle import derive, scramble
-from readers.selection import labels
-from readers.selection.view import View
+from readers.selection.arguments import find_class
+from readers.selection.part import SelectionPart
+from readers.selection.records import RecordFunction, SampleRecord, record_column
+from readers.selection.selection import require_classes
 
-Where = Callable[[dict[str, Any]], Any] | Mapping[str, Any]
+Where = Callable[[SampleRecord], Any] | Mapping[str, Any]
 
 log = logging.getLogger("readers")
 
 
 class Subset:
-    """`whole` is the unnarrowed view against which the arguments are checked."""
+    """The conditions of one call of `subset`. They are checked against `whole_split`."""
 
     def __init__(
         self,
-        whole: View,
+        whole_split: SelectionPart,
         classes: Iterable[str | int] | str | int | None,
         where: Where | None,
         paths: Iterable[str | os.PathLike[str]] | str | os.PathLike[str] | None,
@@ -37,116 +39,159 @@ class Subset:
         seed: int,
         invert: bool,
     ) -> None:
-        self._seed, self._invert = operator.index(seed), bool(invert)
-        self._classes = None if classes is None else _class_ids(whole, classes, "classes=")
-        self._paths = None if paths is None else _known_paths(whole, paths)
-        self._rule = labels.Rule(where, "where=") if callable(where) else None
-        self._labels: list[int] | None = None
-        self._warned = False
-        self._values: dict[str, list[Any]] = {}
-        if isinstance(where, Mapping):
-            self._values = {name: _listed(values) for name, values in where.items()}
-            if "label" in where and whole.label_type in ("class", "multi"):
-                self._labels = _class_ids(whole, self._values.pop("label"), "where=")
-        plain = not any(map(callable, chain.from_iterable(self._values.values())))
-        if not (where is None or self._rule or (isinstance(where, Mapping) and plain)):
-            raise UsageError(
-                f"where={where!r} must be a function of a sample's metadata, or a dict from "
-                'column to value, such as {"speaker": "theo"}.'
-            )
-        if fraction is not None and not (isinstance(fraction, Real) and 0 < fraction <= 1):
-            raise UsageError(f"fraction={fraction!r} must be above 0 and at most 1.")
-        self._fraction = None if fraction is None else float(fraction)
-        words = {
-            f"classes={labels.examples(self._classes or [])}": classes is not None,
-            "where=...": where is not None,
-            "paths=...": paths is not None,
-            f"fraction={self._fraction}, seed={self._seed}": fraction is not None,
-        }
-        if not any(words.values()):
-            raise UsageError("subset() needs classes=, where=, paths= or fraction=.")
-        words["invert=True"] = self._invert
-        self.words = f"subset({', '.join(word for word, given in words.items() if given)})"
+        self._seed = operator.index(seed)
+        self._invert = bool(invert)
+        self._class_lists: list[list[int]] = []  # a sample needs a class from each list
+        self._paths: frozenset[bytes] | None = None
+        self._function: RecordFunction | None = None
+        self._allowed_values: dict[str, list[Any]] = {}  # by column
+        self._fraction: float | None = None
+        self._has_warned = False
 
-    def keeps(self, view: View) -> np.ndarray:
-        """Whether each sample of the view stays."""
-        keep = np.ones(view.count, bool)
-        for ids in (self._classes, self._labels):
-            if ids is not None:
-                keep &= _in_classes(view, ids)
-        if self._rule:
-            keep &= np.fromiter(map(bool, self._rule.results(view)), bool, view.count)
-        for name, values in self._values.items():
-            spelled = set(map(str, values))  # a table's cells are text, whatever they look like
-            cells = labels.column(view, name)
-            hits = [cell in values or str(cell) in spelled for cell in cells]
-            keep &= hits
-            found = {str(cell): cell for cell in compress(cells, hits)}
-            absent = [v for v in values if str(v) not in found and v not in found.values()]
-            if absent and not self._warned:  # with `invert`, a typo would hold nothing out
-                log.warning(
-                    "No sample of %s has the %s %s, which where= names.",
-                    view.name,
-                    name,
-                    labels.examples(absent),
-                )
-        self._warned = True
+        if classes is not None:
+            self._class_lists.append(_checked_class_ids(whole_split, classes, "classes="))
+        if paths is not None:
+            self._paths = _checked_paths(whole_split, paths)
+        if where is not None:
+            self._parse_where(whole_split, where)
+        if fraction is not None:
+            if not (isinstance(fraction, Real) and 0 < fraction <= 1):
+                raise UsageError(f"fraction={fraction!r} must be above 0 and at most 1.")
+            self._fraction = float(fraction)
+        self.sampling = self._describe(classes is not None, where is not None)
+
+    def _parse_where(self, whole_split: SelectionPart, where: Where) -> None:
+        if callable(where):
+            self._function = RecordFunction(where, "where=")
+            return
+        if isinstance(where, Mapping):
+            allowed = {column: _as_list(values) for column, values in where.items()}
+            if "label" in allowed and whole_split.label_type in ("class", "multi"):
+                class_ids = _checked_class_ids(whole_split, allowed.pop("label"), "where=")
+                self._class_lists.append(class_ids)
+            if not any(callable(value) for values in allowed.values() for value in values):
+                self._allowed_values = allowed
+                return
+        raise UsageError(
+            f"where={where!r} must be a function of a sample's metadata, or a dict from "
+            'column to value, such as {"speaker": "theo"}.'
+        )
+
+    def _describe(self, has_classes: bool, has_where: bool) -> str:
+        """Return the call in words, for `SelectionSpec.sampling`."""
+        phrases = []
+        if has_classes:
+            phrases.append(f"classes={first_few(self._class_lists[0], show=repr)}")
+        if has_where:
+            phrases.append("where=...")
         if self._paths is not None:
-            keep &= [not self._paths.isdisjoint(paths) for paths in _all_paths(view)]
+            phrases.append("paths=...")
         if self._fraction is not None:
-            keys = view.key_hashes()
-            kept = np.flatnonzero(keep)
-            ranked = scramble(derive("subset", self._seed), keys[kept]).argsort(kind="stable")
-            keep[kept[ranked[round(self._fraction * len(kept)) :]]] = False
-        keep ^= self._invert
+            phrases.append(f"fraction={self._fraction}, seed={self._seed}")
+        if not phrases:
+            raise UsageError("subset() needs classes=, where=, paths= or fraction=.")
+        if self._invert:
+            phrases.append("invert=True")
+        return f"subset({', '.join(phrases)})"
+
+    def keeps(self, part: SelectionPart) -> np.ndarray:
+        """Return whether each sample of the part stays."""
+        keep = np.ones(part.count, bool)
+        for class_ids in self._class_lists:
+            keep &= _in_classes(part, class_ids)
+        if self._function:
+            keep &= np.fromiter(map(bool, self._function.results(part)), bool, part.count)
+        for column, values in self._allowed_values.items():
+            keep &= self._has_one_of(part, column, values)
+        self._has_warned = True
+        if self._paths is not None:
+            keep &= [not self._paths.isdisjoint(paths) for paths in _paths_of_all_fields(part)]
+        if self._fraction is not None:
+            keep[self._beyond_fraction(part, np.flatnonzero(keep), self._fraction)] = False
+        if self._invert:
+            keep = ~keep
         if not keep.any():
             raise UsageError(
-                f"{self.words} keeps none of the {view.count:,} samples of {view.name}. "
+                f"{self.sampling} keeps none of the {part.count:,} samples of {part.name}. "
                 "Loosen its conditions."
             )
         return keep
 
+    def _has_one_of(self, part: SelectionPart, column: str, values: list[Any]) -> list[bool]:
+        """Return whether each sample has one of the values in a column. Warn of unused values."""
+        as_text = set(map(str, values))  # a table's cells are text, whatever they look like
+        cells = record_column(part, column)
+        matches = [cell in values or str(cell) in as_text for cell in cells]
+        matched = {str(cell): cell for cell in compress(cells, matches)}
+        unused = [v for v in values if str(v) not in matched and v not in matched.values()]
+        if unused and not self._has_warned:  # with `invert`, a typo would hold nothing out
+            log.warning(
+                "No sample of %s has the %s %s, which where= names.",
+                part.name,
+                column,
+                first_few(unused, show=repr),
+            )
+        return matches
 
-def _listed(value: Any) -> list[Any]:
-    value = value.tolist() if hasattr(value, "tolist") else value
-    return (
-        [value] if isinstance(value, str | bytes) or not isinstance(value, Iterable) else [*value]
-    )
+    def _beyond_fraction(self, part: SelectionPart, ids: np.ndarray, fraction: float) -> np.ndarray:
+        """Return those of the ids that a random `fraction` of them leaves out.
+
+        Samples are ranked by a hash of their keys, so a rebuild keeps nearly the same ones.
+        """
+        hashes = scramble(derive("subset", self._seed), part.key_hashes()[ids])
+        ranked: np.ndarray = ids[hashes.argsort(kind="stable")]
+        return ranked[round(fraction * len(ids)) :]
 
 
-def _class_ids(view: View, classes: Any, argument: str) -> list[int]:
-    if view.label_type != "multi":
-        view.require_classes("subset(classes=...)")
-    return sorted({labels.class_id(name, view.classes, argument) for name in _listed(classes)})
+def _as_list(value: Any) -> list[Any]:
+    """Return one value or a collection of them, arrays and tensors included, as a list."""
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, str | bytes) or not isinstance(value, Iterable):
+        return [value]
+    return list(value)
 
 
-def _in_classes(view: View, ids: list[int]) -> np.ndarray:
-    if view.label_type != "multi":
-        return np.isin(view.class_ids("subset(classes=...)"), ids)
-    wanted = set(ids)
-    return np.array([not wanted.isdisjoint(its) for its in labels.column(view, "label")])
+def _checked_class_ids(part: SelectionPart, classes: Any, argument: str) -> list[int]:
+    if part.label_type != "multi":
+        require_classes(part, "subset(classes=...)")
+    return sorted({find_class(wanted, part.classes, argument) for wanted in _as_list(classes)})
 
 
-def _all_paths(view: View) -> Iterable[list[bytes]]:
-    """The paths of each sample's files."""
-    for rows in view.scan():
-        yield from (paths for paths, _ in view.shards.paths_and_metadata(rows))
+def _in_classes(part: SelectionPart, class_ids: list[int]) -> np.ndarray:
+    """Return whether each sample has any of these classes."""
+    if part.label_type == "multi":
+        wanted = set(class_ids)
+        labels = (label for rows in part.scan() for label in part.labels(rows))
+        return np.array([not wanted.isdisjoint(label) for label in labels])
+    require_classes(part, "subset(classes=...)")
+    return np.isin(part.class_ids(), class_ids)
 
 
-def _known_paths(view: View, paths: Any) -> frozenset[bytes]:
-    listed = _listed(paths)
-    if wrong := [path for path in listed if not isinstance(path, str | os.PathLike)]:
+def _paths_of_all_fields(part: SelectionPart) -> Iterator[list[bytes]]:
+    """Yield the paths of each sample's files."""
+    for rows in part.scan():
+        for paths, _ in part.shards.paths_and_metadata(rows):
+            yield paths
+
+
+def _checked_paths(part: SelectionPart, given: Any) -> frozenset[bytes]:
+    """Return the user's paths as the index stores them. Each must name a file of some sample."""
+    paths = _as_list(given)
+    not_paths = [path for path in paths if not isinstance(path, str | os.PathLike)]
+    if not_paths:
         raise UsageError(
-            f"paths= takes paths, not {labels.examples(wrong)}. To choose by index, use "
+            f"paths= takes paths, not {first_few(not_paths, show=repr)}. To choose by index, use "
             "readers.MapDataset with torch's Subset."
         )
-    wanted = frozenset(encode_path(posixpath.normpath(os.fspath(path))) for path in listed)
-    if unknown := sorted(wanted.difference(path for some in _all_paths(view) for path in some)):
-        (example,) = view.paths(view.locate(np.zeros(1, np.int64)))
+    wanted = frozenset(encode_path(posixpath.normpath(os.fspath(path))) for path in paths)
+    stored = (path for sample_paths in _paths_of_all_fields(part) for path in sample_paths)
+    unknown = [decode_path(path) for path in sorted(wanted.difference(stored))]
+    if unknown:
+        (example,) = part.paths(part.locate(np.zeros(1, np.int64)))
         raise UsageError(
             f"{len(unknown):,} of the paths are not in this dataset: "
-            f"{labels.examples(list(map(decode_path, unknown[:4])))}. Its paths are relative to "
-            "the "
-            f"source, like {example!r}. Correct these or leave them out."
+            f"{first_few(unknown, show=repr)}. Its paths are relative to the source, like "
+            f"{example!r}. Correct these or leave them out."
         )
     return wanted

@@ -1,1 +1,1 @@
-"""Keeps ranks and workers in agreement, and saves their position."""
+"""Keeps ranks and workers in agreement on the snapshot and the epoch, and saves their position."""

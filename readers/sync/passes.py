@@ -1,8 +1,12 @@
-"""What a dataset tells the workers of a plain DataLoader, and what they tell each other.
+"""Keeps a dataset's snapshot, epoch and turn the same in all workers of a plain DataLoader.
 
-Each worker has a private copy of the dataset, which may be as old as the first epoch. So all
-copies append to one nameless file and replay it. Appends are atomic, so they all see one
-sequence of events, and no lock is needed that a killed worker could hold.
+A *pass* is one loop over the DataLoader, and its *turn* is the number of passes of the same epoch
+before it. Each worker has a private copy of the dataset, which may be as old as the first epoch,
+and torch gives the copies no way to talk.
+
+So all copies append *events* to one log, a file without a name, and each computes the state by
+replaying that log. Appends are atomic, so they all see one sequence of events, and no lock is
+needed that a killed worker could hold.
 """
 
 from __future__ import annotations
@@ -10,139 +14,211 @@ from __future__ import annotations
 import fcntl
 import json
 import multiprocessing
+import multiprocessing.context
+import multiprocessing.reduction
 import os
 import tempfile
 import threading
 import weakref
 from dataclasses import dataclass, field
-from multiprocessing import context, reduction
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch.utils.data import get_worker_info
 
-Start = tuple[str, int, int]  # snapshot, epoch, turn
+_REMEMBERED_PASSES = 16  # a slow worker can join one of this many latest passes
 
-_threads = threading.Lock()  # the threads of one process share its replay
+# The threads of one process share its replay of a log. A fork must not copy the lock while held.
+_replay_lock = threading.Lock()
 os.register_at_fork(
-    before=_threads.acquire, after_in_parent=_threads.release, after_in_child=_threads.release
+    before=_replay_lock.acquire,
+    after_in_parent=_replay_lock.release,
+    after_in_child=_replay_lock.release,
 )
 
 
+class PassStart(NamedTuple):
+    """What all workers of one pass must agree on."""
+
+    snapshot: str
+    epoch: int
+    turn: int
+
+
+class _BegunPass(NamedTuple):
+    """A pass that one worker has begun, and that the other workers of its DataLoader join."""
+
+    pass_id: list[int] | None  # the same in all those workers; None without workers
+    workers: set[int]  # those that have joined
+    start: PassStart
+
+
 @dataclass
-class _Replay:
-    """The state after some events. Each method is an event."""
+class _LoggedState:
+    """What the log says about the dataset in one training process. Each method applies an event."""
 
     snapshot: str
     epoch: int | None = None
-    turn: int = 0
-    explicit: bool = False
-    started: list[tuple[Any, set[int], Start]] = field(default_factory=list)
-    said: set[str] = field(default_factory=set)
+    turn: int = 0  # of the next pass
+    epoch_was_set: bool = False  # by the user, and not by restoring a state
+    begun: list[_BegunPass] = field(default_factory=list)
+    topics: set[str] = field(default_factory=set)
 
     def set_epoch(self, epoch: int) -> None:
-        self.epoch, self.turn, self.explicit = epoch, 0, True
+        self.epoch = epoch
+        self.turn = 0
+        self.epoch_was_set = True
 
     def set_snapshot(self, snapshot: str) -> None:
         self.snapshot = snapshot
 
-    def begin(self, token: Any, worker: int) -> Start:
-        for its_token, joined, start in self.started:
-            if its_token == token and worker not in joined:
-                joined.add(worker)
-                return start
-        start = self.snapshot, self.epoch or 0, self.turn
-        self.started = [*self.started[-15:], (token, {worker}, start)]
+    def begin(self, pass_id: list[int] | None, worker: int) -> PassStart:
+        for begun in self.begun:
+            # Ids can repeat, as after seeding torch alike. A worker joins each pass only once.
+            if begun.pass_id == pass_id and worker not in begun.workers:
+                begun.workers.add(worker)
+                return begun.start
+        start = PassStart(self.snapshot, self.epoch or 0, self.turn)
+        self.begun.append(_BegunPass(pass_id, {worker}, start))
+        del self.begun[:-_REMEMBERED_PASSES]
         self.turn += 1
         return start
 
     def follow(self, epoch: int, turn: int) -> None:
-        if not self.explicit or self.epoch == epoch:
-            self.epoch, self.turn = epoch, turn + 1
+        if not self.epoch_was_set or self.epoch == epoch:
+            self.epoch = epoch
+            self.turn = turn + 1
 
-    def say(self, topic: str) -> bool:
-        new = topic not in self.said
-        self.said.add(topic)
-        return new
+    def first_time(self, topic: str) -> bool:
+        is_new = topic not in self.topics
+        self.topics.add(topic)
+        return is_new
 
 
 class Passes:
-    def __init__(self, snapshot: str, epoch: int | None = None, shared: Any = None) -> None:
-        self.snapshot, self.epoch = snapshot, epoch  # as set in this process
-        self._begun = 0  # passes of this worker
-        self._replays: dict[int, _Replay] = {}
-        self._replayed = 0
-        self._file: int = _nameless_file() if shared is None else shared.detach()
-        weakref.finalize(self, os.close, self._file).atexit = False
+    """One copy's access to the log that it shares with the copies in other processes.
+
+    The attributes `snapshot` and `epoch` are as last set in this process, so in a worker they may
+    be out of date. `inherited_log` is only for unpickling.
+    """
+
+    def __init__(self, snapshot: str, epoch: int | None = None, inherited_log: Any = None) -> None:
+        self.snapshot = snapshot
+        self.epoch = epoch
+        self._passes_in_worker = 0
+        self._states: dict[int, _LoggedState] = {}  # by the id of the training process
+        self._replayed_bytes = 0
+        self._log: int = _new_log_file() if inherited_log is None else inherited_log.detach()
+        weakref.finalize(self, os.close, self._log).atexit = False
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A process that is being started shares the file. Any other copy gets its own."""
-        shared = reduction.DupFd(self._file) if context.get_spawning_popen() else None
-        return Passes, (self.snapshot, self.epoch, shared)
+        """A process that is being started shares the log. Any other copy gets its own."""
+        inherited_log = _send_descriptor(self._log) if is_starting_process() else None
+        return Passes, (self.snapshot, self.epoch, inherited_log)
 
     def set_epoch(self, epoch: int) -> None:
+        """Make the next pass the first of this epoch."""
         self.epoch = epoch
-        self._happen("set_epoch", epoch)
+        self._append_event("set_epoch", epoch)
 
     def set_snapshot(self, snapshot: str) -> None:
+        """Make later passes read this snapshot."""
         self.snapshot = snapshot
-        self._happen("set_snapshot", snapshot)
+        self._append_event("set_snapshot", snapshot)
 
-    def begin(self) -> Start:
-        """The first worker to arrive starts a pass, and the others of its DataLoader join it."""
-        token, me = None, 0
-        if worker := get_worker_info():
-            self._begun += 1
-            token, me = [worker.seed - worker.id, worker.num_workers, self._begun], worker.id
-        start: Start = self._happen("begin", token, me)
+    def begin(self) -> PassStart:
+        """Start a pass, or join the one that another worker of the same DataLoader has started."""
+        worker = get_worker_info()
+        start: PassStart
+        if worker is None:
+            start = self._append_event("begin", None, 0)
+            return start
+        # A DataLoader draws a base seed whenever it starts workers. Persistent workers keep it, so
+        # they also count their passes.
+        base_seed = worker.seed - worker.id
+        self._passes_in_worker += 1
+        pass_id = [base_seed, worker.num_workers, self._passes_in_worker]
+        start = self._append_event("begin", pass_id, worker.id)
         return start
 
     def follow(self, epoch: int, turn: int) -> None:
         """Let later passes continue from a restored one, unless another epoch was asked for."""
-        self._happen("follow", epoch, turn)
+        self._append_event("follow", epoch, turn)
 
     def current_snapshot(self) -> str:
-        """The last one set by the training process. Asking adds no event."""
+        """Return the snapshot that the training process set last. Asking adds no event."""
         if not get_worker_info():
             return self.snapshot
-        with _threads:
+        with _replay_lock:
             self._replay()
-        replay = self._replays.get(_trainer())
-        return replay.snapshot if replay else self.snapshot
+        state = self._states.get(_training_process_id())
+        return state.snapshot if state else self.snapshot
 
     def first_time(self, topic: str) -> bool:
-        return bool(self._happen("say", topic))
+        """Return whether no copy has asked about this topic before, so that only one warns."""
+        return bool(self._append_event("first_time", topic))
 
-    def _happen(self, *event: Any) -> Any:
-        """Append an event, and replay the file up to it for its result."""
-        author = os.urandom(8).hex()
-        mine = json.dumps([author, _trainer(), self.snapshot, self.epoch, *event]).encode() + b"\n"
-        with _threads:
-            os.write(self._file, mine)
-            return self._replay(mine)
+    def _append_event(self, method: str, *arguments: Any) -> Any:
+        """Log a call to a method of `_LoggedState`, replay the log up to it, and return its result.
 
-    def _replay(self, last: bytes = b"\n") -> Any:
-        """Apply the new events up to this one, or else all that are whole."""
-        size, result = os.fstat(self._file).st_size, None
-        unseen = os.pread(self._file, size - self._replayed, self._replayed)
-        for line in unseen[: unseen.rfind(last) + len(last)].splitlines(keepends=True):
-            _, trainer, snapshot, epoch, name, *arguments = json.loads(line)
-            first = _Replay(snapshot, epoch, explicit=epoch is not None)
-            result = getattr(self._replays.setdefault(trainer, first), name)(*arguments)
-            self._replayed += len(line)
+        Each line also has this copy's snapshot and epoch, from which a new state starts.
+        """
+        unique = os.urandom(8).hex()  # so that this line cannot be mistaken for another's
+        event = [unique, _training_process_id(), self.snapshot, self.epoch, method, *arguments]
+        line = json.dumps(event).encode() + b"\n"
+        with _replay_lock:
+            os.write(self._log, line)
+            return self._replay(until=line)
+
+    def _replay(self, until: bytes = b"\n") -> Any:
+        """Apply new events up to the line `until`, or all whole lines. Return the last result."""
+        new_size = os.fstat(self._log).st_size - self._replayed_bytes
+        new = os.pread(self._log, new_size, self._replayed_bytes)
+        end = new.rfind(until) + len(until)
+        result = None
+        for line in new[:end].splitlines(keepends=True):
+            _, process_id, snapshot, epoch, method, *arguments = json.loads(line)
+            if process_id not in self._states:
+                was_set = epoch is not None
+                self._states[process_id] = _LoggedState(snapshot, epoch, epoch_was_set=was_set)
+            result = getattr(self._states[process_id], method)(*arguments)
+            self._replayed_bytes += len(line)
         return result
 
 
-def _trainer() -> int:
-    """Ranks that were started from one process share the file too, but not their state."""
+def _training_process_id() -> int:
+    """Return the id of this process or, in a worker, of the process that started it.
+
+    Ranks that were started from one process share the log too, but each has its own state.
+    """
     parent = multiprocessing.parent_process() if get_worker_info() else None
-    return parent.pid if parent and parent.pid else os.getpid()
+    if parent is None or not parent.pid:
+        return os.getpid()
+    return parent.pid
 
 
-def _nameless_file() -> int:
+def _new_log_file() -> int:
+    """Return the descriptor of a new file without a name, to which every write appends."""
     if hasattr(os, "memfd_create"):  # needs no writable folder
-        file = os.memfd_create("readers")
+        descriptor = os.memfd_create("readers")
     else:
         with tempfile.TemporaryFile() as temporary:
-            file = os.dup(temporary.fileno())
-    fcntl.fcntl(file, fcntl.F_SETFL, os.O_APPEND)
-    return file
+            descriptor = os.dup(temporary.fileno())
+    fcntl.fcntl(descriptor, fcntl.F_SETFL, os.O_APPEND)
+    return descriptor
+
+
+def is_starting_process() -> bool:
+    """Private API of Python: whether this thread is pickling the arguments of a new process.
+
+    Nothing documented tells that, under spawn and forkserver, from any other pickling or copying.
+    """
+    return multiprocessing.context.get_spawning_popen() is not None
+
+
+def _send_descriptor(descriptor: int) -> Any:
+    """Private API of Python: wrap an open file for the process that is being started.
+
+    There, `detach()` gives its descriptor. The documented objects that can cross to a new process,
+    such as connections, cannot be read at an offset.
+    """
+    return multiprocessing.reduction.DupFd(descriptor)

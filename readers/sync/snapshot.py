@@ -1,141 +1,151 @@
-"""The snapshot that a dataset reads, kept the same on all ranks and in all workers."""
+"""`SharedSnapshot`: the snapshot that a dataset reads, the same on all ranks and in all workers."""
 
 from __future__ import annotations
 
 import os
 import warnings
 import weakref
-from multiprocessing import context
 from typing import Any
 
 from torch.utils.data import get_worker_info
 
-from packer.base.errors import PackerError, UsageError
-from readers.selection.origin import Origin
-from readers.selection.view import Supply
+from packer.base.errors import PackerError
+from readers.selection.selection import Selection
+from readers.selection.spec import SelectionSpec
 from readers.sync import ranks
-from readers.sync.passes import Passes
+from readers.sync.passes import Passes, is_starting_process
 
-_unsettled: weakref.WeakSet[SharedSnapshot] = weakref.WeakSet()
+# The `rank` and `world_size` that the user gave.
+RankArguments = tuple[int | None, int | None]
 
-
-def _settle_all() -> None:
-    """Workers cannot reach the process group, so their parent must ask before they start."""
-    for anchor in list(_unsettled):
-        anchor.settle()
+_awaiting_agreement: weakref.WeakSet[SharedSnapshot] = weakref.WeakSet()
 
 
-os.register_at_fork(before=_settle_all)
+def _agree_on_all() -> None:
+    """Agree before a fork. Workers cannot reach the process group, so their parent must ask."""
+    for shared in list(_awaiting_agreement):
+        shared.agree_with_ranks()
+
+
+os.register_at_fork(before=_agree_on_all)
 
 
 class SharedSnapshot:
-    """`asked` is the user's `snapshot` argument. `agreed` says that all ranks have `view`."""
+    """Holds a dataset's current `Selection`, and makes those of other snapshots on request.
+
+    Ranks that open a pack while it is rebuilt may find different snapshots. So they *agree*: all
+    take the snapshot of the first rank to ask. The process group may not exist yet when a dataset
+    is opened. Then the question waits until it does.
+
+    `requested` is the user's `snapshot` argument. `agreed` says that all ranks are known to have
+    `selection` already, as for a subset of a dataset that has agreed.
+    """
 
     def __init__(
         self,
-        origin: Origin,
-        view: Supply,
-        given: tuple[int | None, int | None],
-        asked: int | str | None = None,
+        spec: SelectionSpec,
+        selection: Selection,
+        rank_arguments: RankArguments,
+        requested: int | str | None = None,
         agreed: bool = False,
     ) -> None:
-        self.origin, self.given = origin, given  # rank and world_size
-        self._parent_group: tuple[int, int] | None = None
-        self._latest = view
-        self._other: Supply | None = None
-        packs = [part.snapshot.pack for part in view.views()]
-        self.subject = ascii((packs, view.split_name, origin.sampling, given[1]))
+        self.spec = spec
+        self.rank_arguments = rank_arguments
+        self.passes = Passes(selection.key)
+        self.set_epoch_calls = 0  # by which a `Loader` notices them
         self.has_loader = False
-        self.passes = Passes(view.key)
-        self.epoch_changes = 0
-        self.place()
-        # The process group may not exist yet. The question is put as soon as it does.
-        self._question = None if agreed else ranks.topic(self.subject, asked)
-        if self._question:
-            _unsettled.add(self)
-            self.settle()
+        # The same on every rank for the same dataset, so it names the questions about it.
+        packs = [part.snapshot.pack for part in selection.parts]
+        self.dataset_id = ascii((packs, selection.split_name, spec.sampling, rank_arguments[1]))
+        self._current = selection
+        self._other: Selection | None = None  # the last one that was made of another snapshot
+        self._parent_group: tuple[int, int] | None = None  # in a spawned worker; see `ranks.find`
+        self.rank_and_world_size()  # wrong arguments should fail here
+        self._open_question = None if agreed else ranks.topic(self.dataset_id, requested)
+        if self._open_question:
+            _awaiting_agreement.add(self)
+            self.agree_with_ranks()
 
     def __getstate__(self) -> dict[str, Any]:
-        self.settle()
-        starting = context.get_spawning_popen() is not None
-        return {**vars(self), "_parent_group": ranks.in_group() if starting else None}
+        self.agree_with_ranks()
+        return {**vars(self), "_parent_group": ranks.in_group() if is_starting_process() else None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        if self._question:
-            _unsettled.add(self)
+        if self._open_question:
+            _awaiting_agreement.add(self)
 
-    def place(self) -> tuple[int, int]:
-        """The rank and the number of ranks."""
-        return ranks.find(*self.given, self._parent_group if get_worker_info() else None)
-
-    @property
-    def view(self) -> Supply:
-        self.settle()
-        return self._latest
+    def rank_and_world_size(self) -> tuple[int, int]:
+        parent_group = self._parent_group if get_worker_info() else None
+        return ranks.find(*self.rank_arguments, parent_group)
 
     @property
-    def settled(self) -> bool:
-        self.settle()
-        return self._question is None
+    def selection(self) -> Selection:
+        """The selection that the next pass reads."""
+        self.agree_with_ranks()
+        return self._current
 
-    def view_of(self, key: str) -> Supply:
-        for view in (self._latest, self._other):
-            if view and view.key == key:
-                return view
-        self._other = self.origin.at(key)
+    @property
+    def agreed(self) -> bool:
+        """Whether all ranks are known to have `selection`."""
+        self.agree_with_ranks()
+        return self._open_question is None
+
+    def selection_by_key(self, key: str) -> Selection:
+        """Return the selection that has this `key`. A worker's may be older than its parent's."""
+        for selection in (self._current, self._other):
+            if selection is not None and selection.key == key:
+                return selection
+        self._other = self.spec.by_key(key)
         return self._other
 
-    def find(self, content_id: str) -> Supply | None:
-        if self.view.id == content_id:
-            return self._latest
-        self._other = self.origin.find(content_id)
+    def selection_by_id(self, selection_id: str) -> Selection | None:
+        """Return the selection that has this `id`, or None if its snapshot is gone."""
+        if self.selection.id == selection_id:
+            return self._current
+        self._other = self.spec.by_id(selection_id)
         return self._other
 
-    def settle(self) -> None:
-        if self._question and ranks.in_group() and not get_worker_info():
-            self._adopt(self._question, self._latest)
-            self._question = None
-            _unsettled.discard(self)
+    def agree_with_ranks(self) -> None:
+        """Put the open question, if there is one and this process can reach the other ranks."""
+        if self._open_question and ranks.in_group() and not get_worker_info():
+            self._take_agreed(self._open_question, self._current)
+            self._open_question = None
+            _awaiting_agreement.discard(self)
 
     def refresh(self) -> bool:
-        before, head = self.view, self.origin.head()
-        require_same_ids(before.class_mark(), head)
-        self._adopt(ranks.topic(self.subject, "refresh"), head)
-        return self._latest.id != before.id
+        """Move to the latest snapshot, and return whether its samples differ."""
+        before = self.selection
+        latest = self.spec.latest()
+        latest.require_same_class_ids(before.class_fingerprint)
+        self._take_agreed(ranks.topic(self.dataset_id, "refresh"), latest)
+        return self._current.id != before.id
 
     def set_epoch(self, epoch: int) -> None:
-        self.epoch_changes += 1
+        self.set_epoch_calls += 1
         self.passes.set_epoch(epoch)
 
-    def mention_successor(self, supply: Supply) -> None:
-        for view in supply.views():
-            topic = f"superseded {view.key} {view.name}"
-            if (newer := view.successor()) and self.passes.first_time(topic):
+    def warn_if_superseded(self, selection: Selection) -> None:
+        """Warn, once for each pack and snapshot, that a newer snapshot exists."""
+        for part in selection.parts:
+            newer = part.successor()
+            if newer and self.passes.first_time(f"superseded {part.key} {part.name}"):
                 warnings.warn(
-                    f"Reading snapshot {view.snapshot.number} of {view.name}, which snapshot "
+                    f"Reading snapshot {part.snapshot.number} of {part.name}, which snapshot "
                     f"{newer} has superseded. `packer gc` removes it after its --keep time, unless "
                     "it is tagged. `dataset.refresh()` between epochs moves to the latest.",
                     stacklevel=2,
                 )
 
-    def _adopt(self, question: str, mine: Supply) -> None:
-        agreed = ranks.agree(question, mine.id)
-        view = mine if agreed == mine.id else self.origin.find(agreed)
-        if view is None:
+    def _take_agreed(self, question: str, proposal: Selection) -> None:
+        """Propose a selection to the other ranks, and make the one that wins the current one."""
+        agreed_id = ranks.agree(question, proposal.id)
+        selection = proposal if agreed_id == proposal.id else self.spec.by_id(agreed_id)
+        if selection is None:
             raise PackerError(
-                f"Another rank reads snapshot {agreed}, which {mine.name} does not have "
+                f"Another rank reads snapshot {agreed_id}, which {proposal.name} does not have "
                 "on this machine. Bring every copy of the pack up to date, or pass snapshot=."
             )
-        self._latest, self._other = view, None
-        self.passes.set_snapshot(view.key)
-
-
-def require_same_ids(mark: str, view: Supply) -> None:
-    """`mark` is the `class_mark` of an earlier view."""
-    if mark and view.class_mark(int(mark.partition(":")[0])) != mark:
-        raise UsageError(
-            f"The classes of {view.name} have changed, so that some would get other ids than "
-            "before. To keep the ids, build with --classes, or give mix() the earlier list as "
-            "classes=. To take the new ids, open the dataset anew and load no state."
-        )
+        self._current = selection
+        self._other = None
+        self.passes.set_snapshot(selection.key)

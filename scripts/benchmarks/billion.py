@@ -1,4 +1,4 @@
-"""One rank's first batch from a synthetic layout that lists a real pack's shards many times."""
+"""Times one rank's first batch of a huge snapshot, which lists a real pack's shards many times."""
 
 import re
 import time
@@ -8,18 +8,20 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from benchmarks.commands import expect
-from packer.builder.plan import order_parameters
+from packer.builder.plan.content import order_parameters
 from packer.pack.history import History
 from packer.pack.snapshot import Snapshot
 from packer.storage import open_store
 from readers.order.shares import Pass, Share, Stage
-from readers.selection.view import View
+from readers.selection.part import SelectionPart
+from readers.selection.selection import Selection
 
 RANKS = 1024
 TIMES = 1000
 
 
 def repeated(snapshot: Snapshot) -> Snapshot:
+    """Return the snapshot with each shard listed `TIMES` times."""
     (split,) = snapshot.content.splits
     shards = split.shards * TIMES
     block, window = order_parameters(split.samples * TIMES, sum(shard.size for shard in shards))
@@ -28,6 +30,7 @@ def repeated(snapshot: Snapshot) -> Snapshot:
 
 
 def peak_memory() -> int:
+    """Return the most bytes that this process has had resident."""
     return 1024 * int(re.search(r"VmHWM:\s+(\d+)", Path("/proc/self/status").read_text())[1])
 
 
@@ -35,9 +38,10 @@ def first_batch(pack: Path, batch: int) -> Generator[tuple[float, int], None, No
     """Yield the seconds that the last rank needs, and how far its peak memory rises."""
     before, start = peak_memory(), time.perf_counter()
     store = open_store(pack)
-    view = View(store, repeated(History(store).head), None)
+    part = SelectionPart(store, repeated(History(store).head), None)
     stages = (Stage(ranks=RANKS, batch_size=batch, drop_last=False),)
-    share = Share(view, Pass(shuffle=True, seed=0, epoch=0, turn=0, stages=stages, rank=RANKS - 1))
-    rows = view.shards.locate(share.samples(*share.span(0)))
-    expect("samples in the first batch", len(view.shards.read(rows, 0)), batch)
+    last_rank = Pass(shuffle=True, seed=0, epoch=0, turn=0, stages=stages, rank=RANKS - 1)
+    share = Share(Selection([part]), last_rank)
+    rows = part.locate(share.samples(*share.span(0)))
+    expect("samples in the first batch", len(part.shards.read(rows, 0)), batch)
     yield time.perf_counter() - start, peak_memory() - before

@@ -9,6 +9,7 @@ import readers
 
 
 def dataset(pack, **arguments):
+    """Open a pack shuffled, with each sample as the number that its file holds."""
     return readers.open_dataset(pack, **{"shuffle": True, "transform": int, **arguments})
 
 
@@ -19,6 +20,7 @@ def loader(pack, batch_size, num_workers=0, drop_last=False, **arguments):
 
 
 def batches(loader):
+    """Return the inputs of one pass, as a list for each batch."""
     return [x.tolist() for x, _ in loader]
 
 
@@ -27,8 +29,10 @@ def flat(lists):
 
 
 def seen(loader):
+    """Return the inputs of one pass as one list."""
     return flat(batches(loader))
 
 
 def augment(data):
+    """Return a sample's number, and a draw from each of the three global generators."""
     return torch.tensor([int(data), random.random(), np.random.rand(), torch.rand(())])

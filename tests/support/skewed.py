@@ -17,29 +17,36 @@ def files(sizes=SIZES, start=0):
 
 
 def length(number):
+    """Return the size of the file that holds this number."""
     return 5 + number * 7919 % 199
 
 
 def run(make, layouts, state=None, **options):
-    """Each layout's batches from all ranks. A layout is ranks, workers, batch size and steps."""
-    found = []
+    """Return all ranks' batches in each layout, which is ranks, workers, batch size and steps."""
+    batches = []
     for ranks, workers, size, steps in layouts:
         states, counts = [], set()
         for rank in range(ranks):
             dataset = make(rank=rank, world_size=ranks)
-            data = readers.Loader(dataset, size, num_workers=workers, **options)
+            loader = readers.Loader(dataset, size, num_workers=workers, **options)
             if state:
-                data.load_state_dict(state)
-            some = [x.tolist() for x, _ in itertools.islice(data, steps)]
-            found += some
-            counts.add(len(some))
-            states.append(json.loads(json.dumps(data.state_dict())))
-            assert state or steps is not None or len(some) == len(data)
+                loader.load_state_dict(state)
+            taken = [x.tolist() for x, _ in itertools.islice(loader, steps)]
+            batches += taken
+            counts.add(len(taken))
+            states.append(json.loads(json.dumps(loader.state_dict())))
+            assert state or steps is not None or len(taken) == len(loader)
         assert states == [states[0]] * ranks
         assert len(counts) == 1
         state = states[0]
-    return found
+    return batches
 
 
 def epoch(make, **options):
+    """Return the samples of one epoch on one rank."""
     return flat(run(make, [(1, 0, 16, None)], **options))
+
+
+def padding(batches_of_lengths):
+    """Return how many positions padding adds to these batches."""
+    return sum(max(lengths) * len(lengths) - sum(lengths) for lengths in batches_of_lengths)

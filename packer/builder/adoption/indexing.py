@@ -21,7 +21,7 @@ from packer.pack.index import Rows
 from packer.pack.labels import NO_LABEL
 from packer.pack.snapshot import FileNames, Shard, digest_in_name
 from packer.sources.tars.locate import Tar
-from packer.sources.tars.schema import Schema
+from packer.sources.tars.schema import TarSchema
 from packer.storage import Store
 
 _ABSENT: tuple[bytes, MemberPlace] = b"", (0, 0, 0, 0)  # for a field that a sample lacks
@@ -30,7 +30,7 @@ _ABSENT: tuple[bytes, MemberPlace] = b"", (0, 0, 0, 0)  # for a field that a sam
 @dataclass(frozen=True)
 class IndexTask:
     store: Store
-    schema: Schema
+    schema: TarSchema
     generation: int
     tar: Tar
     split: str
@@ -75,14 +75,14 @@ def _write(task: IndexTask, members: TarMembers | None, key: str) -> IndexedTar:
     skipped: list[Problem] = []
     samples, class_ids = [], []
     for by_extension, class_id in zip(*members):
-        if by_field := schema.arrange(task.split, by_extension, class_id, skipped):
+        if by_field := schema.members_by_field(task.split, by_extension, class_id, skipped):
             samples.append([member or _ABSENT for member in by_field])
             class_ids.append(class_id if schema.labelled[task.split] else NO_LABEL)
     if not samples:
         return IndexedTar(key, None, skipped, [0] * len(schema.fields))
 
     rows = _rows(samples, class_ids)
-    in_tar = {extension for shape, _ in summary.shapes for extension in shape}
+    in_tar = {extension for extensions, _ in summary.by_extensions for extension in extensions}
     shard = write_index(
         task.store,
         FileNames.reusing([task.adopted.index] if task.adopted else [], task.generation),

@@ -9,10 +9,10 @@ from collections import Counter
 
 import msgspec
 
-from packer.base.problems import Problem
-from packer.pack.reading.adopted import Sightings, note_name
+from packer.base.problems import Outcome, Problem
+from packer.pack.reading.adopted import FingerprintLedger, note_name
 from packer.pack.snapshot import Shard
-from packer.sources.tars.samples import Tally
+from packer.sources.tars.samples import SampleCounts, TarSamples
 
 MemberPlace = tuple[int, int, int, int]  # its offset, size, checksum and `index.extent`
 # For each sample its members' paths and places by extension, and for each sample its class id.
@@ -27,16 +27,47 @@ class TarSummary(msgspec.Struct, frozen=True):
 
     digest: str
     size: int
-    shapes: list[tuple[tuple[str, ...], int]]  # this and `rest` are the stored form of `tally`
-    rest: tuple[list[str], int, int, bool]
+    # These two are the stored form of `counts`.
+    by_extensions: list[tuple[tuple[str, ...], int]] = msgspec.field(name="shapes")
+    other_counts: tuple[list[str], int, int, bool] = msgspec.field(name="rest")
+    # These two are the stored form of `problems`. The first release would take an ignored member
+    # in `skipped` for a skipped one.
     skipped: list[Problem]
     ignored: list[str]
     warnings: list[str]
 
+    @classmethod
+    def of(
+        cls, digest: str, size: int, samples: TarSamples[MemberPlace], counts: SampleCounts
+    ) -> TarSummary:
+        problems = samples.problems
+        return cls(
+            digest,
+            size,
+            by_extensions=list(counts.by_extensions.items()),
+            other_counts=(
+                sorted(counts.pickled_extensions),
+                counts.with_class_id,
+                counts.class_count,
+                counts.has_too_large_id,
+            ),
+            skipped=[problem for problem in problems if problem.outcome != Outcome.IGNORED],
+            ignored=[problem.path for problem in problems if problem.outcome == Outcome.IGNORED],
+            warnings=samples.warnings,
+        )
+
     @property
-    def tally(self) -> Tally:
-        pickled, labels, classes, large = self.rest
-        return Tally(Counter(dict(self.shapes)), set(pickled), labels, classes, large)
+    def counts(self) -> SampleCounts:
+        pickled, with_class_id, class_count, has_too_large_id = self.other_counts
+        by_extensions = Counter(dict(self.by_extensions))
+        return SampleCounts(
+            by_extensions, set(pickled), with_class_id, class_count, has_too_large_id
+        )
+
+    @property
+    def problems(self) -> list[Problem]:
+        """The members that are in no sample."""
+        return [*self.skipped, *(Problem(path, Outcome.IGNORED) for path in self.ignored)]
 
 
 class IndexedTar(msgspec.Struct, frozen=True):
@@ -48,7 +79,7 @@ class IndexedTar(msgspec.Struct, frozen=True):
     missing: list[int]  # for each field, the number of samples that lack it
 
 
-class TarNotes(Sightings):
+class TarNotes(FingerprintLedger):
     """The ledger, with the notes about each tar under that tar's name."""
 
     def summary(self, name: str) -> TarSummary | None:

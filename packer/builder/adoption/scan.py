@@ -6,7 +6,7 @@ import io
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 from xxhash import xxh3_64_intdigest, xxh3_128
@@ -16,14 +16,14 @@ from packer.base.errors import PackerError
 from packer.base.limits import MAX_FILE_SIZE, Limits
 from packer.base.pool import Pool
 from packer.base.progress import advance
-from packer.base.text import decode_path, first_few_lines, printable
+from packer.base.text import first_few_lines, printable
 from packer.builder.adoption.notes import MemberPlace, TarMembers, TarNotes, TarSummary
 from packer.builder.encode import measure_unchecked
 from packer.media.array import is_pickled
 from packer.pack import index
-from packer.pack.reading.adopted import Seen, end_of, stamp_of
+from packer.pack.reading.adopted import TarFingerprint, digest_of_end, stamp_of
 from packer.pack.snapshot import Shard
-from packer.sources.tars import samples, walk
+from packer.sources.tars import parse, samples
 from packer.sources.tars.locate import Tar
 from packer.storage import Store, explained
 
@@ -82,7 +82,7 @@ def scan_tar(store: Store, tar: Tar) -> tuple[TarSummary, TarMembers]:
         remembered: dict[int, bytes] = {}
         members = _members(tar, io.BufferedReader(hashing, 1 << 20), remembered)
         grouped = samples.group(tar.name, members)
-        end_digest = end_of(tar.path)
+        end_digest = digest_of_end(tar.path)
         if stamp_of(tar.path) != stamp:
             raise PackerError(f"{tar.shown} is being written. Index it when that has finished.")
 
@@ -93,20 +93,14 @@ def scan_tar(store: Store, tar: Tar) -> tuple[TarSummary, TarMembers]:
             file.seek(offset)  # a pickled array, or a member behind a link with another extension
             return file.read(size)
 
-        class_ids, tally = grouped.survey(content)
-    summary = TarSummary(
-        digest=hashing.digest.hexdigest(),
-        size=stamp[0],
-        shapes=list(tally.shapes.items()),
-        rest=(sorted(tally.pickled), tally.labels, tally.classes, tally.large),
-        skipped=grouped.skipped,
-        ignored=list(map(decode_path, grouped.ignored)),
-        warnings=grouped.warnings,
-    )
+        class_ids, counts = grouped.class_ids_and_counts(content)
+    summary = TarSummary.of(hashing.digest.hexdigest(), stamp[0], grouped, counts)
     notes = TarNotes(store)
     notes.note_scan(tar.name, summary, (grouped.members, class_ids))
-    has_class_ids = any("cls" in shape for shape in tally.shapes)
-    notes.note_seen(tar.name, Seen(summary.digest, stamp, "" if has_class_ids else end_digest))
+    has_class_ids = any("cls" in extensions for extensions in counts.by_extensions)
+    notes.note_seen(
+        tar.name, TarFingerprint(summary.digest, stamp, "" if has_class_ids else end_digest)
+    )
     return summary, (grouped.members, class_ids)
 
 
@@ -118,28 +112,28 @@ def _members(
     `remembered` gets, by offset, the bytes that the choice of fields will ask for: each class id,
     and an empty stand-in for each array that is not pickled.
     """
-    start = file.peek(512)[:512]
-    if start.startswith(_COMPRESSED) and not walk.is_header(start):
+    start = file.peek(parse.BLOCK_SIZE)[: parse.BLOCK_SIZE]
+    if start.startswith(_COMPRESSED) and not parse.is_header(start):
         raise PackerError(
             f"{tar.shown} is compressed, so its samples cannot be read in place. Convert it with "
             "`packer build`, which takes the same pattern, or decompress it."
         )
     try:
-        for name, member_type, offset, size, data in walk.walk(file.read, MAX_FILE_SIZE):
-            if member_type == walk.SPARSE:
+        for name, member_type, offset, size, data in parse.read_members(file.read, MAX_FILE_SIZE):
+            if member_type == parse.SPARSE:
                 raise PackerError(
                     f"{tar.shown} stores {printable(name)} as a sparse file, which cannot be read "
                     "in place. Convert the tars with `packer build`."
                 )
-            if member_type == walk.OTHER:
+            if member_type == parse.OTHER:
                 yield name, "not a regular file"
             elif data is None:
                 yield name, f"larger than {MAX_FILE_SIZE:,} bytes"
-            elif member_type == walk.LINK:
+            elif member_type == parse.LINK:
                 yield name, data
             else:
                 extension = name[name.rfind(b".") + 1 :].lower()
-                kind = _kind_of(extension)
+                kind = samples.kind_of_member(extension)
                 if extension == samples.CLS:
                     remembered[offset] = data[:_LONGEST_CLASS_ID]
                 elif kind is media.ARRAY and not is_pickled(data):
@@ -147,13 +141,8 @@ def _members(
                 length, sample_rate, _ = measure_unchecked(kind, data, _LIMITS)
                 extent = index.extent(length, sample_rate)
                 yield name, (offset, size, xxh3_64_intdigest(data), extent)
-    except walk.BadTar as error:
+    except parse.BadTar as error:
         raise PackerError(f"{tar.shown} {error}. Get it again, or leave it out.") from None
-
-
-@lru_cache(maxsize=256)
-def _kind_of(extension: bytes) -> media.Kind:
-    return media.kind_named(samples.kind_of(extension))
 
 
 class _HashingReader(io.RawIOBase):

@@ -10,45 +10,48 @@ from packer.base import limits
 from packer.base.errors import UsageError
 from packer.base.text import decode_path
 from packer.builder.adoption.scan import ScannedTars
-from packer.layout import classes
-from packer.layout.inputs import Inputs
+from packer.layout.classes.ids import names_for_ids
+from packer.layout.classes.lists import ClassList, open_class_list
 from packer.layout.listing import ListingBuilder
+from packer.layout.tables.documents import DocumentReader
 from packer.layout.wanted import PackSchema
 from packer.pack import labels
 from packer.pack.snapshot import Snapshot
 from packer.sources.folder import Folder
 from packer.sources.tars import locate, schema
-from packer.sources.tars.samples import Tally
+from packer.sources.tars.samples import SampleCounts
 
 
 @dataclass(frozen=True)
 class AdoptedSchema:
     of_pack: PackSchema
-    of_tars: schema.Schema  # which members go into which field
+    of_tars: schema.TarSchema  # which members go into which field
     tar_splits: list[str]  # each tar's split
     warnings: list[str]
 
 
-def read_class_names(given: str | None, folder: str) -> classes.Pinned | None:
+def read_class_names(given: str | None, folder: str) -> ClassList | None:
     """Read the list or the pack that `--classes` names."""
     if given is None:
         return None
-    inputs = Inputs(Folder(folder), ListingBuilder().finish(), limits.MAX_TABLE_SIZE)
-    return classes.read(decode_path(os.fsencode(os.path.abspath(given))), inputs)
+    reader = DocumentReader(Folder(folder), ListingBuilder().finish(), limits.MAX_TABLE_SIZE)
+    return open_class_list(decode_path(os.fsencode(os.path.abspath(given))), reader)
 
 
 def decide_schema(
     scanned: ScannedTars,
     use_labels: bool,
-    class_names: classes.Pinned | None,
+    class_names: ClassList | None,
     head: Snapshot | None,
 ) -> AdoptedSchema:
     tars = scanned.tars
     tar_splits, split_warning = locate.splits(tars)
-    tallies = defaultdict[str, Tally](Tally)
+    counts_by_split = defaultdict[str, SampleCounts](SampleCounts)
     for split, summary in zip(tar_splits, scanned.summaries):
-        tallies[split].add(summary.tally)
-    of_tars = schema.decide(tallies, tars[0].shown if len(tars) == 1 else "these tars", use_labels)
+        counts_by_split[split].add(summary.counts)
+    of_tars = schema.decide(
+        counts_by_split, tars[0].shown if len(tars) == 1 else "these tars", use_labels
+    )
     names, class_warning = _name_classes(of_tars.classes, class_names, head)
     warnings = [split_warning, *of_tars.warnings, class_warning]
     return AdoptedSchema(
@@ -60,7 +63,7 @@ def decide_schema(
 
 
 def _name_classes(
-    count: int, class_names: classes.Pinned | None, head: Snapshot | None
+    count: int, class_names: ClassList | None, head: Snapshot | None
 ) -> tuple[tuple[str, ...], str | None]:
     """Return a name for each of the ids below `count`, and a warning if some are only numbers."""
     if count == 0:
@@ -70,11 +73,10 @@ def _name_classes(
             )
         return (), None
     if class_names is not None:
-        return classes.names_for_ids(class_names, largest_id=count - 1), None
+        return names_for_ids(class_names, largest_id=count - 1), None
     earlier = head.content.classes if head else ()  # names that were given once stay
     names = labels.append_numbered_classes(earlier, count)
-    were_named = earlier != labels.append_numbered_classes((), len(earlier))
-    if were_named and len(earlier) < count:
+    if not labels.are_numbered(earlier) and len(earlier) < count:
         warning = f"The class ids from {len(earlier)} on have no names. Give them with --classes."
         return names, warning
     return names, None

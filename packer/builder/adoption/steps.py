@@ -13,7 +13,7 @@ import numpy as np
 
 from packer.base.errors import PackerError, UsageError
 from packer.base.pool import Pool
-from packer.base.problems import Outcome, Problem, Problems
+from packer.base.problems import Problem, Problems
 from packer.base.text import count, decode_path, printable
 from packer.builder import guards
 from packer.builder.adoption.indexing import IndexTask, index_tar
@@ -159,8 +159,7 @@ def _path(store: Store, tar: Tar) -> str:
 def _problems(scanned: ScannedTars, indexed: list[IndexedTar]) -> Problems:
     problems: list[Problem] = []
     for summary, result in zip(scanned.summaries, indexed):
-        problems += [*summary.skipped, *result.skipped]
-        problems += [Problem(path, Outcome.IGNORED) for path in summary.ignored]
+        problems += [*summary.problems, *result.skipped]
     return Problems(problems)
 
 

@@ -9,7 +9,6 @@ import numpy as np
 
 from packer.builder.compare import Comparison
 from packer.builder.context import BuildContext
-from packer.builder.plan.content import order_parameters as order_parameters
 from packer.builder.plan.groups import PlannedShard, plan_split
 from packer.builder.plan.sizes import estimate_sizes
 

@@ -9,7 +9,7 @@ from typing import TypeVar
 import numpy as np
 
 from packer.base.arrays import groups
-from packer.builder.existing import ExistingShard
+from packer.builder.compare.existing import ExistingShard
 
 _LARGEST_DEFAULT = 256_000_000  # bytes of a shard
 _MOST_SAMPLES = 100_000  # in a shard of default size, which bounds a worker's memory

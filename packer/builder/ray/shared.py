@@ -18,7 +18,7 @@ from packer.base.pool import Pool
 from packer.base.problems import Outcome
 from packer.base.text import encode_path, printable
 from packer.layout.listing import Listing
-from packer.sources import Source, announce, is_litter
+from packer.sources import Source, is_hidden_or_system, prefetch
 from packer.sources.folder import Folder
 
 _PROBE_FILES = 16  # that a node looks at before each task
@@ -65,8 +65,8 @@ class SharedSource:
                         raise self._not_seen("A node", path, "it finds the folder empty")
         return listing
 
-    def expect(self, paths: Iterable[bytes]) -> None:
-        announce(self._source, paths)
+    def prefetch(self, paths: Iterable[bytes]) -> None:
+        prefetch(self._source, paths)
 
     def read(self, path: bytes, size: int, stamp: int) -> tuple[bytes, int]:
         try:
@@ -115,7 +115,8 @@ class SharedSource:
                 return
             prefix = pending.pop()
             with suppress(OSError), os.scandir(self._root + prefix) as entries:
-                for entry in islice((e for e in entries if not is_litter(e.name)), _PROBE_FILES):
+                visible = (entry for entry in entries if not is_hidden_or_system(entry.name))
+                for entry in islice(visible, _PROBE_FILES):
                     if entry.is_dir():
                         pending.append(prefix + entry.name + b"/")
                     else:

@@ -20,7 +20,7 @@ from packer.builder.write.task import ShardTask
 from packer.layout.listing import UNREAD
 from packer.pack import formats, index, labels
 from packer.pack.index import Rows
-from packer.sources import announce
+from packer.sources import prefetch
 
 _CHUNK_BYTES, _CHUNK_SAMPLES = 4 << 20, 512
 _WORTH_THREADS = 16_000  # bytes per sample; below this, threads only compete for the interpreter
@@ -110,7 +110,7 @@ class SampleCollector:
         task, encode = self._task, self._encoders[field].encode
         read, paths = task.settings.source.read, task.paths[field]
         self.opened[samples, field] = True
-        announce(task.settings.source, map(paths.__getitem__, samples))
+        prefetch(task.settings.source, map(paths.__getitem__, samples))
 
         contents: dict[int, bytes] = {}
         encoded, files = [], []

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from packer.pack.history import History
-from packer.pack.snapshot import Collection, Removed
+from packer.pack.snapshot import GcRecord, Removed
 from packer.storage import Store
 
 
@@ -31,7 +31,7 @@ def log(store: Store) -> list[dict[str, Any]]:
             "removed": isinstance(record, Removed),
         }
         for record in history.newest_first()
-        if not isinstance(record, Collection)
+        if not isinstance(record, GcRecord)
     ]
 
 

@@ -1,7 +1,8 @@
-"""Turn image bytes into pixels: libjpeg-turbo for plain JPEGs, Pillow for the rest.
+"""Turns image bytes into pixels, with libjpeg-turbo for plain JPEGs and Pillow for the rest.
 
-The bytes choose the decoder, never the file name. Every function raises `BadSample`
-for data that it cannot decode.
+The bytes choose the decoder, never the file name. Every function raises `BadSample` for data that
+it cannot decode. `mode` is one of Pillow's modes, or "unchanged". `exif` says whether to turn an
+image upright, as its EXIF orientation asks.
 """
 
 from __future__ import annotations
@@ -23,12 +24,30 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
 JPEG_MAGIC = b"\xff\xd8\xff"
+_POSTSCRIPT_MAGIC = (b"%!PS", b"\xc5\xd0\xd3\xc6")
 
-_TURBO_MODES = {"RGB": "RGB", "L": "GRAY"}
+# Two-byte markers that start a segment of a JPEG.
+_APP1_MARKER = b"\xff\xe1"  # holds EXIF or XMP, either of which can give an orientation
+_SCAN_MARKER = b"\xff\xda"  # the coded pixels follow
+_PADDED_MARKER = b"\xff\xff"
+
+_ORIENTATION_TAG = 0x0112
+# For each orientation but 1, the member of Pillow's `Transpose` that turns the image upright.
+_UPRIGHT_TRANSPOSES = {
+    2: "FLIP_LEFT_RIGHT",
+    3: "ROTATE_180",
+    4: "FLIP_TOP_BOTTOM",
+    5: "TRANSPOSE",
+    6: "ROTATE_270",
+    7: "TRANSVERSE",
+    8: "ROTATE_90",
+}
+
+_TURBO_COLORSPACES = {"RGB": "RGB", "L": "GRAY"}  # by Pillow's mode
 
 
 def allow(pixels: int) -> None:
-    """Let this process decode images of that size. Pillow has only the one global limit."""
+    """Let this process decode images of that many pixels. Pillow has only one, global, limit."""
     if pixels > MAX_PIXELS:
         from PIL import Image
 
@@ -37,38 +56,47 @@ def allow(pixels: int) -> None:
 
 
 def check(data: bytes, limit: int | None = None) -> str | None:
-    """Decode an image to prove it whole. Return a remark if it is odd but usable."""
+    """Decode an image to prove it whole. Return a remark if it is odd but usable.
+
+    An image of more than `limit` pixels is refused.
+    """
     remark = None
     if data.startswith(JPEG_MAGIC):
         try:
             # All coded data is read at any scale, so the smallest proves as much.
-            simplejpeg.decode_jpeg(data, "GRAY", min_height=1, min_width=1, buffer=_room(limit))
+            buffer = _check_buffer(limit)
+            simplejpeg.decode_jpeg(data, "GRAY", min_height=1, min_width=1, buffer=buffer)
             return None
         except ValueError as error:
-            remark = _judge(error)
+            remark = _raise_if_damaged(error)
     with pillow(data) as image:
         if limit and image.width * image.height > limit:
             raise OverLimit.pixels(limit)
-        if limit is None or limit >= MAX_PIXELS or remark or image.format != "JPEG":
+        # A JPEG within the limit can outgrow the buffer once it is rounded up to whole blocks.
+        # Pillow would not notice lost pixels, so libjpeg-turbo gets another try with more room.
+        had_small_buffer = limit is not None and limit < MAX_PIXELS
+        try_again = had_small_buffer and image.format == "JPEG" and not remark
+        if not try_again:
             image.load()
             return remark
-    return check(data)  # rounding up to whole blocks took it past the limit
+    return check(data)
 
 
 @lru_cache(maxsize=2)
-def _room(limit: int | None) -> np.ndarray:
-    """One grey byte for each 8x8 block of the largest image. What is written is never read.
+def _check_buffer(limit: int | None) -> np.ndarray:
+    """Return room for one grey byte for each 8x8 block of the largest image. It is never read.
 
     A larger image does not fit, so it is refused before it takes any memory.
     """
-    return np.empty(max(1, min(limit or MAX_PIXELS, 2**32) // 64), np.uint8)
+    pixels = min(limit or MAX_PIXELS, 2**32)
+    return np.empty(max(1, pixels // 64), np.uint8)
 
 
 def to_array(data: bytes, mode: str = "RGB", exif: bool = True) -> np.ndarray:
     """Return writable pixels as height x width x channels."""
-    pixels = _turbo(data, mode, exif)
+    pixels = _decode_with_turbo(data, mode, exif)
     if pixels is None:
-        pixels = np.array(_convert(data, mode, exif))
+        pixels = np.array(_decode_with_pillow(data, mode, exif))
         if pixels.dtype == bool:  # Pillow's true is the byte 255, which torch miscounts
             pixels = pixels.view(np.uint8) > 0
     return pixels if pixels.ndim == 3 else pixels[:, :, None]
@@ -78,52 +106,64 @@ def to_pil(data: bytes, mode: str = "RGB", exif: bool = True) -> Image:
     """Return the pixels of `to_array` as a Pillow image."""
     from PIL import Image
 
-    pixels = _turbo(data, mode, exif)
+    pixels = _decode_with_turbo(data, mode, exif)
     if pixels is None:
-        return _convert(data, mode, exif)
+        return _decode_with_pillow(data, mode, exif)
     return Image.frombytes(mode, (pixels.shape[1], pixels.shape[0]), pixels.data)
 
 
 def orientation(data: bytes) -> int:
-    """Return a JPEG's EXIF orientation, where 1 is upright."""
-    if len(data) < 4096 and b"\xff\xe1" not in data:  # quicker than walking the segments
+    """Return a JPEG's EXIF orientation, from 1 to 8, where 1 is upright.
+
+    Opening it with Pillow is slow, so that is done only if it may have one.
+    """
+    if len(data) < 4096 and _APP1_MARKER not in data:  # quicker than going through the segments
         return 1
-    at = 2
-    while data[at : at + 1] == b"\xff" and data[at + 1 : at + 2] not in (b"\xe1", b"\xff"):
-        if data[at + 1 : at + 2] == b"\xda":
+    offset = 2
+    while True:
+        marker = data[offset : offset + 2]
+        if marker == _SCAN_MARKER:
             return 1
-        at += 2 + int.from_bytes(data[at + 2 : at + 4], "big")
+        if marker[:1] != b"\xff" or marker in (_APP1_MARKER, _PADDED_MARKER):
+            break
+        offset += 2 + int.from_bytes(data[offset + 2 : offset + 4], "big")
     with pillow(data) as image:
         return image_orientation(image)
 
 
 def image_orientation(image: Image) -> int:
+    """Return an opened image's EXIF orientation, or 1 if it has no valid one."""
     try:
-        value = image.getexif().get(0x0112, 1)
+        value = image.getexif().get(_ORIENTATION_TAG, 1)
     except Exception:  # broken metadata does not spoil the pixels
         return 1
     return int(value) if value in range(1, 9) else 1
 
 
-def _turbo(data: bytes, mode: str, exif: bool) -> np.ndarray | None:
-    """Decode a JPEG that needs no conversion or rotation; otherwise return None."""
-    if mode not in _TURBO_MODES or not data.startswith(JPEG_MAGIC):
+def _decode_with_turbo(data: bytes, mode: str, exif: bool) -> np.ndarray | None:
+    """Decode a JPEG that needs no conversion or rotation. Return None for any other image."""
+    if mode not in _TURBO_COLORSPACES or not data.startswith(JPEG_MAGIC):
         return None
     try:
-        height, width, space, _ = simplejpeg.decode_jpeg_header(data)
-        plain = space == "Gray" or (space == "YCbCr" and mode == "RGB")
-        if not plain or height * width > MAX_PIXELS or (exif and orientation(data) != 1):
+        height, width, colorspace, _ = simplejpeg.decode_jpeg_header(data)
+        same_as_pillow = colorspace == "Gray" or (colorspace == "YCbCr" and mode == "RGB")
+        if not same_as_pillow or height * width > MAX_PIXELS:
             return None
-        return simplejpeg.decode_jpeg(data, _TURBO_MODES[mode])
+        if exif and orientation(data) != 1:
+            return None
+        return simplejpeg.decode_jpeg(data, _TURBO_COLORSPACES[mode])
     except ValueError as error:
-        _judge(error)
+        _raise_if_damaged(error)
     except KeyError:  # a chroma layout that simplejpeg has no name for
         pass
     return None
 
 
-def _judge(error: ValueError) -> str | None:
-    """Raise if libjpeg-turbo found lost pixels, which Pillow would fill in silently."""
+def _raise_if_damaged(error: ValueError) -> str | None:
+    """Raise if libjpeg-turbo's error means lost pixels, which Pillow would fill in silently.
+
+    Otherwise Pillow may try. Return the message if it is worth a remark.
+    """
     message = str(error)
     if "extraneous bytes" in message:
         return message
@@ -132,16 +172,14 @@ def _judge(error: ValueError) -> str | None:
     return None
 
 
-def _convert(data: bytes, mode: str, exif: bool) -> Image:
+def _decode_with_pillow(data: bytes, mode: str, exif: bool) -> Image:
     from PIL import Image
 
     with pillow(data) as image:
         image.load()
-        turn = image_orientation(image) if exif else 1  # Pillow has turned a TIFF by now
-        if turn != 1:
-            t = Image.Transpose
-            ways = (t.FLIP_LEFT_RIGHT, t.ROTATE_180, t.FLIP_TOP_BOTTOM, t.TRANSPOSE)
-            image = image.transpose((*ways, t.ROTATE_270, t.TRANSVERSE, t.ROTATE_90)[turn - 2])
+        orientation = image_orientation(image) if exif else 1  # Pillow has turned a TIFF by now
+        if orientation != 1:
+            image = image.transpose(Image.Transpose[_UPRIGHT_TRANSPOSES[orientation]])
         if mode in ("unchanged", image.mode):
             return image
         if image.mode.startswith("I") and not mode.startswith(("I", "F")):
@@ -152,11 +190,12 @@ def _convert(data: bytes, mode: str, exif: bool) -> Image:
 
 @contextmanager
 def pillow(data: bytes) -> Iterator[Image]:
+    """Open an image with Pillow. In the block, warnings are muted and errors are `BadSample`."""
     from PIL import Image, UnidentifiedImageError
 
     if not data:
         raise BadSample("the file is empty")
-    if data.startswith((b"%!PS", b"\xc5\xd0\xd3\xc6")):  # Pillow would run it in Ghostscript
+    if data.startswith(_POSTSCRIPT_MAGIC):  # Pillow would run it in Ghostscript
         raise BadSample("PostScript, not an image")
     try:
         with warnings.catch_warnings(action="ignore"):

@@ -1,12 +1,15 @@
-"""Decode part of a JPEG by handing libjpeg-turbo a smaller one.
+"""Decodes part of a JPEG, by handing libjpeg-turbo a smaller JPEG that holds that part.
 
-A JPEG codes its pixels in units (MCUs) of 8 to 32 pixels a side, row by row. Each unit
-depends on the one before it, unless a restart marker lies between them. So any baseline
-file can stop after a crop's last row, and a *tiled* file, whose markers cut every row at
-the same places, can be spliced down to the tiles under the crop.
+A JPEG is a series of *segments*, each of which starts with a *marker*: 0xFF and one more byte. The
+*frame* segment gives the image's size, and the coded pixels follow the *scan* segment.
 
-Nothing here raises for bad data. Whatever looks unusual gives None, and the caller
-leaves the verdict to a full decode.
+Pixels are coded in *units* (MCUs) of 8 to 32 pixels a side, row by row. Each unit depends on the
+one before it, unless a *restart marker* lies between them. So any baseline file can stop after a
+crop's last row. In a *tiled* file, restart markers cut every row of units at the same places, into
+*tiles*. Such a file can be spliced down to the tiles under the crop.
+
+Nothing here raises for bad data. Whatever looks unusual gives None, and the caller leaves the
+verdict to a full decode.
 """
 
 from __future__ import annotations
@@ -19,18 +22,23 @@ import simplejpeg
 
 from packer.media.image.decode import JPEG_MAGIC, MAX_PIXELS
 
-Span = tuple[int, int]  # start and stop
+Span = tuple[int, int]  # the start and the stop of some rows or columns
 
-_SEQUENTIAL = (0xC0, 0xC1)
-_PROGRESSIVE = 0xC2
-_SCAN, _RESTART_INTERVAL, _APP1 = 0xDA, 0xDD, 0xE1
+# The second bytes of markers.
+_SEQUENTIAL_FRAMES = (0xC0, 0xC1)
+_FRAMES = (*_SEQUENTIAL_FRAMES, 0xC2)  # the last is progressive
+_SCAN = 0xDA
+_RESTART_INTERVAL = 0xDD
+_APP1 = 0xE1  # EXIF or XMP
 _SKIPPED = frozenset((0xC4, 0xDB, 0xFE, *range(0xE0, 0xF0)))  # tables, comments, metadata
-_RESTARTS = bytes(range(0xD0, 0xD8))
-_END = b"\xd9"
-_UNWRITTEN = b"\x01\xfe\x02\xfd\x03\xfc\x04\xfb"
+_RESTARTS = bytes(range(0xD0, 0xD8))  # used in turn
+_END_OF_IMAGE = b"\xd9"
+
+# Put at the end of a buffer, to show whether the decoder wrote that far.
+_SENTINEL = b"\x01\xfe\x02\xfd\x03\xfc\x04\xfb"
 
 
-class Layout(NamedTuple):
+class JpegHeader(NamedTuple):
     """What a JPEG's header says about where its pixels lie."""
 
     height: int
@@ -38,152 +46,214 @@ class Layout(NamedTuple):
     channels: int
     unit_height: int
     unit_width: int
-    interval: int  # units between restart markers, or 0
+    restart_interval: int  # the units between restart markers, or 0 if it has none
     sequential: bool  # one scan holds everything, from top to bottom
-    may_turn: bool  # has a segment that can hold an orientation
-    size_at: int
-    scan_at: int
+    may_have_orientation: bool
+    size_offset: int  # where the file states its height and width
+    scan_offset: int  # where its coded pixels start
 
     @property
     def tiled(self) -> bool:
-        units = -(-self.width // self.unit_width)
-        return self.sequential and self.interval > 0 and units % self.interval == 0
+        if not self.sequential or not self.restart_interval:
+            return False
+        units_across = -(-self.width // self.unit_width)
+        return units_across % self.restart_interval == 0
 
 
-def parse(data: bytes) -> Layout | None:
-    """Read the header of an 8-bit, Huffman-coded, grey or colour JPEG."""
+def parse(data: bytes) -> JpegHeader | None:
+    """Read the header of an 8-bit, Huffman-coded, grey or colour JPEG. Give None for other data."""
     if not data.startswith(JPEG_MAGIC):
         return None
-    at, frame_at, interval, may_turn = 2, 0, 0, False
     try:
-        while True:
-            lead, marker, length = struct.unpack_from(">BBH", data, at)
-            if lead != 0xFF or length < 2:
-                return None
-            if marker in _SKIPPED:
-                may_turn |= marker == _APP1
-            elif marker == _RESTART_INTERVAL:
-                (interval,) = struct.unpack_from(">H", data, at + 4)
-            elif not frame_at and (marker in _SEQUENTIAL or marker == _PROGRESSIVE):
-                frame_at = at
-            elif frame_at and marker == _SCAN:
-                break
-            else:
-                return None
-            at += 2 + length
-        bits, height, width, channels = struct.unpack_from(">BHHB", data, frame_at + 4)
-        if bits != 8 or channels not in (1, 3) or not 0 < height * width <= MAX_PIXELS:
+        return _parse_segments(data)
+    except (struct.error, IndexError):  # it ends within the header
+        return None
+
+
+def _parse_segments(data: bytes) -> JpegHeader | None:
+    offset = 2
+    frame_offset = restart_interval = 0
+    has_app1 = False
+    while True:
+        lead, marker, length = struct.unpack_from(">BBH", data, offset)
+        if lead != 0xFF or length < 2:
             return None
-        down = across = 1  # a lone channel is never interleaved, whatever it declares
-        if channels == 3:
-            y, cb, cr = struct.unpack_from("xBxxBxxB", data, frame_at + 10)
-            down, across = max(y & 15, cb & 15, cr & 15), max(y, cb, cr) >> 4
-        sequential = data[frame_at + 1] in _SEQUENTIAL and data[at + 4] == channels
-    except (struct.error, IndexError):
+        if marker in _SKIPPED:
+            has_app1 |= marker == _APP1
+        elif marker == _RESTART_INTERVAL:
+            (restart_interval,) = struct.unpack_from(">H", data, offset + 4)
+        elif marker in _FRAMES and not frame_offset:
+            frame_offset = offset
+        elif marker == _SCAN and frame_offset:
+            break
+        else:
+            return None
+        offset += 2 + length
+    channels_in_scan = data[offset + 4]
+    scan_offset = offset + 2 + length
+
+    bits, height, width, channels = struct.unpack_from(">BHHB", data, frame_offset + 4)
+    if bits != 8 or channels not in (1, 3) or not 0 < height * width <= MAX_PIXELS:
         return None
-    scan_at = at + 2 + length
-    if not (0 < down <= 4 and 0 < across <= 4 and scan_at < len(data)):
+    unit_height, unit_width = _unit_size(data, frame_offset, channels)
+    if not (0 < unit_height <= 32 and 0 < unit_width <= 32 and scan_offset < len(data)):
         return None
-    unit = (8 * down, 8 * across)
-    return Layout(
-        height, width, channels, *unit, interval, sequential, may_turn, frame_at + 5, scan_at
+    sequential = data[frame_offset + 1] in _SEQUENTIAL_FRAMES and channels_in_scan == channels
+    size_offset = frame_offset + 5
+    return JpegHeader(
+        height,
+        width,
+        channels,
+        unit_height,
+        unit_width,
+        restart_interval,
+        sequential,
+        has_app1,
+        size_offset,
+        scan_offset,
     )
 
 
+def _unit_size(data: bytes, frame_offset: int, channels: int) -> tuple[int, int]:
+    """Return a unit's height and width: those of the channel that has most 8x8 blocks in it."""
+    if channels == 1:  # a lone channel is never interleaved, whatever it declares
+        return 8, 8
+    # One byte for each channel: its blocks across in the high four bits, and down in the low four.
+    y, cb, cr = struct.unpack_from("xBxxBxxB", data, frame_offset + 10)
+    return 8 * max(y & 15, cb & 15, cr & 15), 8 * (max(y, cb, cr) >> 4)
+
+
 def decode(
-    data: bytes, layout: Layout, rows: Span, columns: Span, colorspace: str, reduce: int = 1
+    data: bytes, header: JpegHeader, rows: Span, columns: Span, colorspace: str, reduce: int = 1
 ) -> np.ndarray | None:
     """Return these rows and columns of the image at 1/`reduce` scale (1, 2, 4 or 8).
 
-    The pixels equal those of a full decode at that scale.
+    The pixels equal those of a full decode at that scale. `colorspace` is "RGB" or "GRAY".
     """
-    top, bottom = _cover(rows, reduce, layout.unit_height, layout.height)
-    left, right = 0, layout.width
+    # `part` is the JPEG to decode. It holds the stored pixels within these four edges.
     part = None
-    if layout.tiled:
-        tile = layout.unit_width * layout.interval
-        left, right = _cover(columns, reduce, layout.unit_width, layout.width)
-        left, right = left - left % tile, min(right + -right % tile, layout.width)
-        if (bottom - top, right - left) != (layout.height, layout.width):
-            part = _splice(data, layout, (top, bottom), (left, right))
-    stopped = layout.sequential and not layout.interval and bottom < layout.height
-    if stopped:
+    top, bottom = _whole_units(rows, reduce, header.unit_height, header.height)
+    left, right = 0, header.width
+    stops_early = header.sequential and not header.restart_interval and bottom < header.height
+    if stops_early:
         top = 0
-        part = _resized(memoryview(data), layout, bottom, layout.width)
-    elif part is None:
-        part, top, bottom, left, right = data, 0, layout.height, 0, layout.width
-    pixels = _pixels(part, bottom - top, right - left, colorspace, reduce, stopped)
+        part = _with_size(memoryview(data), header, bottom, header.width)
+    elif header.tiled:
+        left, right = _whole_tiles(columns, reduce, header)
+        if (bottom - top, right - left) != (header.height, header.width):
+            part = _splice(data, header, (top, bottom), (left, right))
+    if part is None:
+        part = data
+        top, bottom = 0, header.height
+        left, right = 0, header.width
+
+    pixels = _decompress(part, bottom - top, right - left, colorspace, reduce, stops_early)
     if pixels is None:
         return None
     y, x = top // reduce, left // reduce
     return pixels[rows[0] - y : rows[1] - y, columns[0] - x : columns[1] - x]
 
 
-def _cover(span: Span, reduce: int, unit: int, size: int) -> Span:
-    """Widen a span of reduced pixels to whole units, in stored pixels."""
+def _whole_units(span: Span, reduce: int, unit: int, size: int) -> Span:
+    """Widen a span of reduced pixels to whole units, in stored pixels, on an axis of `size`."""
     start, stop = span[0] * reduce, span[1] * reduce
     if unit > 8:  # subsampled colour is interpolated from the next pixel on each side
         start, stop = start - reduce, stop + reduce
-    stop = min(stop + -stop % unit, size)
+    stop = min(_round_up(stop, unit), size)
     # libjpeg-turbo does not interpolate in a sliver, and picks its scale from the size.
-    start = max(min(start, stop - 8 * reduce), 0)
-    stop = min(max(stop, 8 * reduce + -8 * reduce % unit), size)
+    min_length = 8 * reduce
+    start = max(min(start, stop - min_length), 0)
+    stop = min(max(stop, _round_up(min_length, unit)), size)
     return start - start % unit, stop
 
 
-def _resized(data: memoryview, layout: Layout, height: int, width: int, *rest: memoryview) -> bytes:
-    at = layout.size_at
-    return b"".join((data[:at], struct.pack(">HH", height, width), data[at + 4 :], *rest))
+def _whole_tiles(columns: Span, reduce: int, header: JpegHeader) -> Span:
+    """Widen a span of reduced columns to whole tiles, in stored pixels."""
+    left, right = _whole_units(columns, reduce, header.unit_width, header.width)
+    tile_width = header.unit_width * header.restart_interval
+    return left - left % tile_width, min(_round_up(right, tile_width), header.width)
 
 
-def _splice(data: bytes, layout: Layout, rows: Span, columns: Span) -> bytes | None:
-    """Build the JPEG that holds only these tiles, if every marker is in its place."""
-    tile_height, tile_width = layout.unit_height, layout.unit_width * layout.interval
-    down, across = -(-layout.height // tile_height), -(-layout.width // tile_width)
-    scan = np.frombuffer(data, np.uint8, offset=layout.scan_at)
-    # In coded data 0xFF is followed by zero. Anything else is a marker, which ends a tile.
-    codes = np.flatnonzero((scan[:-1] == 0xFF) & (scan[1:] != 0))[: down * across]
-    codes += 1
-    if scan[codes].tobytes() != _markers(down * across):
+def _round_up(number: int, multiple: int) -> int:
+    return number + -number % multiple
+
+
+def _with_size(
+    data: memoryview, header: JpegHeader, height: int, width: int, *appended: memoryview
+) -> bytes:
+    """Return a JPEG's bytes, or its first bytes and then `appended`, with another stated size."""
+    offset = header.size_offset
+    size = struct.pack(">HH", height, width)
+    return b"".join((data[:offset], size, data[offset + 4 :], *appended))
+
+
+def _splice(data: bytes, header: JpegHeader, rows: Span, columns: Span) -> bytes | None:
+    """Build the JPEG that holds only these tiles. Return None if a marker is out of place."""
+    tile_height = header.unit_height
+    tile_width = header.unit_width * header.restart_interval
+    tiles_down = -(-header.height // tile_height)
+    tiles_across = -(-header.width // tile_width)
+    scan = np.frombuffer(data, np.uint8, offset=header.scan_offset)
+    tile_ends = _find_tile_ends(scan, tiles_down * tiles_across)
+    if tile_ends is None:
         return None
+
+    # From here on, the edges count tiles. The wanted tiles of one row are one strip of bytes.
     top, bottom = rows[0] // tile_height, -(-rows[1] // tile_height)
     left, right = columns[0] // tile_width, -(-columns[1] // tile_width)
-    edges = np.concatenate(((-1,), codes))
-    starts = edges[top * across + left : bottom * across : across] + 1
-    ends = codes.reshape(down, across)[top:bottom, left:right]
-    stops = ends[:, -1] + 1
-    coded = scan.copy()
-    coded[ends.ravel()] = np.frombuffer(_markers(ends.size), np.uint8)
-    view = coded.data
-    strips = [view[start:stop] for start, stop in zip(starts.tolist(), stops.tolist())]
-    header = memoryview(data)[: layout.scan_at]
-    return _resized(header, layout, rows[1] - rows[0], columns[1] - columns[0], *strips)
+    previous_ends = np.concatenate(((-1,), tile_ends))
+    first_tiles = slice(top * tiles_across + left, bottom * tiles_across, tiles_across)
+    strip_starts = previous_ends[first_tiles] + 1
+    wanted_ends = tile_ends.reshape(tiles_down, tiles_across)[top:bottom, left:right]
+    strip_stops = wanted_ends[:, -1] + 1
+
+    # The markers must again come in turn, and the last must end the image.
+    renumbered = scan.copy()
+    renumbered[wanted_ends.ravel()] = np.frombuffer(_tile_markers(wanted_ends.size), np.uint8)
+    memory = renumbered.data
+    bounds = zip(strip_starts.tolist(), strip_stops.tolist())
+    strips = [memory[start:stop] for start, stop in bounds]
+    before_scan = memoryview(data)[: header.scan_offset]
+    return _with_size(before_scan, header, rows[1] - rows[0], columns[1] - columns[0], *strips)
 
 
-def _markers(tiles: int) -> bytes:
-    """The second byte of the marker after each tile."""
-    return (_RESTARTS * (tiles // 8 + 1))[: tiles - 1] + _END
+def _find_tile_ends(scan: np.ndarray, tiles: int) -> np.ndarray | None:
+    """Return the offset of the second byte of the marker after each tile, if all are in order."""
+    # In coded data 0xFF is followed by zero. Anything else is a marker, which ends a tile.
+    ends = np.flatnonzero((scan[:-1] == 0xFF) & (scan[1:] != 0))[:tiles]
+    ends += 1
+    return ends if scan[ends].tobytes() == _tile_markers(tiles) else None
 
 
-def _pixels(
-    data: bytes, height: int, width: int, colorspace: str, reduce: int, stopped: bool
+def _tile_markers(tiles: int) -> bytes:
+    """Return the second byte of the marker that must follow each of this many tiles."""
+    return (_RESTARTS * (tiles // 8 + 1))[: tiles - 1] + _END_OF_IMAGE
+
+
+def _decompress(
+    data: bytes, height: int, width: int, colorspace: str, reduce: int, stops_early: bool
 ) -> np.ndarray | None:
+    """Decode a JPEG of this size at 1/`reduce` scale. Return None if the decoder complains.
+
+    `stops_early` says that it has more rows of coded pixels than its header states.
+    """
     if reduce > 1 and max(height, width) < 8:  # several scales give the same size
         return None
     height, width = -(-height // reduce), -(-width // reduce)
     shape = (height, width, 1 if colorspace == "GRAY" else len(colorspace))
     pixels = np.empty(shape, np.uint8)
-    end = pixels.reshape(-1).data[-len(_UNWRITTEN) :]
-    end[:] = unwritten = _UNWRITTEN[: len(end)]
+    last_bytes = pixels.reshape(-1).data[-len(_SENTINEL) :]
+    sentinel = _SENTINEL[: len(last_bytes)]
+    last_bytes[:] = sentinel
     try:
-        found = simplejpeg.decode_jpeg(
+        decoded = simplejpeg.decode_jpeg(
             data, colorspace, min_height=height, min_width=width, buffer=pixels
         )
     except ValueError as error:
         # The rows below the stop are left over. That is noticed after the last pixel is
         # written, and only the first complaint is reported, so nothing else was wrong.
-        left_over = stopped and str(error).endswith("extraneous bytes before marker 0xd9")
-        return pixels if left_over and end != unwritten else None
+        expected = stops_early and str(error).endswith("extraneous bytes before marker 0xd9")
+        return pixels if expected and last_bytes != sentinel else None
     except KeyError:  # a chroma layout that simplejpeg has no name for
         return None
-    return pixels if found.shape == shape else None
+    return pixels if decoded.shape == shape else None

@@ -1,4 +1,8 @@
-"""The build options that change an image's bytes: resize, re-encode, tile or pre-decode."""
+"""`ImageOptions`, the build options that change an image's bytes before it is stored.
+
+They shrink an image, re-encode it as a JPEG, *tile* a JPEG so that `jpeg` can decode a crop alone,
+or *pre-decode* it to the plain pixels that `raw` reads.
+"""
 
 from __future__ import annotations
 
@@ -18,9 +22,12 @@ if TYPE_CHECKING:
 
 _DEFAULT_QUALITY = 90
 _JPEG_MAX_SIDE = 65500
-_JPEGTRAN_SECONDS = 300
-PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
-_RAW_CHANNELS = {"L": 1, "RGB": 3}
+_JPEGTRAN_TIMEOUT_SECONDS = 300
+_JPEGTRAN_WARNED = 2  # its exit code
+
+PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")  # Pillow's modes that a PNG can hold
+_RAW_CHANNELS = {"L": 1, "RGB": 3}  # the modes that can be pre-decoded
+
 _MAGIC = (
     (decode.JPEG_MAGIC, "jpg"),
     (b"\x89PNG\r\n\x1a\n", "png"),
@@ -33,7 +40,7 @@ _MAGIC = (
 
 
 def extension(data: bytes) -> str | None:
-    """Name an image format from its first bytes, or return None."""
+    """Return the file extension for an image's format, told from its first bytes, or None."""
     for magic, name in _MAGIC:
         if data.startswith(magic):
             return name
@@ -41,12 +48,17 @@ def extension(data: bytes) -> str | None:
         return "webp"
     if data[:2] == b"BM" and data[15:18] == b"\0\0\0":
         return "bmp"
-    return "avif" if data[4:12] in (b"ftypavif", b"ftypavis") else None
+    if data[4:12] in (b"ftypavif", b"ftypavis"):
+        return "avif"
+    return None
 
 
 @dataclass(frozen=True)
 class ImageOptions:
-    """How to store images. The same bytes and options always give the same result."""
+    """How to store images. The same bytes and options always give the same result.
+
+    Each field is the build flag of the same name.
+    """
 
     max_side: int | None = None
     quality: int | None = None
@@ -64,16 +76,18 @@ class ImageOptions:
         if self.decoded and (self.tiled or self.quality is not None):
             other = "--tiled" if self.tiled else "--quality"
             raise UsageError(f"--decoded stores pixels and {other} stores JPEGs. Choose one.")
-        if self.tiled and self.quality is None:
-            _jpegtran()
+        if self._tiles_losslessly:
+            _find_jpegtran()
 
     def apply(self, data: bytes, mask: bool = False) -> bytes:
         """Return the bytes to store. A mask keeps its exact values and gains no new ones."""
         if self.max_side is not None or self.quality is not None or self.decoded:
-            encoded = self._encode(data, mask)
+            encoded = self._re_encode(data, mask)
             if encoded is not None:
                 return encoded
-        return _tile(data) if self.tiled and self.quality is None and not mask else data
+        if self._tiles_losslessly and not mask:
+            return _tile(data)
+        return data
 
     def stored_size(self, data: bytes) -> int:
         """Return the size that `decoded` stores, reading only the image's header.
@@ -84,74 +98,83 @@ class ImageOptions:
             size, mode = image.size, image.mode
         if mode not in _RAW_CHANNELS:
             return len(data)
-        width, height = self._fit(size)
+        width, height = self._shrunk_size(size)
         channels = _RAW_CHANNELS[mode]
         return len(raw.header(height, width, channels)) + height * width * channels
 
-    def _fit(self, size: tuple[int, int]) -> tuple[int, int]:
+    @property
+    def _tiles_losslessly(self) -> bool:
+        """Whether JPEGs go through jpegtran. With a quality, Pillow tiles them as it encodes."""
+        return self.tiled and self.quality is None
+
+    def _shrunk_size(self, size: tuple[int, int]) -> tuple[int, int]:
+        """Return the width and height to store for an image of this width and height."""
         longest = max(size)
         if self.max_side is None or longest <= self.max_side:
             return size
         width, height = (max(1, round(side * self.max_side / longest)) for side in size)
         return width, height
 
-    def _encode(self, data: bytes, mask: bool) -> bytes | None:
+    def _re_encode(self, data: bytes, mask: bool) -> bytes | None:
         """Return the image upright and encoded afresh, or None if it can stay as it is."""
         with decode.pillow(data) as image:
-            size, mode = image.size, image.mode
-            to_raw = self.decoded and mode in _RAW_CHANNELS
-            changes = to_raw or self._fit(size) != size or decode.image_orientation(image) != 1
-        lossy = not (mask or self.decoded) and (
-            self.quality is not None or (changes and data.startswith(decode.JPEG_MAGIC))
-        )
-        if not (changes or lossy):
+            mode = image.mode
+            must_change = self._must_change(image)
+        may_be_lossy = not mask and not self.decoded
+        jpeg_requested = may_be_lossy and self.quality is not None
+        if not must_change and not jpeg_requested:
             return None
-        image = _load(data, mode)
-        target = self._fit(image.size)
-        lossy = lossy and _fits_jpeg(image) and max(target) <= _JPEG_MAX_SIDE
-        if not (changes or lossy):
+
+        image = _load_upright(data, mode)
+        size = self._shrunk_size(image.size)
+        prefers_jpeg = jpeg_requested or (may_be_lossy and data.startswith(decode.JPEG_MAGIC))
+        as_jpeg = prefers_jpeg and _suits_jpeg(image) and max(size) <= _JPEG_MAX_SIDE
+        if not must_change and not as_jpeg:
             return None
+
         try:
-            if lossy:
+            if as_jpeg:
                 image = image.convert("L" if image.mode == "L" else "RGB")
-            image = _shrink(image, target, mask)
+            image = _shrink(image, size, mask)
+            if as_jpeg:
+                return self._encode_jpeg(image)
             if self.decoded and image.mode in _RAW_CHANNELS:
-                return raw.header(*target[::-1], _RAW_CHANNELS[image.mode]) + image.tobytes()
-            return self._save(image, lossy)
+                return _encode_raw(image)
+            return _encode_losslessly(image)
         except (OSError, ValueError) as error:
             raise BadSample(f"cannot be re-encoded ({error})") from None
 
-    def _save(self, image: Image, lossy: bool) -> bytes:
-        # Pillow would copy some metadata, and an orientation in it would apply twice.
-        image = image.copy()
-        image.info = {key: value for key, value in image.info.items() if key == "transparency"}
-        if not lossy:
-            return _saved(image, "PNG" if image.mode in PNG_MODES else "TIFF")
+    def _must_change(self, image: Image) -> bool:
+        """Whether an opened image has to be pre-decoded, shrunk or turned upright."""
+        return (
+            (self.decoded and image.mode in _RAW_CHANNELS)
+            or self._shrunk_size(image.size) != image.size
+            or decode.image_orientation(image) != 1
+        )
+
+    def _encode_jpeg(self, image: Image) -> bytes:
+        image = _without_metadata(image)
         options = {
             "quality": self.quality or _DEFAULT_QUALITY,
             "subsampling": "4:2:0" if image.mode == "RGB" else "4:4:4",
-            "restart_marker_blocks": int(self.tiled),
+            "restart_marker_blocks": 1 if self.tiled else 0,
         }
-        plain = _saved(image, "JPEG", **options)
+        unoptimised = _encode(image, "JPEG", **options)
         # Tables made for the image shrink it and speed decoding. But Pillow then fails on a
         # result that outgrows its buffer, which it sizes from the pixel count.
-        if len(plain) > 0.9 * max(image.width * image.height, 65536):
-            return plain
-        return _saved(image, "JPEG", optimize=True, **options)
+        buffer_size = max(image.width * image.height, 65536)
+        if len(unoptimised) > 0.9 * buffer_size:
+            return unoptimised
+        return _encode(image, "JPEG", optimize=True, **options)
 
 
-def _saved(image: Image, format: str, **options: object) -> bytes:
-    out = io.BytesIO()
-    image.save(out, format, **options)
-    return out.getvalue()
-
-
-def _load(data: bytes, mode: str) -> Image:
+def _load_upright(data: bytes, mode: str) -> Image:
+    """Decode an image whose header says `mode`, with no conversion that would lose values."""
     from PIL import Image
 
-    if mode in _RAW_CHANNELS and data.startswith(decode.JPEG_MAGIC):
-        return decode.to_pil(data, mode)
     if data.startswith(decode.JPEG_MAGIC):
+        if mode in ("L", "RGB"):
+            return decode.to_pil(data, mode)
         decode.check(data)  # Pillow alone would fill in lost pixels silently
     image = decode.to_pil(data, "unchanged")
     if image.mode.startswith("I;16"):  # Pillow resizes only one byte order correctly
@@ -159,8 +182,11 @@ def _load(data: bytes, mode: str) -> Image:
     return image
 
 
-def _fits_jpeg(image: Image) -> bool:
-    """A JPEG would lose transparency and depth, and smear a two-level image."""
+def _suits_jpeg(image: Image) -> bool:
+    """Whether an image may become a JPEG.
+
+    That would lose transparency and depth, and smear a two-level image.
+    """
     return image.mode in ("L", "RGB", "CMYK", "YCbCr", "P") and not image.has_transparency_data
 
 
@@ -170,33 +196,57 @@ def _shrink(image: Image, size: tuple[int, int], mask: bool) -> Image:
     if size == image.size:
         return image
     # Blending would invent class ids, palette entries, or colours next to a transparent one.
-    exact = mask or image.mode in ("1", "P", "PA") or "transparency" in image.info
-    return image.resize(size, Resampling.NEAREST if exact else Resampling.BICUBIC)
+    keep_values = mask or image.mode in ("1", "P", "PA") or "transparency" in image.info
+    return image.resize(size, Resampling.NEAREST if keep_values else Resampling.BICUBIC)
+
+
+def _encode_raw(image: Image) -> bytes:
+    return raw.header(image.height, image.width, _RAW_CHANNELS[image.mode]) + image.tobytes()
+
+
+def _encode_losslessly(image: Image) -> bytes:
+    return _encode(_without_metadata(image), "PNG" if image.mode in PNG_MODES else "TIFF")
+
+
+def _without_metadata(image: Image) -> Image:
+    """Return a copy of an image that has no metadata but its transparent colour.
+
+    Pillow would save some of it, and an orientation in it would then apply twice.
+    """
+    image = image.copy()
+    image.info = {key: value for key, value in image.info.items() if key == "transparency"}
+    return image
+
+
+def _encode(image: Image, format: str, **options: object) -> bytes:
+    out = io.BytesIO()
+    image.save(out, format, **options)
+    return out.getvalue()
 
 
 def _tile(data: bytes) -> bytes:
-    """Add a restart marker after each coded unit of a JPEG, changing no pixel."""
-    if not data.startswith(decode.JPEG_MAGIC):
+    """Add a restart marker after each coded unit of a JPEG, changing no pixel.
+
+    Any file that `jpeg` cannot splice is returned as it is.
+    """
+    if jpeg.parse(data) is None:
         return data
-    if jpeg.parse(data) is not None:  # readers splice no other kind
-        command = [_jpegtran(), "-copy", "all", "-optimize", "-restart", "1B"]
-        try:
-            run = subprocess.run(
-                command, input=data, capture_output=True, timeout=_JPEGTRAN_SECONDS
-            )
-        except subprocess.TimeoutExpired:
-            raise BadSample(f"jpegtran did not finish in {_JPEGTRAN_SECONDS} s") from None
-        if run.returncode == 0:
-            return run.stdout
-        decode.check(data)  # jpegtran fills in lost pixels and only warns
-        if run.returncode == 2:
-            return run.stdout
-        cause = run.stderr.decode(errors="replace").strip() or f"exit {run.returncode}"
-        raise BadSample(f"jpegtran cannot tile it ({cause})")
-    return data
+    command = [_find_jpegtran(), "-copy", "all", "-optimize", "-restart", "1B"]
+    timeout = _JPEGTRAN_TIMEOUT_SECONDS
+    try:
+        result = subprocess.run(command, input=data, capture_output=True, timeout=timeout)
+    except subprocess.TimeoutExpired:
+        raise BadSample(f"jpegtran did not finish in {timeout} s") from None
+    if result.returncode == 0:
+        return result.stdout
+    decode.check(data)  # jpegtran fills in lost pixels and only warns
+    if result.returncode == _JPEGTRAN_WARNED:
+        return result.stdout
+    cause = result.stderr.decode(errors="replace").strip() or f"exit {result.returncode}"
+    raise BadSample(f"jpegtran cannot tile it ({cause})")
 
 
-def _jpegtran() -> str:
+def _find_jpegtran() -> str:
     path = shutil.which("jpegtran")
     if path is None:
         raise PackerError(

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import pkgutil
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING, Protocol, cast
@@ -84,21 +84,3 @@ def is_field_name(name: str) -> bool:
     The name is part of member names in tar and LMDB, a group in HDF5, and a key of dict samples.
     """
     return bool(re.fullmatch("[a-z][a-z0-9_]{0,39}", name)) and name not in RESERVED_NAMES
-
-
-class _Suffixes(Mapping[str, str]):
-    """For modules that do not use `names` and `suffix` yet."""
-
-    def __getitem__(self, name: str) -> str:
-        if name not in names():
-            raise KeyError(name)
-        return suffix(name)
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(names())
-
-    def __len__(self) -> int:
-        return len(names())
-
-
-SUFFIXES = _Suffixes()

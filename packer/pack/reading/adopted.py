@@ -106,9 +106,3 @@ def _warn_once_of_hashing(folder: str) -> None:
         "Run `packer index` again to do that once for all readers.",
         folder,
     )
-
-
-# For modules that do not use the names above yet.
-Seen = TarFingerprint
-Sightings = FingerprintLedger
-end_of = digest_of_end

@@ -51,6 +51,3 @@ def on_local_disk(store: Store, shard: Shard) -> Iterator[tuple[Store, Shard]]:
             yield local, copy
         except DamagedPack as error:  # the user needs to hear of the original
             raise DamagedPack(str(error).replace(local.name, store.name)) from None
-
-
-nearby = on_local_disk  # for modules that do not use that name yet

@@ -1,4 +1,9 @@
-"""Group one tar's members into samples, by webdataset's rules."""
+"""Groups the members of one tar into samples by webdataset's rules, and counts what they have.
+
+A member's name has two parts. Its *key* ends at the first dot of the file name, and its *extension*
+is all the rest: `a/01.left.jpg` has the key `a/01` and the extension `left.jpg`. Neighbouring
+members with the same key form a *run*, which is normally one sample. A `.cls` holds its class id.
+"""
 
 from __future__ import annotations
 
@@ -6,6 +11,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Generic, TypeVar
 
 from packer import media
@@ -14,171 +20,224 @@ from packer.base.limits import MAX_INDEX
 from packer.base.problems import Outcome, Problem
 from packer.base.text import count, decode_path, encode_path, printable
 from packer.media.array import is_pickled
+from packer.sources.tars.parse import MAX_LINK_HOPS
 
-T = TypeVar("T")
+T = TypeVar("T")  # whatever the caller keeps of a member, such as its bytes or its offset
+
+SampleMembers = dict[bytes, tuple[bytes, T]]  # by extension, each member's path and its `T`
 
 CLS = b"cls"
-NO_CLASS, TOO_LARGE = -1, -2
-MAX_EXTENSIONS = 100
+NO_CLASS = -1  # in place of a class id, for a `.cls` that is missing or holds no number
+TOO_LARGE = -2  # in place of a class id, for a number that cannot be one
+MAX_EXTENSIONS = 100  # a tar with more holds ordinary files with dots in their names
 
-_TAR_METADATA = re.compile(rb"__[^/]*__(\Z|/)")
+_MAX_DIGITS = 30
+_RESERVED_NAME = re.compile(rb"__MACOSX/|__[^/]*__(\Z|/)")
+# webdataset decodes these too, although no kind has them among its extensions.
+_WEBDATASET_KINDS = {b"text": media.TEXT, b"transcript": media.TEXT, b"jsn": media.JSON}
 
 
-def normal(name: bytes) -> bytes:
-    """A member's name as a path that stays inside any folder that it is unpacked to."""
-    if name[:1] in b"./" or b"/." in name or b"//" in name or b"\0" in name:
-        parts = (part for part in name.replace(b"\0", b"%00").split(b"/") if part not in b".")
-        return b"/".join(b"%2E%2E" if part == b".." else part for part in parts)
+def safe_name(name: bytes) -> bytes:
+    """Return a member's name as a path that stays inside any folder that it is unpacked to."""
+    if name.startswith((b".", b"/")) or b"/." in name or b"//" in name or b"\0" in name:
+        parts = name.replace(b"\0", b"%00").split(b"/")
+        named_parts = (part for part in parts if part not in (b"", b"."))
+        return b"/".join(b"%2E%2E" if part == b".." else part for part in named_parts)
     return name
 
 
-def divide(name: bytes) -> tuple[bytes, bytes | None]:
-    """The key, which ends at the file name's first dot, and the extension in lower case."""
+def split_name(name: bytes) -> tuple[bytes, bytes | None]:
+    """Return a member's key, and its extension in lower case if it has one."""
     dot = name.find(b".", name.rfind(b"/") + 1)
-    return (name, None) if dot < 0 else (name[:dot], name[dot + 1 :].lower())
+    if dot < 0:
+        return name, None
+    return name[:dot], name[dot + 1 :].lower()
 
 
 def is_ignored(name: bytes) -> bool:
-    """Hidden files, and what webdataset reserves for facts about the tar."""
-    if name.startswith((b"__MACOSX/", b"."), name.rfind(b"/") + 1) or name[:9] == b"__MACOSX/":
+    """Return whether a member is hidden, or has a name that macOS or webdataset reserves."""
+    if name.startswith(b".", name.rfind(b"/") + 1):
         return True
-    return name[:2] == b"__" and bool(_TAR_METADATA.match(name))
+    return name[:2] == b"__" and bool(_RESERVED_NAME.match(name))
 
 
 def key_of(path: bytes, tar: str) -> str:
-    """webdataset's `__key__`, from a sample's path."""
-    return decode_path(divide(path[len(encode_path(tar)) :].partition(b"/")[2])[0])
+    """Return webdataset's `__key__`, from a path that `group` gave to a member of this tar."""
+    name = path[len(encode_path(tar)) :].partition(b"/")[2]
+    key, _ = split_name(name)
+    return decode_path(key)
 
 
 def class_id(data: bytes) -> int:
+    """Return the number in a `.cls`, or else `NO_CLASS` or `TOO_LARGE`."""
     digits = data.strip()
-    if not digits.isdigit() or len(digits) > 30:
+    if not digits.isdigit() or len(digits) > _MAX_DIGITS:
         return NO_CLASS
-    return number if (number := int(digits)) < MAX_INDEX else TOO_LARGE
+    number = int(digits)
+    return number if number < MAX_INDEX else TOO_LARGE
 
 
-def kind_of(extension: bytes) -> str:
+@lru_cache(maxsize=256)
+def kind_of_member(extension: bytes) -> media.Kind:
+    """Return the kind of the members with this extension. Its last part decides."""
     last = extension.rpartition(b".")[2]
-    if last in (b"text", b"transcript", b"jsn"):
-        return "json" if last == b"jsn" else "text"
-    return media.kind_of_extension(media.extension_of(b"." + last)).name
+    if last in _WEBDATASET_KINDS:
+        return _WEBDATASET_KINDS[last]
+    return media.kind_of_extension(media.extension_of(b"." + last))
 
 
 @dataclass
-class Tally:
-    """All that the choice of fields needs to know about some samples."""
+class SampleCounts:
+    """All that `schema.decide` needs to know about some samples."""
 
-    shapes: Counter[tuple[str, ...]] = field(default_factory=Counter)  # by their extensions
-    pickled: set[str] = field(default_factory=set)  # extensions of arrays of Python objects
-    labels: int = 0  # the samples with a class id
-    classes: int = 0  # the largest plus one
-    large: bool = False  # whether a `.cls` is too large for a class id
+    # How many samples have each sorted set of extensions, such as `("cls", "jpg")`.
+    by_extensions: Counter[tuple[str, ...]] = field(default_factory=Counter)
+    pickled_extensions: set[str] = field(default_factory=set)  # some array there holds objects
+    with_class_id: int = 0  # the number of samples that have one
+    class_count: int = 0  # the largest class id plus one
+    has_too_large_id: bool = False
 
-    def add(self, other: Tally) -> None:
-        self.shapes += other.shapes
-        self.pickled |= other.pickled
-        self.labels += other.labels
-        self.classes = max(self.classes, other.classes)
-        self.large |= other.large
+    @property
+    def samples(self) -> int:
+        return self.by_extensions.total()
+
+    def add(self, other: SampleCounts) -> None:
+        self.by_extensions += other.by_extensions
+        self.pickled_extensions |= other.pickled_extensions
+        self.with_class_id += other.with_class_id
+        self.class_count = max(self.class_count, other.class_count)
+        self.has_too_large_id |= other.has_too_large_id
 
 
 @dataclass
-class Samples(Generic[T]):
-    """Each sample maps extensions to a path and to whatever the caller keeps of a member."""
+class TarSamples(Generic[T]):
+    """The samples of one tar, and the members that are in none."""
 
-    members: list[dict[bytes, tuple[bytes, T]]] = field(default_factory=list)
-    skipped: list[Problem] = field(default_factory=list)
-    ignored: list[bytes] = field(default_factory=list)
+    members: list[SampleMembers[T]] = field(default_factory=list)  # one item for each sample
+    problems: list[Problem] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
-    def survey(self, read: Callable[[T], bytes]) -> tuple[list[int], Tally]:
-        """Return the class ids and the tally. `read` is asked only for labels and arrays."""
-        labels = [class_id(read(s[CLS][1])) if CLS in s else NO_CLASS for s in self.members]
-        tally, shapes = Tally(), Counter(map(tuple, self.members))
-        for shape, samples in shapes.items():
-            tally.shapes[tuple(sorted(map(decode_path, shape)))] += samples
-        for extension in {extension for shape in shapes for extension in shape}:
-            its = (sample[extension][1] for sample in self.members if extension in sample)
-            if kind_of(extension) == "array" and any(map(is_pickled, map(read, its))):
-                tally.pickled.add(decode_path(extension))
-        tally.labels = sum(label >= 0 for label in labels)
-        tally.classes, tally.large = max([NO_CLASS, *labels]) + 1, TOO_LARGE in labels
-        return labels, tally
+    def class_ids_and_counts(self, read: Callable[[T], bytes]) -> tuple[list[int], SampleCounts]:
+        """Return each sample's class id, and the counts of all samples.
+
+        `read` gives a member's bytes. It is asked only for class ids and arrays.
+        """
+        class_ids = [
+            class_id(read(sample[CLS][1])) if CLS in sample else NO_CLASS for sample in self.members
+        ]
+        counts = SampleCounts(
+            with_class_id=sum(number >= 0 for number in class_ids),
+            class_count=max([NO_CLASS, *class_ids]) + 1,
+            has_too_large_id=TOO_LARGE in class_ids,
+        )
+        in_stored_order = Counter(map(tuple, self.members))
+        for extensions, samples in in_stored_order.items():
+            counts.by_extensions[tuple(sorted(map(decode_path, extensions)))] += samples
+        for extension in set().union(*in_stored_order):
+            if kind_of_member(extension) is media.ARRAY:
+                arrays = (sample[extension][1] for sample in self.members if extension in sample)
+                if any(is_pickled(read(array)) for array in arrays):
+                    counts.pickled_extensions.add(decode_path(extension))
+        return class_ids, counts
 
 
-def group(tar: str, members: Iterable[tuple[bytes, T | bytes | str]]) -> Samples[T]:
-    """In place of a member, bytes are the name that it links to, and text is why it is of no use.
+def group(tar: str, members: Iterable[tuple[bytes, T | bytes | str]]) -> TarSamples[T]:
+    """Group the members of the tar named `tar` into samples.
 
-    Paths start with the name of the tar, so that equal keys in different tars stay apart.
+    Each member comes with its name. A link is given as the bytes of its target's name, and a member
+    that is of no use as a `str` with the reason. The paths in the result start with the name of the
+    tar, so that equal keys in different tars stay apart.
     """
-    found, prefix = Samples[T](), encode_path(tar) + b"/"
-    named = [(normal(name), member) for name, member in members]
-    targets = dict(named) if any(type(member) is bytes for _, member in named) else {}
-    runs: list[tuple[bytes, dict[bytes, tuple[bytes, T]]]] = []
-    last, sample = None, dict[bytes, tuple[bytes, T]]()
+    result = TarSamples[T]()
+    prefix = encode_path(tar) + b"/"
+    named = [(safe_name(name), member) for name, member in members]
+    has_links = any(type(member) is bytes for _, member in named)
+    by_name = dict(named) if has_links else {}
+
+    runs: list[tuple[bytes, SampleMembers[T]]] = []  # each with its key
+    run_key = None
+    run: SampleMembers[T] = {}
     for name, member in named:
-        key, extension = divide(name)
+        key, extension = split_name(name)
         if type(member) is bytes:
-            member = _follow(member, targets)
+            member = _follow_link(member, by_name)
         if is_ignored(name):
-            found.ignored.append(prefix + name)
-        elif isinstance(member, str | bytes) or extension is None:
+            result.problems.append(Problem(decode_path(prefix + name), Outcome.IGNORED))
+        elif isinstance(member, (str, bytes)) or extension is None:
             reason = member if isinstance(member, str) else "it has no extension to name its field"
-            found.skipped.append(Problem(decode_path(prefix + name), Outcome.NOT_A_SAMPLE, reason))
+            path = decode_path(prefix + name)
+            result.problems.append(Problem(path, Outcome.NOT_A_SAMPLE, reason))
         else:
-            if key != last:
-                last, sample = key, {}
-                runs.append((key, sample))
-            elif extension in sample:
+            if key != run_key:
+                run_key = key
+                run = {}
+                runs.append((key, run))
+            elif extension in run:
                 raise PackerError(
                     f"{printable(tar)} has {printable(name)} twice in one sample, which webdataset "
                     "refuses too. Write the tar again with a key for each sample."
                 )
-            sample[extension] = prefix + name, member
-    found.members = [sample for _, sample in runs]
-    if len(dict(runs)) < len(runs):
-        _regroup(found, tar, runs)
-    return found
+            run[extension] = prefix + name, member
+
+    some_key_returns = len(dict(runs)) < len(runs)
+    if some_key_returns:
+        result.warnings = _resolve_returning_keys(tar, runs)
+    result.members = [run for _, run in runs if run]
+    return result
 
 
-def _follow(target: bytes, members: dict[bytes, T | bytes | str]) -> T | str:
-    for _ in range(16):
-        member = None if target[:1] == b"/" else members.get(normal(target))
+def _follow_link(target: bytes, by_name: dict[bytes, T | bytes | str]) -> T | str:
+    """Return the member that a link leads to, or the reason why there is none."""
+    for _ in range(MAX_LINK_HOPS):
+        member = None if target.startswith(b"/") else by_name.get(safe_name(target))
+        if member is None:
+            return "a link to no file of the tar"
         if not isinstance(member, bytes):
-            return "a link to no file of the tar" if member is None else member
+            return member
         target = member
     return "a loop of links"
 
 
-def _regroup(
-    found: Samples[T], tar: str, runs: list[tuple[bytes, dict[bytes, tuple[bytes, T]]]]
-) -> None:
-    """Join a key's runs if they complete each other. If they overlap, each is a sample."""
-    by_key: dict[bytes, list[dict[bytes, tuple[bytes, T]]]] = {}
-    for key, sample in runs:
-        by_key.setdefault(key, []).append(sample)
-    scattered, repeated, start = [], [], len(encode_path(tar))
-    for key, (first, *others) in by_key.items():
-        if not others:
+def _resolve_returning_keys(tar: str, runs: list[tuple[bytes, SampleMembers[T]]]) -> list[str]:
+    """Settle, in place, each key that has several runs. Return the warnings.
+
+    Runs that have no extension in common are parts of one sample: the first takes the members of
+    the others, which are left empty. Otherwise each run is a sample.
+    """
+    runs_by_key: dict[bytes, list[SampleMembers[T]]] = {}
+    for key, run in runs:
+        runs_by_key.setdefault(key, []).append(run)
+    scattered, repeated = [], []
+    for key, (first, *later) in runs_by_key.items():
+        if not later:
             continue
-        if len(set(first).union(*others)) == len(first) + sum(map(len, others)):
+        member_count = len(first) + sum(map(len, later))
+        if len(set(first).union(*later)) == member_count:
             scattered.append(key)
-            for other in others:
-                first |= other
-                other.clear()
+            for run in later:
+                first.update(run)
+                run.clear()
         else:
             repeated.append(key)
-            for number, other in enumerate(others, 2):
-                for extension, (path, member) in other.items():
-                    other[extension] = b"%s~%d%s" % (path[:start], number, path[start:]), member
-    found.members = list(filter(None, found.members))
+            for number, run in enumerate(later, 2):
+                _number_paths(run, tar, number)
+
+    warnings = []
     if scattered:
-        found.warnings.append(
+        warnings.append(
             f"In {printable(tar)}, the files of {count(len(scattered), 'sample')} lie apart, such "
             f"as those of {printable(scattered[0])}. They were regrouped; webdataset would not."
         )
     if repeated:
-        found.warnings.append(
+        warnings.append(
             f"{printable(tar)} repeats {count(len(repeated), 'key')}, such as "
             f"{printable(repeated[0])}. Each time counts as a sample, as in webdataset."
         )
+    return warnings
+
+
+def _number_paths(sample: SampleMembers[T], tar: str, number: int) -> None:
+    """Give the sample of a repeated key its own paths: `a.tar/k.jpg` becomes `a.tar~2/k.jpg`."""
+    tar_name = encode_path(tar)
+    for extension, (path, member) in sample.items():
+        sample[extension] = b"%s~%d%s" % (tar_name, number, path.removeprefix(tar_name)), member

@@ -17,7 +17,7 @@ import readers
 from packer.base.errors import DamagedPack
 from packer.pack import snapshot
 from packer.pack.history import History, record_name
-from packer.sources.tars import walk
+from packer.sources.tars import parse
 from packer.storage import open_store
 from tests.packer.media.test_values import tone
 from tests.support.helpers import cli, cli_json, flip, pack_of, picture, tree, write
@@ -121,7 +121,9 @@ def test_a_size_beyond_the_header_field_is_read():
         info = tarfile.TarInfo("big.bin")
         info.size = 9 << 30
         header, piece = io.BytesIO(info.tobuf(kind)), bytes(1 << 20)
-        (_, _, _, size, _) = next(walk.walk(lambda n, h=header, p=piece: h.read(n) or p, 0))
+        (_, _, _, size, _) = next(
+            parse.read_members(lambda n, h=header, p=piece: h.read(n) or p, 0)
+        )
         assert size == 9 << 30
 
 

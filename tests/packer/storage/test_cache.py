@@ -64,7 +64,7 @@ def test_entries_are_named_by_content(tmp_path, fmt, web):
     rebuild(tmp_path / "a", fmt)
     assert sorted(seen(loader(web.publish(a), 4))) == [*range(1, 30), 99]
     with pytest.warns(UserWarning, match="superseded"):
-        running[0].dataset._view._ask_after = 0
+        running[0].dataset._part._ask_after = 0
         assert sorted(seen(running[0])) == list(range(30))
 
     web.requests.clear()
@@ -167,7 +167,7 @@ def test_a_failing_mount_is_not_blamed_on_the_cache(small, tmp_path, monkeypatch
 
 def test_a_superseded_reader_seldom_asks_again(tmp_path, web):
     pack = pack_of(tmp_path, padded(5))
-    view = loader(web.publish(pack), 5).dataset._view
+    view = loader(web.publish(pack), 5).dataset._part
     write(tmp_path / "source", padded(6))
     rebuild(tmp_path)
     web.delay = 0.03

@@ -1,34 +1,38 @@
-"""`packer bench`. Whatever is to be blamed is made hundreds of times slower than the rest."""
+"""`packer bench`, on a simulated clock, so that no verdict depends on the machine or its load.
+
+Whatever is to be blamed puts that clock forward, by far more than all the rest takes.
+"""
 
 import io
 import shutil
 import sys
-import time
 
 import numpy as np
 import pytest
 import soundfile
 import torch
 
-import packer
+from packer.media.image import decode
 from packer.pack.reading.shards import ShardReader
-from readers.bench import advice
-from readers.bench.advice import Run
+from readers.batches.samples import SampleDecoder
+from readers.bench import advice, clock
+from readers.bench.advice import Throughput
+from readers.bench.stages import StageTimer
 from tests.support.helpers import cli, cli_json, images, pack_of, picture, write
 
 MODULE = """
-import time
 import torch
 from torchvision.transforms import v2
+from readers.bench import clock
 
 print("the user's module prints")
 
 def nap(image):
-    time.sleep(0.04)
+    clock.now.spend(0.04)
     return image
 
 def slow_collate(samples):
-    time.sleep(0.04 * len(samples))
+    clock.now.spend(0.04 * len(samples))
     return torch.utils.data.default_collate(samples)
 
 def broken(image):
@@ -45,6 +49,25 @@ import readers
 fused = readers.fuse(slow)
 """
 QUICK = ("--seconds", 0.4, "--batch-size", 4, "--workers", 0)
+
+
+class SimulatedClock:
+    """Moves a millisecond whenever it is read. What a worker spends, it spends on its own copy."""
+
+    def __init__(self):
+        self.seconds = 0.0
+
+    def __call__(self):
+        self.seconds += 0.001
+        return self.seconds
+
+    def spend(self, seconds):
+        self.seconds += seconds
+
+
+@pytest.fixture(autouse=True)
+def simulated_clock(monkeypatch):
+    monkeypatch.setattr(clock, "now", SimulatedClock())
 
 
 @pytest.fixture(autouse=True)
@@ -65,7 +88,9 @@ def first_batch(result):
 
 def slow_reads(monkeypatch):
     read = ShardReader.read
-    monkeypatch.setattr(ShardReader, "read", lambda *a: time.sleep(0.04 * len(a[1])) or read(*a))
+    monkeypatch.setattr(
+        ShardReader, "read", lambda *a: clock.now.spend(0.04 * len(a[1])) or read(*a)
+    )
 
 
 def test_blames_a_slow_transform(tmp_path, fmt):
@@ -106,15 +131,38 @@ def test_blames_a_slow_collate_function_and_asks_for_workers(tmp_path):
     [((16, 16), ["--decoded"]), ((1000, 800), ["--max-side 512", "--quality 90", "--tiled"])],
 )
 def test_blames_slow_decoding_and_names_build_options(tmp_path, monkeypatch, size, options):
-    pack, decode = (
-        pack_of(tmp_path, {f"{i}.jpg": picture(i, size) for i in range(2)}),
-        packer.media.image.decode,
-    )
+    pack = pack_of(tmp_path, {f"{i}.jpg": picture(i, size) for i in range(2)})
     to_array = decode.to_array
-    monkeypatch.setattr(decode, "to_array", lambda *a: time.sleep(0.05) or to_array(*a))
+    monkeypatch.setattr(decode, "to_array", lambda *a: clock.now.spend(0.05) or to_array(*a))
     result = cli_json("bench", pack, *QUICK)
     assert (result["bottleneck"], result["build_options"]) == ("decode", options)
     cli("build", "source", "-o", pack, "--reconfigure", *" ".join(options).split())
+
+
+@pytest.mark.parametrize(
+    ("method", "options", "blamed"),
+    [
+        ("columns", (), "decode"),
+        ("collate_columns", (), "collate"),
+        ("samples", ("--map", "mine:joint"), "decode"),
+        ("collate_samples", ("--map", "mine:joint"), "collate"),
+    ],
+)
+def test_the_stages_that_are_timed_are_the_loaders_own(
+    tmp_path, monkeypatch, method, options, blamed
+):
+    real = getattr(SampleDecoder, method)
+    monkeypatch.setattr(SampleDecoder, method, lambda *a: clock.now.spend(0.1) or real(*a))
+    result = cli_json("bench", pack_of(tmp_path, images(8)), *options, *QUICK)
+    assert result["bottleneck"] == blamed
+    assert result["throughput"][0]["samples_per_second"] < 4 / 0.1
+
+
+def test_a_stage_within_another_counts_once():
+    timer = StageTimer()
+    transform = timer.timed("transform", clock.now.spend)
+    timer.run("decode", lambda: (clock.now.spend(1), transform(5), clock.now.spend(2)))
+    assert timer.seconds == pytest.approx({"decode": 3, "transform": 5}, abs=0.01)
 
 
 def test_blames_a_slow_step_and_tries_several_worker_counts(tmp_path):
@@ -138,7 +186,7 @@ def test_samples_of_unequal_size_get_code_that_works(tmp_path):
     pairs = pack_of(tmp_path / "c", sizes, "lmdb", field={"image": "a", "mask": "b"})
     assert "collate_fn=list" in cli_json("bench", pairs, *QUICK)["code"]
     result = cli_json("bench", pairs, "--map", "mine:joint", *QUICK)
-    assert [its.shape[-2:] for its in first_batch(result)] == [(8, 8), (8, 8)]
+    assert [field.shape[-2:] for field in first_batch(result)] == [(8, 8), (8, 8)]
 
 
 def test_a_fused_pipeline_is_timed_and_not_fused_twice(tmp_path):
@@ -188,7 +236,7 @@ def test_a_source_that_has_changed_does_not_stop_it(tmp_path, request):
     ],
 )
 def test_the_cheapest_good_setting_is_chosen(rates, demand, chosen, blamed):
-    runs = [Run(source, n, rate) for source, its in rates.items() for n, rate in enumerate(its)]
+    runs = [Throughput(source, n, rate) for source in rates for n, rate in enumerate(rates[source])]
     best = advice.choose(runs, demand)
     assert (best.source, best.workers) == chosen
     assert advice.verdict({"read": 1, "transform": 2}, runs, best, demand)[0] == blamed

@@ -59,11 +59,11 @@ def test_samples_look_as_they_do_with_an_index(tmp_path):
 def test_shares_cover_every_sample_once():
     for tars in range(1, 8):
         for ranks in range(1, 6):
-            found, parts = Counter(), list(map(streaming.Part, range(tars)))
+            found, parts = Counter(), list(map(streaming.TarSlice, range(tars)))
             for rank in range(ranks):
-                workers, its = rank + 1, streaming.share(parts, rank, ranks)
+                workers, of_rank = rank + 1, streaming.share_of(parts, rank, ranks)
                 for worker in range(workers):
-                    mine = streaming.share(its, worker, workers)
+                    mine = streaming.share_of(of_rank, worker, workers)
                     assert mine
                     found.update((t, i) for t, start, step in mine for i in range(start, 50, step))
             assert found == Counter((t, i) for t in range(tars) for i in range(50))
@@ -125,7 +125,7 @@ def test_splits_are_not_mixed(tmp_path):
 
 
 def test_late_surprises_are_raised_or_logged(tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(streaming, "_PEEK_SAMPLES", 1)
+    monkeypatch.setattr(streaming, "_SCHEMA_SAMPLES", 1)
     members = {"0.jpg": picture(0), "1.png": picture(1, format="PNG"), "1.txt": b"late"}
     good = write_tar(tmp_path / "0.tar", members)
     assert len(list(readers.open_dataset(good))) == 2

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from packer.builder.plan import order_parameters
+from packer.builder.plan.content import order_parameters
 from readers.order.shares import Pass, Share, Stage
 from readers.order.shuffle import Shuffle, Stored, derive
 

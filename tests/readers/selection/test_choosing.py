@@ -1,21 +1,17 @@
-"""Subsets, weights, mixes and buckets on packs with metadata, other labels and audio."""
+"""Subsets, weights and mixes on packs with metadata and other labels."""
 
-import io
 from collections import Counter
 
 import numpy as np
 import pytest
 import soundfile
 import torch
-from torch.utils.data import default_collate
-from torchvision.transforms import PILToTensor, v2
+from torchvision.transforms import PILToTensor
 
 import packer
 import readers
-from tests.conftest import unpacked
-from tests.readers.batches.test_batches import padding
-from tests.support.helpers import corrupt, images, pack_of, picture, write
-from tests.support.loops import dataset, flat, loader, seen
+from tests.support.helpers import images, pack_of, write
+from tests.support.loops import dataset, loader, seen
 from tests.support.pages import blocks
 
 SPEAKERS = ["ann", "bo", "007"]
@@ -35,11 +31,6 @@ def people(tmp_path_factory, fmt):
         return f"{'xy'[n % 2]},{SPEAKERS[n % 3]},{n}"
 
     return table(tmp_path_factory.mktemp("people") / "a", fmt, "label,speaker,age", cells)
-
-
-@pytest.fixture(scope="module")
-def digits(tmp_path_factory):
-    return unpacked(tmp_path_factory, "digits.tar.gz")
 
 
 def test_subsets_and_weights_by_metadata(people):
@@ -66,34 +57,6 @@ def test_a_mix_has_the_metadata_of_all(people, tmp_path, fmt):
     assert batch["label"].tolist() == [1 if n >= 50 else n % 2 for n in numbers]
 
 
-@pytest.mark.parametrize("as_dict", [False, True])
-def test_a_mix_batches_by_column_what_it_would_by_sample(tmp_path, fmt, as_dict):
-    def fused(*steps):
-        return readers.fuse(v2.Compose([v2.ToImage(), v2.ToDtype(torch.float32, True), *steps]))
-
-    a = pack_of(tmp_path / "a", images(9), fmt)
-    b = pack_of(tmp_path / "b", images(6, ("ant", "dog"), start=20), fmt)
-    corrupt(b, picture(22))
-    shared, crops = fused(), fused(v2.FiveCrop(4))
-    other = fused(v2.Normalize([1], [2]))
-    for pair in [(None, None), (shared, shared), (shared, other), (crops, crops)]:
-        parts = [
-            readers.open_dataset(pack, transform=tf, as_dict=as_dict)
-            for pack, tf in zip((a, b), pair)
-        ]
-        parts[1] = parts[1].subset(paths=["ant/22.jpg"], invert=True)
-        both = readers.mix(parts, shuffle=True)
-        (ours,) = readers.Loader(both, 15)
-        (theirs,) = readers.Loader(both, 15, collate_fn=default_collate)
-        if as_dict:
-            assert (ours.pop("path"), ours.pop("key")) == (theirs.pop("path"), theirs.pop("key"))
-        torch.testing.assert_close(ours, theirs)
-
-    both = readers.mix([readers.open_dataset(pack, on_error="skip") for pack in (a, b)], [9, 6])
-    ((pixels, labels),) = readers.Loader(both, 15)
-    assert (len(pixels), labels.bincount().tolist()) == (14, [5, 7, 2])
-
-
 def test_several_labels_to_a_sample(tmp_path, fmt):
     options = {"label_type": "multi"}
     a = table(tmp_path / "a", fmt, "label", lambda n: ["p", "p;q", "r"][n % 3], **options)
@@ -116,38 +79,6 @@ def test_numeric_targets(tmp_path, fmt):
     assert sorted(ds.targets) == [0.5, 1.5, 2.5]
     with pytest.raises(packer.PackerError, match="numeric targets"):
         readers.Loader(ds, 8, min_per_class=1)
-
-
-def test_a_packed_dataset_keeps_its_index_order(tmp_path, fmt):
-    samples = [(np.full(2, n), n * 7 % 12) for n in range(120)]
-    packer.build(samples, fmt, tmp_path / "pack", workers=1)
-    assert [(int(x[0]), y) for x, y in readers.MapDataset(tmp_path / "pack")] == [
-        (n, label) for n, (_, label) in enumerate(samples)
-    ]
-
-
-def test_buckets_go_by_length_and_not_by_bytes(tmp_path, fmt):
-    def saved(n):
-        np.save(out := io.BytesIO(), np.ones(10 + 10 * (n % 4), ["u1", "f8"][n // 4 % 2]))
-        return out.getvalue()
-
-    pack = pack_of(tmp_path, {f"{n}.npy": saved(n) for n in range(32)}, fmt)
-    ds = readers.open_dataset(pack, shuffle=True)
-    data = readers.Loader(ds, 8, bucket_by_length=True, collate_fn=readers.pad_collate)
-    assert sorted(lengths.tolist() for _, lengths in data) == [[n] * 8 for n in (10, 20, 30, 40)]
-
-
-def test_buckets_remove_the_padding_of_spoken_digits(digits, tmp_path, fmt):
-    def lengths(**options):
-        data = readers.Loader(ds, 32, collate_fn=readers.pad_collate, **options)
-        return [[lengths.tolist() for _, lengths in data] for _ in range(1 + bool(options))]
-
-    packer.build(digits, fmt, tmp_path / "pack", workers=1)
-    ds = readers.open_dataset(tmp_path / "pack", shuffle=True)
-    (plain,), (first, second) = lengths(), lengths(bucket_by_length=True)
-    assert sorted(flat(first)) == sorted(flat(plain))
-    assert padding(first) < 0.2 * padding(plain)
-    assert not {*map(frozenset, first)} & {*map(frozenset, second)}
 
 
 @pytest.mark.parametrize("page", ["sampling.md", "batches.md"])
@@ -190,35 +121,10 @@ def test_keyed_weights_are_never_read_by_position(people):
         readers.mix([weighted, weighted], weights={0: 1, 1: 3})
 
 
-def test_a_padding_value_must_fit_the_type():
-    with pytest.raises(packer.PackerError, match="cannot hold the padding value -1"):
-        readers.pad_collate([(torch.ones(2, dtype=torch.uint8), 0)], padding_value=-1)
-
-
-def test_a_mix_needs_one_sample_rate(tmp_path):
-    packs = []
-    for rate in (8000, 16000):
-        soundfile.write(out := io.BytesIO(), np.zeros(80), rate, format="WAV")
-        packs.append(pack_of(tmp_path / str(rate), {"a/1.wav": out.getvalue()}))
-    with pytest.raises(packer.PackerError, match="sample_rate=16000"):
-        readers.mix(map(readers.open_dataset, packs))
-    mixed = readers.mix(readers.open_dataset(pack, sample_rate=8000) for pack in packs)
-    assert sorted(len(audio) for audio, _ in mixed) == [40, 80]
-
-
 def test_a_mix_warns_of_one_class_in_two_spellings(tmp_path, caplog):
     packs = [pack_of(tmp_path / str(i), {f"{n}/1.bin": b""}) for i, n in enumerate(["Cat", "cat"])]
     assert readers.mix(map(readers.open_dataset, packs)).classes == ["Cat", "cat"]
     assert "'Cat' and 'cat'" in caplog.text
-
-
-def test_later_fields_are_not_mistaken(tmp_path):
-    pack = pack_of(tmp_path, {"1.jpg": picture(0), "1.txt": b"one"})
-    with pytest.raises(packer.PackerError, match="the field text, use map="):
-        readers.open_dataset(pack, target_transform=str.upper)
-    swapped = readers.open_dataset(pack, fields=["text", "image"])
-    with pytest.raises(packer.PackerError, match="must look alike"):
-        readers.mix([readers.open_dataset(pack), swapped])
 
 
 def test_conditions_on_columns_as_the_table_has_them(people):
@@ -226,8 +132,3 @@ def test_conditions_on_columns_as_the_table_has_them(people):
     assert whole.subset(where={"Speaker": "ann"}).total == 10
     with pytest.raises(TypeError, match="CSV table are text"):
         whole.subset(where=lambda sample: sample["age"] > 3)
-
-
-def test_the_stratified_sampler_refuses_multiple_labels():
-    with pytest.raises(packer.PackerError, match="one class for each sample"):
-        readers.StratifiedBatchSampler([[0, 1], [1]], 2)

@@ -1,0 +1,201 @@
+"""What both ways of pairing files into samples share.
+
+A sample's first file is its *lead*. The sample's other files are the lead's *partners*, which are
+found by their *stem*, the name without its extension. A file that finds no lead is an *orphan*.
+
+Files are named by their positions in the listing, and handled as arrays of those.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from packer import media
+from packer.base.problems import Outcome, Problem, Problems, problems_for
+from packer.base.text import common_prefix, decode_path
+from packer.layout.folders import roles
+from packer.layout.folders.roles import FileRole
+from packer.layout.samples import NO_FILE
+from packer.pack.snapshot import Field
+
+_AMBIGUOUS = -2  # in place of a partner, where several files could be it
+_README_PATH = re.compile(rb"(?:\A|/)(?:readme|licen[cs]e)(?:\.txt|\.md)?\Z", re.IGNORECASE)
+_README_BATCH = 4096
+
+_Name = tuple[int, bytes]  # a file's folder, and its name or stem
+
+
+@dataclass(frozen=True)
+class FileTable:
+    """The folder, the extension and the role of every file in the listing."""
+
+    paths: list[bytes]
+    folders: list[bytes]  # sorted; each ends in /, except the top folder b""
+    folder: np.ndarray  # each file's, as a position in `folders`
+    extensions: list[str]
+    extension: np.ndarray  # each file's, as a position in `extensions`
+    role: np.ndarray  # each file's `roles.role_id`
+
+    @classmethod
+    def of(cls, paths: list[bytes]) -> FileTable:
+        folders, folder = factorize([path[: path.rfind(b"/") + 1] for path in paths])
+        # Files are many and their endings few, so each ending is looked at only once.
+        endings, ending = factorize([path[path.rfind(b".") :] for path in paths])
+        extensions, extension_of_ending = factorize(list(map(media.extension_of, endings)))
+        extension = extension_of_ending[ending]
+        role_ids = [roles.role_id(roles.role_of_extension(name)) for name in extensions]
+        role = np.array(role_ids, np.int8)[extension]
+        role[_find_readmes(paths)] = roles.role_id(roles.README)
+        return cls(paths, folders, folder, extensions, extension, role)
+
+    def has_role(self, files: np.ndarray, role: FileRole) -> np.ndarray:
+        """Return a mask of those of `files` that have this role."""
+        mask: np.ndarray = self.role[files] == roles.role_id(role)
+        return mask
+
+    def with_role(self, files: np.ndarray, role: FileRole) -> np.ndarray:
+        """Return those of `files` that have this role."""
+        selected: np.ndarray = files[self.has_role(files, role)]
+        return selected
+
+    def count_roles(self, files: np.ndarray) -> dict[FileRole, int]:
+        """Return how many of these files have each role, in the order of the roles."""
+        counts = np.bincount(self.role[files], minlength=len(roles.all_roles()))
+        return dict(zip(roles.all_roles(), counts.tolist()))
+
+    def names(self, files: np.ndarray) -> list[_Name]:
+        names = (self.paths[i].rpartition(b"/")[2] for i in files.tolist())
+        return list(zip(self.folder[files].tolist(), names))
+
+    def not_samples(self, files: np.ndarray, reason: str) -> list[Problem]:
+        """Return a problem for each of these files."""
+        return problems_for((self.paths[i] for i in files.tolist()), Outcome.NOT_A_SAMPLE, reason)
+
+
+@dataclass(frozen=True)
+class PairedFiles:
+    """Samples that have their files, but no splits or labels yet."""
+
+    fields: tuple[Field, ...]
+    files: np.ndarray  # as in `SampleLayout`
+    folders: list[bytes]  # as in `FileTable`, but without the folder that a `--field` names
+    folder: np.ndarray  # each sample's, as a position in `folders`
+    problems: Problems
+
+
+def factorize(values: Sequence[Any]) -> tuple[list[Any], np.ndarray]:
+    """Return the distinct values, sorted, and each value's position among them."""
+    distinct = sorted(set(values))
+    positions = {value: i for i, value in enumerate(distinct)}
+    return distinct, np.fromiter(map(positions.__getitem__, values), np.int32, len(values))
+
+
+def commonest_role(counts: dict[FileRole, int]) -> FileRole:
+    """Return the role of most files, or the earliest of several. Documentation counts little."""
+    return max(counts, key=lambda role: counts[role] * role.weight)
+
+
+def find_partners(
+    table: FileTable, leads: np.ndarray, candidates: np.ndarray, drop_endings: bool = False
+) -> np.ndarray:
+    """Return each lead's partner among the candidates, or `NO_FILE`, or `_AMBIGUOUS`.
+
+    A partner lies in the lead's folder. Its stem is the lead's whole name, as in `a.jpg.json`, or
+    else the lead's stem. With `drop_endings`, stems lose an ending that all on their side share.
+    """
+    near_candidates = np.flatnonzero(np.isin(table.folder[leads], table.folder[candidates]))
+    lead_names = table.names(leads[near_candidates])
+    candidate_names = table.names(candidates)
+
+    by_stem: dict[_Name, int] = {}
+    for file, stem in zip(candidates.tolist(), _stems(candidate_names, drop_endings)):
+        by_stem[stem] = _AMBIGUOUS if stem in by_stem else file
+    # If `1.jpg` and `1.png` are in both of two parallel folders, each goes with its namesake.
+    stems_repeat = len(by_stem) < len(candidates)
+    by_name = dict(zip(candidate_names, candidates.tolist())) if stems_repeat else {}
+
+    partners = np.full(len(leads), NO_FILE, np.int64)
+    partners[near_candidates] = [
+        by_name.get(name, by_stem.get(name, by_stem.get(stem, NO_FILE)))
+        for name, stem in zip(lead_names, _stems(lead_names, drop_endings))
+    ]
+    return partners
+
+
+def make_samples(
+    table: FileTable,
+    fields: Sequence[Field],
+    columns: Sequence[np.ndarray],
+    usable: np.ndarray,
+    candidates: Sequence[np.ndarray],
+) -> PairedFiles:
+    """Join the leads and their partners, and give a reason for each other `usable` file.
+
+    `columns` has the leads, and then what `find_partners` returned for each further field.
+    `candidates` are the files that belong to one of the fields, whether or not they found a lead.
+    """
+    files = np.stack(columns, axis=1)
+    ambiguous = (files == _AMBIGUOUS).any(axis=1)
+    ambiguous_files = files[ambiguous]
+    problems = table.not_samples(
+        ambiguous_files[ambiguous_files >= 0],
+        "several files with its stem could be the same field; keep one, or use --exclude",
+    )
+
+    paired = np.zeros(len(table.paths) + 2, bool)  # `NO_FILE` and `_AMBIGUOUS` set the last two
+    paired[files] = True
+    unpaired = usable[~paired[usable]]
+    is_orphan = np.zeros(len(unpaired), bool)
+    for field_files in candidates:
+        is_orphan |= np.isin(unpaired, field_files)
+    orphan_reason = f"an orphan: no single {fields[0].name} goes with it"
+    problems += table.not_samples(unpaired[is_orphan], orphan_reason)
+
+    stray_reasons = [_stray_reason(role, fields) for role in roles.all_roles()]
+    for i in unpaired[~is_orphan].tolist():
+        reason = stray_reasons[table.role[i]]
+        problems.append(Problem(decode_path(table.paths[i]), Outcome.NOT_A_SAMPLE, reason))
+
+    if ambiguous.any():
+        files = files[~ambiguous]
+    folder = table.folder[files[:, 0]]
+    return PairedFiles(tuple(fields), files, table.folders, folder, Problems(problems))
+
+
+def _stray_reason(role: FileRole, fields: Sequence[Field]) -> str:
+    """Say why a file of this role, which fits none of the fields, is left out."""
+    if role is roles.TABLE:
+        return "a table, not a sample; --labels reads it"
+    if role is roles.README:
+        return "not a sample"
+    kind = media.kind_named(fields[0].kind)
+    if len(fields) > 1 or kind is media.FILE:
+        return "not part of a sample"
+    article = "an" if kind.name[0] in "aeiou" else "a"
+    return f"not {article} {kind.name} file like most of the others"
+
+
+def _find_readmes(paths: list[bytes]) -> list[int]:
+    """Return the positions of READMEs and licences."""
+    readmes = []
+    for start in range(0, len(paths), _README_BATCH):
+        batch = paths[start : start + _README_BATCH]
+        joined = b"".join(batch).lower()
+        if b"readme" in joined or b"licen" in joined:  # most batches need no closer look
+            readmes += [i for i, path in enumerate(batch, start) if _README_PATH.search(path)]
+    return readmes
+
+
+def _stems(names: list[_Name], drop_ending: bool) -> list[_Name]:
+    """Return names without their extensions, and if asked without a shared ending like `_mask`."""
+    stems = [(folder, name.rpartition(b".")[0] or name) for folder, name in names]
+    if drop_ending and stems:
+        shared = common_prefix([stem[::-1] for _, stem in stems])[::-1]
+        if ending := re.search(rb"[-_. ][A-Za-z].*", shared, re.DOTALL):
+            return [(folder, stem[: -len(ending[0])]) for folder, stem in stems]
+    return stems

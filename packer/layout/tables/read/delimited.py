@@ -1,0 +1,190 @@
+"""Reads tables in plain text: CSV with any usual delimiter, and lists of `path label` lines."""
+
+from __future__ import annotations
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+from itertools import islice, pairwise
+
+from packer.base.errors import PackerError
+from packer.layout.tables.documents import Document
+from packer.layout.tables.read.cells import Table, clean
+
+NamesFile = Callable[[str], bool]  # tells whether a cell names a file of the source
+_NumberedRow = tuple[int, list[str]]  # the number of a row's first line, and its cells
+
+_DELIMITERS = ",;\t| "  # a space stands for a list
+_SELDOM_QUOTED = "\t|"  # many programs write these without quoting, whatever quotes the text holds
+_TRIAL_CHARACTERS = 1 << 18
+_TRIAL_ROWS = 500
+
+# The path ends at its extension if it has one, so both it and the label may hold spaces.
+_LIST_LINE = re.compile(r'"([^"]*)"\s+(.*)|(.*?\.[A-Za-z][A-Za-z0-9]{1,4})\s+(.*)|(\S+)\s+(.*)')
+_NUMBERS = re.compile(r"[-+.0-9eE\s]+")
+
+
+class _BadQuotes(Exception):
+    """A quote that opens on this line is not closed in its row."""
+
+    def __init__(self, line: int) -> None:
+        self.line = line
+
+
+def read_delimited(document: Document, names_file: NamesFile, split_numbers: bool) -> Table:
+    """Return the table's rows, of which the first may be a title or a header."""
+    csv.field_size_limit(max(csv.field_size_limit(), min(len(document.text), 2**31 - 1)))
+    delimiter = _guess_delimiter(document.text, names_file)
+    if delimiter == " ":
+        numbered = _read_list(document.text, names_file, split_numbers)
+    else:
+        numbered = _read_csv(document, delimiter, names_file)
+    rows = [row for _, row in numbered]
+    lines = [line for line, _ in numbered]
+    return Table(document, rows, lines, delimiter=delimiter)
+
+
+def _guess_delimiter(text: str, names_file: NamesFile) -> str:
+    start = text[:_TRIAL_CHARACTERS]
+    return max(_DELIMITERS, key=lambda delimiter: _score(start, delimiter, names_file))
+
+
+def _score(text: str, delimiter: str, names_file: NamesFile) -> tuple[int, ...]:
+    """Rate a delimiter. The right one sets file names apart, makes even rows, and comes first."""
+    is_list = delimiter == " "
+    try:
+        numbered = _list_rows(text) if is_list else _strictly_quoted_rows(text, delimiter)
+        rows = [row for _, row in islice(numbered, _TRIAL_ROWS)]
+    except _BadQuotes:
+        numbered = _unquoted_rows(text.replace('"', ""), delimiter)
+        rows = [row for _, row in islice(numbered, _TRIAL_ROWS)]
+    if not rows:
+        return (0,)
+    rows_with_file = sum(any(map(names_file, row[:16])) for row in rows[:50])
+    usual_width, even_rows = Counter(map(len, rows)).most_common(1)[0]
+    divides_rows = not is_list and usual_width > 1  # spaces are too common to count as evidence
+    if is_list and usual_width == 1:
+        even_rows = 0
+    first_cell_length = len(rows[-1][0])
+    return rows_with_file, divides_rows, even_rows, -first_cell_length
+
+
+def _read_list(text: str, names_file: NamesFile, split_numbers: bool) -> list[_NumberedRow]:
+    """Return rows of a path and the rest of the line, or of a path and each word after it."""
+    rows = list(_list_rows(text))
+    after_paths = (row[-1] for _, row in rows if names_file(row[0]))
+    if split_numbers and all(map(_NUMBERS.fullmatch, after_paths)):
+        return _split_into_words(rows)
+    if rows and _looks_like_heading(rows[0][1][0], names_file):
+        # Under a header of several words, each word of a row is a column.
+        words = _split_into_words(rows)
+        if len({len(row) for _, row in words}) == 1:
+            return words
+    return rows
+
+
+def _looks_like_heading(cell: str, names_file: NamesFile) -> bool:
+    return not re.search(r"[0-9./\\]", cell) and not names_file(cell)
+
+
+def _split_into_words(rows: list[_NumberedRow]) -> list[_NumberedRow]:
+    return [(line, [row[0], *"".join(row[1:]).split()]) for line, row in rows]
+
+
+def _read_csv(document: Document, delimiter: str, names_file: NamesFile) -> list[_NumberedRow]:
+    try:
+        rows = _quoted_rows(document.text, delimiter)
+        _require_no_swallowed_rows(rows, document.text, delimiter, names_file)
+    except _BadQuotes as error:
+        if delimiter in _SELDOM_QUOTED:
+            return list(_unquoted_rows(document.text, delimiter))
+        raise PackerError(
+            f"{document.name}, line {error.line}: a quote is opened and not closed in that row. "
+            'Close it, and write a quote inside a cell as "".'
+        ) from None
+    return rows
+
+
+def _quoted_rows(text: str, delimiter: str) -> list[_NumberedRow]:
+    try:
+        return list(_strictly_quoted_rows(text, delimiter))
+    except _BadQuotes:
+        if delimiter in _SELDOM_QUOTED:
+            raise
+        return list(_loosely_quoted_rows(text, delimiter))
+
+
+def _list_rows(text: str) -> Iterator[_NumberedRow]:
+    """Yield each line as a path and, if more follows, one cell with all the rest."""
+    for number, line in enumerate(map(clean, text.split("\n")), 1):
+        if match := _LIST_LINE.fullmatch(line):
+            yield number, [clean(cell) for cell in match.groups() if cell is not None]
+        elif line:
+            yield number, [line.strip('"')]
+
+
+def _unquoted_rows(text: str, delimiter: str) -> Iterator[_NumberedRow]:
+    """Yield a row for each line, taking quotes as text."""
+    for number, line in enumerate(text.split("\n"), 1):
+        if any(row := list(map(clean, line.split(delimiter)))):
+            yield number, row
+
+
+def _strictly_quoted_rows(text: str, delimiter: str) -> Iterator[_NumberedRow]:
+    """Yield the rows of well-formed CSV."""
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
+    first_line = 1
+    try:
+        for cells in reader:
+            if any(row := list(map(clean, cells))):
+                yield first_line, row
+            first_line = reader.line_num + 1
+    except csv.Error:
+        raise _BadQuotes(first_line) from None
+
+
+def _loosely_quoted_rows(text: str, delimiter: str) -> Iterator[_NumberedRow]:
+    """Yield rows in which quotes that do not enclose their whole cell are text.
+
+    The `csv` module would drop those quotes.
+    """
+    cell = rf' *(?:"((?:[^"]|"")*+)"[^\S\n]*|([^{delimiter}\n]*))([{delimiter}\n])'
+    row = []
+    first_line = line = 1
+    for match in re.finditer(cell, text + "\n"):
+        quoted, plain, terminator = match.groups()
+        if plain and plain.rfind('"') == 0:  # its only quote opens it
+            raise _BadQuotes(line)
+        row.append(clean(plain if quoted is None else quoted.replace('""', '"')))
+        line += match[0].count("\n")
+        if terminator == "\n":
+            if any(row):
+                yield first_line, row
+            row = []
+            first_line = line
+
+
+def _require_no_swallowed_rows(
+    rows: list[_NumberedRow], text: str, delimiter: str, names_file: NamesFile
+) -> None:
+    """Raise `_BadQuotes` if two stray quotes made one valid cell of all the rows between them.
+
+    The sign is a line inside a cell that reads like a row, for a file that no real row names.
+    """
+    if '"' not in text:
+        return
+    lines = text.split("\n")
+    all_cells: set[str] | None = None  # made only if it is needed
+    for (first_line, row), (next_row_line, _) in pairwise([*rows, (len(lines) + 1, [])]):
+        for inner_line in lines[first_line : next_row_line - 1]:
+            inner_row = list(map(clean, inner_line.split(delimiter)))
+            if len(inner_row) < len(row):
+                continue
+            for cell, inner_cell in zip(row, inner_row):
+                if names_file(inner_cell) and names_file(cell):
+                    if all_cells is None:
+                        all_cells = {value for _, cells in rows for value in cells}
+                    if inner_cell not in all_cells:
+                        raise _BadQuotes(first_line)

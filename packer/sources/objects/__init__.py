@@ -1,0 +1,8 @@
+"""A Python dataset, an iterable or arrays as a source. Each value of a sample becomes a file.
+
+source    `DatasetSource`, which goes through the samples once and keeps their files in a spool
+datasets  the samples and the class names of the objects that people pass in
+collect   sorts each sample's values into fields, metadata and a label
+encode    turns one value into a file that decodes to the same value
+values    recognises tensors, images and numbers without importing their libraries
+"""

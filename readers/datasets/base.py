@@ -1,0 +1,214 @@
+"""The base classes of the datasets that have an index."""
+
+from __future__ import annotations
+
+import copy
+import logging
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from difflib import get_close_matches
+from inspect import signature
+from typing import Any, NoReturn, Self, TypeVar
+
+from packer.base.errors import DamagedPack
+from packer.base.units import parse_size
+from packer.pack.history import History
+from packer.pack.reading.damage import require_complete
+from packer.storage import CacheSettings, open_store
+from readers.batches.decoders import PerField, Transform
+from readers.batches.maker import BatchMaker
+from readers.batches.samples import SampleOptions
+from readers.selection.part import SelectionPart
+from readers.selection.selection import Selection
+from readers.selection.spec import PartSpec, SelectionSpec
+from readers.selection.subset import Subset, Where
+from readers.sync.snapshot import RankArguments, SharedSnapshot
+
+T = TypeVar("T")
+
+_LOADER_ARGUMENTS = ("batch_size", "num_workers", "drop_last", "collate_fn")
+
+log = logging.getLogger("readers")
+
+
+class SnapshotDataset:
+    """A dataset that reads one snapshot of each of its packs, until it is told to `refresh`."""
+
+    _shared_snapshot: SharedSnapshot
+    _computed: dict[str, tuple[object, Any]]  # see `_compute_once`
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_computed": {}}
+
+    @property
+    def classes(self) -> list[str]:
+        """The names of the classes, by id."""
+        return list(self._shared_snapshot.selection.classes)
+
+    @property
+    def class_to_idx(self) -> dict[str, int]:
+        return {name: i for i, name in enumerate(self.classes)}
+
+    def refresh(self) -> bool:
+        """Move later passes to the latest snapshot, and return whether its samples differ.
+
+        Call it on every rank, between passes.
+        """
+        return self._shared_snapshot.refresh()
+
+    def _batch_maker(self, selection: Selection) -> BatchMaker:
+        """Return what makes samples and batches of a selection, with the present options."""
+        raise NotImplementedError
+
+    def _compute_once(self, name: str, key: object, compute: Callable[[], T]) -> T:
+        """Return the result of `compute`, which is kept under a name until `key` changes."""
+        if name not in self._computed or self._computed[name][0] != key:
+            self._computed[name] = key, compute()
+        result: T = self._computed[name][1]
+        return result
+
+
+def _each_sample_once(whole_split: SelectionPart) -> PartSpec:
+    return PartSpec(whole_split.store, whole_split.split.name)
+
+
+class SinglePackDataset(SnapshotDataset, SampleOptions):
+    """A dataset of one split of one pack. docs/reading.md describes the arguments.
+
+    A subclass may give `_choose_samples`, which checks its own arguments against the whole split
+    and says how samples are drawn from it, and `_rank_arguments`.
+    """
+
+    def __init__(
+        self,
+        pack: str | os.PathLike[str],
+        *,
+        split: str | None = None,
+        snapshot: int | str | None = None,
+        transform: Transform | None = None,
+        target_transform: Transform | None = None,
+        map: Transform | None = None,
+        fields: Sequence[str] | None = None,
+        as_dict: bool = False,
+        decode: PerField = "auto",
+        mode: PerField = None,
+        exif: bool = True,
+        sample_rate: int | None = None,
+        on_error: str = "raise",
+        cache_dir: str | os.PathLike[str] | None = None,
+        cache_size: int | str | None = None,
+        storage_options: Mapping[str, Any] | None = None,
+        _choose_samples: Callable[[SelectionPart], PartSpec] = _each_sample_once,
+        _rank_arguments: RankArguments = (0, 1),
+        **unknown: Any,
+    ) -> None:
+        if unknown:
+            _refuse_argument(next(iter(unknown)), type(self))
+        SampleOptions.__init__(
+            self,
+            transform=transform,
+            target_transform=target_transform,
+            map=map,
+            fields=fields,
+            as_dict=as_dict,
+            decode=decode,
+            mode=mode,
+            exif=exif,
+            on_error=on_error,
+            sample_rate=sample_rate,
+        )
+        self._computed = {}
+        store = open_store(pack, storage_options, _cache_settings(cache_dir, cache_size))
+        whole_split = SelectionPart(store, History(store).resolve(snapshot), split)
+        self._batch_maker(Selection([whole_split]))  # wrong options fail here, not in a worker
+        try:
+            require_complete(store, whole_split.split.shards)
+        except DamagedPack as error:
+            if on_error == "raise":
+                raise
+            log.warning("%s", error)
+        spec = _choose_samples(whole_split)
+        part = spec.select(whole_split.snapshot) if spec.sampling else whole_split
+        self._shared_snapshot = SharedSnapshot(
+            SelectionSpec((spec,)), Selection([part]), _rank_arguments, requested=snapshot
+        )
+
+    def __repr__(self) -> str:
+        part = self._part
+        facts = [repr(part.store.given)]
+        if part.split.name:
+            facts.append(f"split={part.split.name!r}")
+        facts.append(f"snapshot {part.snapshot.number}")
+        if self._part_spec.sampling:
+            facts.append(self._part_spec.sampling)
+        facts.append(f"{part.total:,} samples")
+        return f"<{type(self).__name__} {', '.join(facts)}>"
+
+    @property
+    def snapshot(self) -> int:
+        """The number of the snapshot that the next pass reads."""
+        return self._part.snapshot.number
+
+    def subset(
+        self,
+        *,
+        classes: Iterable[str | int] | str | int | None = None,
+        where: Where | None = None,
+        paths: Iterable[str | os.PathLike[str]] | None = None,
+        fraction: float | None = None,
+        seed: int = 0,
+        invert: bool = False,
+    ) -> Self:
+        """Return a dataset of the samples that meet every condition, or with `invert` of the rest.
+
+        Only the index is read, and class ids stay as they are. See docs/sampling.md.
+        """
+        shared, part = self._shared_snapshot, self._part
+        whole_split = SelectionPart(part.store, part.snapshot, part.split.name)
+        subset = Subset(whole_split, classes, where, paths, fraction, seed, invert)
+        spec = replace(self._part_spec, subsets=(*self._part_spec.subsets, subset))
+        selection = Selection([spec.select(part.snapshot)])
+        dataset = copy.copy(self)
+        dataset._shared_snapshot = SharedSnapshot(
+            SelectionSpec((spec,)), selection, shared.rank_arguments, agreed=shared.agreed
+        )
+        if shared.passes.epoch is not None:
+            dataset._shared_snapshot.set_epoch(shared.passes.epoch)
+        return dataset
+
+    @property
+    def _part(self) -> SelectionPart:
+        return self._shared_snapshot.selection.parts[0]
+
+    @property
+    def _part_spec(self) -> PartSpec:
+        return self._shared_snapshot.spec.parts[0]
+
+    def _batch_maker(self, selection: Selection) -> BatchMaker:
+        return BatchMaker(selection, [self])
+
+
+def _refuse_argument(name: str, dataset_type: type) -> NoReturn:
+    """Raise the error for an unknown argument, with a guess at what was meant."""
+    known = [
+        parameter.name
+        for cls in (SinglePackDataset, dataset_type)
+        for parameter in signature(cls).parameters.values()
+        if parameter.kind is not parameter.VAR_KEYWORD and not parameter.name.startswith("_")
+    ]
+    hint = ""
+    if name in _LOADER_ARGUMENTS:
+        hint = " Give it to readers.Loader."
+    elif similar := get_close_matches(name, known, 1):
+        hint = f" Did you mean {similar[0]}=?"
+    raise TypeError(f"A dataset has no argument {name}=.{hint}")
+
+
+def _cache_settings(
+    folder: str | os.PathLike[str] | None, size: int | str | None
+) -> CacheSettings | None:
+    if folder is None and size is None:
+        return None
+    absolute = None if folder is None else os.path.abspath(os.path.expanduser(folder))
+    return CacheSettings(absolute, None if size is None else parse_size(size))
