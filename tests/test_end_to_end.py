@@ -10,6 +10,7 @@ from tests.support.helpers import ROOT, cli, cli_json, images, python, tree, wri
 from tests.support.pages import blocks
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("data", ["cifar", "imagenet"])
 def test_real_images_pack_unpack_and_train(request, data, fmt, tmp_path, monkeypatch):
     source = request.getfixturevalue(data)
@@ -48,6 +49,7 @@ def test_real_images_pack_unpack_and_train(request, data, fmt, tmp_path, monkeyp
     assert losses[-1] < losses[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("own_folder", [False, True])
 def test_the_demo_trains_until_the_loss_falls(tmp_path, own_folder):
     flat = {path.replace("/", "-"): data for path, data in images(20).items()}

@@ -110,6 +110,7 @@ def mutating(files, mutate, check):
     capped(once)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("part", ["snapshots/000005.json", "indexes/*"])
 @pytest.mark.parametrize("cached", [False, True])
 def test_garbled_files(pack, part, cached, tmp_path, monkeypatch):

@@ -42,6 +42,7 @@ def restart(crash_at=None):
     return names["seen"]
 
 
+@pytest.mark.slow
 def test_build_preview_train_crash_resume_rebuild_and_publish(tmp_path, s3, monkeypatch):
     monkeypatch.chdir(tmp_path)
     files = images(1200, ("cat", "dog", "ship"))

@@ -45,6 +45,7 @@ def photos(count):
     return {f"{'cat' if i % 2 else 'dog'}/{i}.jpg": picture(i, (60 + i, 48)) for i in range(count)}
 
 
+@pytest.mark.slow
 def test_image_classification(run, fmt):
     write("photos", photos(8))
     found = run("Image classification", fmt)
@@ -54,6 +55,7 @@ def test_image_classification(run, fmt):
     assert len(found["hits"]) == 8 - len(found["train"]) > 0
 
 
+@pytest.mark.slow
 def test_kornia_augments_each_sample_anew_and_repeats_with_the_seed(run, fmt):
     write("photos", photos(6))
     found = run("Batch augmentation with kornia", fmt)
@@ -99,6 +101,7 @@ def test_predictions_are_written_by_path(run, fmt):
     assert sorted((row["path"], row["label"]) for row in rows) == sorted(truth.items())
 
 
+@pytest.mark.slow
 def test_text_is_paraphrased_once_and_changed_in_each_epoch(run, fmt):
     calls = []
 
@@ -134,6 +137,7 @@ def test_text_is_paraphrased_once_and_changed_in_each_epoch(run, fmt):
     assert any("movie" in its and len(its) == len(words) for its in made["replace"])
 
 
+@pytest.mark.slow
 def test_time_series_come_in_augmented_windows(run, fmt):
     for i in range(20):
         wave = np.sin(np.arange(128 + 20 * i)[:, None] / [5, 9, 13]) + 10 * (i % 2)
@@ -150,6 +154,7 @@ def test_time_series_come_in_augmented_windows(run, fmt):
     assert (windows.mean((1, 2)) > 5).tolist() == labels.bool().tolist()
 
 
+@pytest.mark.slow
 def test_spoken_digits_reach_85_percent(run, tmp_path_factory):
     Path("digits").symlink_to(unpacked(tmp_path_factory, "digits.tar.gz"))
     found = run("Spoken digits", "hdf5")
@@ -160,6 +165,7 @@ def test_spoken_digits_reach_85_percent(run, tmp_path_factory):
     assert any((found["masked"](sound) == 0).all(1).any() for _ in range(20))
 
 
+@pytest.mark.slow
 def test_balancing_finds_the_rare_class(run):
     wanted = {"train/ship": 2000, "train/frog": 50, "test/ship": 200, "test/frog": 200}
     with tarfile.open(shared_file("cifar.tar.gz"), "r|gz") as archive:

@@ -110,6 +110,7 @@ def test_each_interpreter_runs_only_its_own_version(release, current):
         spoiled.call(importlib.import_module, "packer.base")
 
 
+@pytest.mark.slow
 @in_each_format
 @pytest.mark.parametrize("data", DATA)
 def test_real_data_is_packed_to_the_same_bytes(
@@ -151,6 +152,7 @@ def test_paired_files_and_their_changes_are_packed_to_the_same_bytes(
     build_both()
 
 
+@pytest.mark.slow
 @in_each_format
 @pytest.mark.parametrize("case", reading.CASES)
 def test_a_seed_gives_the_same_batches_and_a_released_state_resumes(

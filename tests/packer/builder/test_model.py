@@ -3,6 +3,7 @@
 import os
 import warnings
 
+import pytest
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
@@ -17,6 +18,7 @@ DATA = st.sampled_from([b"", b"0", b"1", b"long" * 900])  # few, so that old sha
 PICK = st.integers(0, 1000)
 
 
+@pytest.mark.slow
 def test_any_history_matches_the_model(tmp_path_factory, fmt, monkeypatch):
     monkeypatch.setattr(os, "fsync", lambda _: None)
 

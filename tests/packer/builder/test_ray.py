@@ -87,6 +87,7 @@ def python_that_starts_ray(*arguments, env):
     return result
 
 
+@pytest.mark.slow
 def test_builds_on_a_running_ray(tmp_path, ray_env):
     script = f"from tests.packer.builder import on_ray; on_ray.main({str(tmp_path)!r})"
     with servers.s3_server(tmp_path) as port:
@@ -95,6 +96,7 @@ def test_builds_on_a_running_ray(tmp_path, ray_env):
     assert "an_interrupt_cancels_tasks" in passed
 
 
+@pytest.mark.slow
 def test_a_job_starts_ray_and_stops_it(tmp_path, ray_env):
     write(tmp_path / "source", files := numbers(30))
     (tmp_path / "jobs.toml").write_text('[jobs.a]\nsource = "source"\nengine = "ray"\nworkers = 2')
@@ -115,6 +117,7 @@ def test_ray_starts_only_under_its_guards_which_then_go():
     assert python("-c", WITHOUT_STARTING, env={"RAY_ADDRESS": ""}).stdout == "refused after 1\n"
 
 
+@pytest.mark.slow
 def test_a_wrong_address_is_named(tmp_path):
     def refusal(address):
         command = "-m", "packer", "build", tmp_path / "source", "--engine", "ray"

@@ -269,6 +269,7 @@ def test_a_source_of_another_shape_needs_reconfigure(tmp_path):
         rebuild(tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.long
 def test_a_year_of_nights_leaves_few_shards(tmp_path, fmt, monkeypatch):
     monkeypatch.setattr(os, "fsync", lambda _: None)

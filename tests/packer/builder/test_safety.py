@@ -40,6 +40,7 @@ def visible(pack):
     return [link.read_bytes() for link in links(pack)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["kill", "interrupt", "full"])
 @pytest.mark.parametrize("first", [True, False])
 def test_a_fault_at_every_write(tmp_path, fmt, fault, first, monkeypatch):

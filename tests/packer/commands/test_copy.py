@@ -127,6 +127,7 @@ def test_damage_is_not_passed_on_and_is_repaired_from_a_whole_pack(tmp_path, fmt
     assert cli_json("verify", copy)["ok"]
 
 
+@pytest.mark.slow
 def test_a_copy_may_be_killed_at_any_write(tmp_path):
     old, new = numbers(6), numbers(8) | {"c0/0.bin": b"9"}
     pack = pack_of(tmp_path, old, shard_size=8000)

@@ -89,6 +89,7 @@ def table(rows):
     return "\n".join(map(json.dumps, rows)).encode()
 
 
+@pytest.mark.slow
 def test_the_page_shows_what_is_in_the_pack(tmp_path, fmt, look):
     pack = pack_of(tmp_path, FLAWED, fmt)
     page = look(pack, "--per-class", 4)
@@ -114,6 +115,7 @@ def test_the_page_shows_what_is_in_the_pack(tmp_path, fmt, look):
     assert "16 x 16 (36)" in texts(page, "#sizes")[0]
 
 
+@pytest.mark.slow
 def test_names_and_captions_stay_text(tmp_path, fmt, look):
     caption = f"</div></figure><script>document.title=1</script>{HOSTILE}"
     files = {f"{HOSTILE}.jpg": picture(1), f"{HOSTILE}.txt": caption.encode()}
@@ -131,12 +133,14 @@ def test_names_and_captions_stay_text(tmp_path, fmt, look):
     assert "note: </body>" in texts(page, "#samples .dim")
 
 
+@pytest.mark.slow
 def test_names_that_cannot_be_shown_are_spelled_out(tmp_path, look):
     page = look(pack_of(tmp_path, {"c\x1b/\udce9\u202e.jpg": picture(1)}))
     assert texts(page, "#samples .path") == ["c\\x1b/\\xe9\\u202e.jpg"]
     assert "\x1b" not in cli("info", tmp_path / "pack").output
 
 
+@pytest.mark.slow
 def test_every_kind_of_field_is_shown(tmp_path, fmt, look):
     mask, wave = np.zeros((40, 60), np.uint8), np.sin(np.arange(8000) / 3) / 2
     mask[:, 30:] = 1
@@ -169,6 +173,7 @@ def test_every_kind_of_field_is_shown(tmp_path, fmt, look):
     assert "mask is missing from 1 sample" in warnings and "8000, 16000 Hz" in warnings
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "labels", "headings", "shown"),
     [

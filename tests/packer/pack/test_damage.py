@@ -63,6 +63,7 @@ def test_damage_is_named_and_repaired(tmp_path, fmt, harm):
     assert rebuild(tmp_path, fmt).shards_written == 0
 
 
+@pytest.mark.slow
 def test_one_wrong_bit_names_the_sample(tmp_path, fmt):
     pack = pack_of(tmp_path, FILES, fmt)
     link = corrupt(pack, FILES["dog/7.jpg"])

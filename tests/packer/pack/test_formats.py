@@ -83,6 +83,7 @@ def test_webdataset(tmp_path):
     assert {image.size for image, _ in decoded} == {(16, 16)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shard_size", [None, "1GB"])
 def test_hugging_face_datasets(tmp_path, shard_size, monkeypatch):
     import datasets
@@ -173,6 +174,7 @@ def build_in_little_address_space(source, pack, fmt):
     return sum(link.stat().st_size for link in links(pack))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fmt", ["lmdb", "hdf5"])
 def test_many_tiny_files_need_no_size_flag(tiny_files, tmp_path, fmt):
     assert build_in_little_address_space(tiny_files, tmp_path, fmt) < 100_000 * 64

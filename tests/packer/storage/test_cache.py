@@ -25,6 +25,7 @@ def segments(cache):
     return [path for path in cache.glob("*/*") if len(path.name) == 16]
 
 
+@pytest.mark.slow
 def test_a_cache_smaller_than_the_pack_stays_within_its_size(heavy, web, cache):
     remote, local = loader(web.publish(heavy), 4, 2, cache_size="3MB"), loader(heavy, 4)
     assert pack_size(heavy) > 8e6
@@ -73,6 +74,7 @@ def test_entries_are_named_by_content(tmp_path, fmt, web):
     assert not web.sent()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("harm", ["flip", "cut", "delete", "catalog", "everything"])
 def test_a_harmed_cache_heals(small, web, cache, harm):
     url, arguments = web.publish(small), {"as_dict": True}

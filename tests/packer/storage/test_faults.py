@@ -21,6 +21,7 @@ def is_data(request):
     return request.method == "GET" and re.search("/(shards|indexes)/", request.path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["reset", 503, "stall", "cut"])
 def test_faults_are_retried_and_then_name_the_shard(small, server, monkeypatch, tmp_path, fault):
     monkeypatch.setenv("PACKER_TIMEOUT", "0.5" if fault == "stall" else "30")
@@ -101,6 +102,7 @@ def test_a_shard_that_goes_during_an_epoch_is_named(tmp_path, web):
         seen(reading)
 
 
+@pytest.mark.slow
 def test_what_is_missing_is_named(small, s3, web, monkeypatch):
     url = s3.publish(small)
     assert "bucket absent does not exist" in cli("info", "s3://absent/pack", code=1).stderr
@@ -120,6 +122,7 @@ def test_what_is_missing_is_named(small, s3, web, monkeypatch):
     assert "Traceback" not in said
 
 
+@pytest.mark.slow
 def test_secrets_stay_secret(small, s3, web, tmp_path, caplog, cache, monkeypatch):
     monkeypatch.setenv("PACKER_RETRIES", "0")
     caplog.set_level(logging.DEBUG)

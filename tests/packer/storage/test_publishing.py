@@ -97,6 +97,7 @@ def test_a_pack_lives_its_whole_life_on_s3(tmp_path, fmt, s3, s3_port):
     assert stored(url) == labelled(files | edits)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["build", "copy"])
 def test_a_killed_upload_resumes(tmp_path, s3, command):
     files = padded(100)
@@ -153,6 +154,7 @@ def test_copies_go_both_ways_and_send_only_what_is_missing(tmp_path, fmt, s3):
     assert cli_json("verify", back) == cli_json("verify", local) | {"pack": str(back)}
 
 
+@pytest.mark.slow
 def test_a_prefix_of_several_pages_is_a_source(tmp_path, s3):
     files = padded(1050) | {"c0/a b+é%41?.bin": b"odd", "c1/empty.bin": b""}
     litter = {".DS_Store": b"", "c0/.hidden/1.bin": b"1", "old/.packer/lock": b"", "old/a.tar": b""}
@@ -206,6 +208,7 @@ def test_class_ids_and_jobs_take_urls(tmp_path, small, s3):
     assert cli_json("info", f"{url}-a")["classes"] == ["c0", "c1", "c2"]
 
 
+@pytest.mark.slow
 def test_the_examples_in_the_docs(tmp_path, s3, monkeypatch):
     monkeypatch.chdir(write(tmp_path / "images", images(70)).parent)
     found = run_page("remote.md", {"s3://packs/images": s3.url})

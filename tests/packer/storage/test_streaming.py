@@ -15,6 +15,7 @@ from tests.support.padded_packs import pack_size, padded
 pytestmark = [pytest.mark.every_format, pytest.mark.usefixtures("cache")]
 
 
+@pytest.mark.slow
 def test_batches_equal_the_local_ones(large, server):
     url = server.publish(large)
     remote, local = loader(url, 64, 2), loader(large, 64)
@@ -34,6 +35,7 @@ def test_the_first_batch_waits_for_little_more_than_itself(large, web):
     assert web.bytes("/shards/") < 100_000 < min(link.stat().st_size for link in links(large))
 
 
+@pytest.mark.slow
 def test_each_rank_fetches_little_more_than_its_share(heavy, web, tmp_path):
     url, shares = web.publish(heavy), []
     for rank in range(4):
@@ -44,6 +46,7 @@ def test_each_rank_fetches_little_more_than_its_share(heavy, web, tmp_path):
     assert web.bytes() < 1.1 * pack_size(heavy)
 
 
+@pytest.mark.slow
 def test_a_resume_fetches_only_what_is_left(large, web):
     url, unbroken = web.publish(large), loader(large, 100)
     steps = iter(unbroken)
@@ -55,6 +58,7 @@ def test_a_resume_fetches_only_what_is_left(large, web):
     assert web.bytes("/shards/") < 0.25 * pack_size(large)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["fork", "forkserver", "spawn"])
 def test_workers_make_their_own_clients(small, s3, cache, method):
     data = dataset(s3.publish(small), storage_options=s3.options, cache_dir=cache)
@@ -122,6 +126,7 @@ def test_damage_is_named_with_its_url_and_can_be_skipped(tmp_path, fmt, web):
     assert sorted(seen(loader(url, 8))) == list(range(50))  # though the cache had the bad bytes
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [0, 2])
 def test_leaving_early_is_quiet(small, s3, workers):
     url, s3.delay = s3.publish(small), 0.02

@@ -28,6 +28,7 @@ KINDS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("shard_size", [None, "1GB"])
 def test_once_per_epoch_with_any_workers(numbered, kind, shard_size):
@@ -37,6 +38,7 @@ def test_once_per_epoch_with_any_workers(numbered, kind, shard_size):
         assert sorted((int(x), int(y)) for x, y in pairs) == [(i, i % 3) for i in range(203)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["plain", "Loader"])
 @pytest.mark.parametrize("persistent", [False, True])
 @pytest.mark.parametrize("method", ["fork", "forkserver"])
@@ -62,6 +64,7 @@ def test_order_changes_by_itself_and_repeats_for_a_seed(numbered, kind, persiste
         assert not set(run(1)) & set(orders)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["plain", "Loader"])
 @pytest.mark.parametrize("persistent", [False, True])
 def test_spawned_workers(numbered, kind, persistent):
@@ -99,6 +102,7 @@ def test_length_is_exact(numbered, workers, drop_last):
     assert len(ds) == ds.total == 1003
 
 
+@pytest.mark.slow
 def test_augmentations_repeat_for_any_workers_and_leave_the_caller_alone(numbered):
     import random
 
@@ -132,6 +136,7 @@ def test_unshuffled_lines_up_with_paths_and_targets(numbered):
     assert seen(readers.Loader(ds, 16, shuffle=True)) != seen(found)
 
 
+@pytest.mark.slow
 def test_the_shuffle_is_as_good_as_a_permutation(tmp_path, fmt):
     def labels(added):
         source = zipped(tmp_path / "source.zip", added)
@@ -174,6 +179,7 @@ def test_a_read_only_pack_and_another_user(numbered):
         assert tree(pack) == before
 
 
+@pytest.mark.slow
 @pytest.mark.long
 def test_many_epochs_with_killed_workers_leak_nothing(numbered):
     ds, me, opened = dataset(numbered(50)), psutil.Process(), []
@@ -192,6 +198,7 @@ def test_many_epochs_with_killed_workers_leak_nothing(numbered):
     assert opened[-1] <= opened[20] + 8
 
 
+@pytest.mark.slow
 def test_more_shards_than_open_files(numbered):
     code = "import sys, readers; print(len({*readers.open_dataset(sys.argv[1], shuffle=True)}))"
     limit = resource.RLIMIT_NOFILE, (64, 64)

@@ -120,6 +120,7 @@ def test_mistakes_in_the_pipeline_are_not_blamed_on_the_data():
         run(v1.Compose([v1.PILToTensor(), v1.Normalize(MEAN, STD)]), files("baseline"))
 
 
+@pytest.mark.slow
 def test_torchvision_is_imported_only_once_fuse_is_called():
     code = "import sys, readers.images; print('torchvision' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"

@@ -47,6 +47,7 @@ def crop_features(batch):
     return [top, left, height, width, height * width, shape, top + left, top - left]
 
 
+@pytest.mark.slow
 @both
 @pytest.mark.parametrize("size", [(60, 80), (200, 100), (30, 250)])
 def test_random_resized_crops_and_flips_have_the_same_distribution(t, size):

@@ -55,6 +55,7 @@ def test_an_undecodable_image_raises_bad_sample(kind, size):
             run(v1.Compose([v1.CenterCrop(4), v1.ToTensor()]), [*good, bad])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["baseline", "tiled"])
 def test_mutated_jpegs_give_the_right_pixels_or_bad_sample(kind):
     rng, (original,) = random.Random(kind), files(kind, count=1)

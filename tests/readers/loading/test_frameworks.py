@@ -58,10 +58,12 @@ def check(recipe, tmp_path, fmt, stops):
     assert resumed == [(weights, batches[sum(stops) :]) for weights, batches in unbroken]
 
 
+@pytest.mark.slow
 def test_plain_ddp(tmp_path, fmt):
     check("Plain DDP", tmp_path, fmt, [7])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("recipe", "fmt"),
     [("Lightning", "wds"), ("Accelerate", "lmdb"), ("StatefulDataLoader", "hdf5")],
@@ -70,6 +72,7 @@ def test_frameworks(tmp_path, recipe, fmt):
     check(recipe, tmp_path, fmt, [STEPS, 2])  # after an epoch's last batch, then mid-epoch
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [0, 2])
 def test_stateful_dataloader_on_samples(numbered, workers):
     from torchdata.stateful_dataloader import StatefulDataLoader
@@ -116,6 +119,7 @@ def lightning_alone(pack, folder):
     return flat(found), flat(trainer(1).predict(Recorder(), loader(pack, 8, shuffle=False)))
 
 
+@pytest.mark.slow
 def test_lightning_resumes_from_an_epoch_end_and_predicts(tmp_path):
     pack = pack_of(tmp_path, numbers(50))
     ((trained, predicted),) = run_ranks(lightning_alone, pack, tmp_path, ranks=1)

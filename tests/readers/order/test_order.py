@@ -37,6 +37,7 @@ def flat(lists):
     return [item for some in lists for item in some]
 
 
+@pytest.mark.slow
 @quick
 @given(POPULATIONS, st.integers(0, 2**64 - 1))
 def test_a_shuffle_is_a_permutation_however_it_is_asked(population, key):
@@ -65,6 +66,7 @@ def test_ranks_take_equal_steps_and_share_nothing(population, ranks, size, drop,
         assert all(len(batch) == size for batch in (share if drop else share[:-2]))
 
 
+@pytest.mark.slow
 @quick
 @given(POPULATIONS, st.integers(0, 2), st.booleans(), st.data())
 def test_any_chain_of_layouts_sees_each_sample_once(population, turn, shuffle, data):

@@ -140,6 +140,7 @@ def test_different_seeds_are_noticed(tmp_path):
     assert "overlap" in warning
 
 
+@pytest.mark.slow
 def test_under_torchrun(tmp_path):
     script = tmp_path / "job.py"
     script.write_text(

@@ -27,6 +27,7 @@ def restored(state, *arguments, **options):
     return data
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [0, 4])
 def test_restore_at_every_step(numbered, workers):
     setup = (numbered(50), 4)
@@ -104,6 +105,7 @@ def test_resume_reads_no_earlier_sample(numbered, monkeypatch):
     assert sorted(head + rest) == list(range(1003))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shuffle", [True, False])
 def test_the_layout_changes_again_and_again(numbered, shuffle):
     state, found = None, []

@@ -134,6 +134,7 @@ def mutate(data, rng):
     return bytes(data)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["baseline", "tiled", "wide tiles"])
 @pytest.mark.parametrize("sampling", ["4:4:4", "4:2:0"])
 def test_mutated_files_give_the_pixels_of_a_full_decode_or_nothing(kind, sampling):
