@@ -6,6 +6,8 @@ it runs, so that help is instant.
 
 from __future__ import annotations
 
+import atexit
+import gc
 import os
 import sys
 from typing import Any
@@ -49,6 +51,10 @@ def main() -> None:
 
     # numpy would start a thread for each core, and we never multiply matrices.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # A command makes many objects and few cycles. Searching for those as often as Python would,
+    # and once more at exit, takes a tenth of a rebuild that finds no change.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     # A name that the terminal's encoding lacks must not stop the output.
     if reconfigure := getattr(sys.stdout, "reconfigure", None):
         reconfigure(errors="backslashreplace")
