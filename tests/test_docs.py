@@ -17,6 +17,8 @@ OWN_WAY = {
     "batches.md": ("readers/selection/test_choosing.py", "python"),
     "commands.md": ("test_docs.py", "bash"),
     "distributed.md": ("readers/loading/test_frameworks.py", "python"),
+    "datasets.md": ("packer/layout/test_published_datasets.py", "sh"),
+    "tables.md": ("packer/layout/test_layout_docs.py", "sh"),
     "format.md": ("packer/pack/test_formats.py", "sh python"),
     "layouts.md": ("packer/layout/test_layout_docs.py", "sh python"),
     "nightly.md": ("packer/commands/test_run.py", "toml"),

@@ -87,13 +87,14 @@ def contents(pack):
     """Return the digest of each of a pack's files. A snapshot is given whole, but for its time.
 
     Of the ledger, only the stamps count. Its other notes may gain keys, as long as each version
-    understands those of the other.
+    understands those of the other. The release wrote no guesses and no dataset card.
     """
     result = {}
     for path, data in tree(pack).items():
-        is_bookkeeping = path.startswith((".packer/ledger/", ".packer/lock"))
+        is_bookkeeping = path.startswith((".packer/ledger/", ".packer/lock", "README.md"))
         if path.startswith(".packer/snapshots/"):
-            result[path] = json.loads(data) | {"time": None, "checksum": None}
+            result[path] = json.loads(data) | {"time": None, "checksum": None, "guesses": None}
+            result[path].get("changes", {}).pop("changed_split", None)
         elif path.startswith(".packer/ledger/stamps/") or not is_bookkeeping:
             result[path] = xxh3_128_hexdigest(data)
     return result

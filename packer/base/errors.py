@@ -1,5 +1,8 @@
 """The exceptions that packer raises. Each message names the file, the cause and the fix."""
 
+from importlib import import_module
+from typing import Any
+
 
 class PackerError(Exception):
     """The base of every error that packer and its readers raise on purpose."""
@@ -31,6 +34,10 @@ class BadSample(PackerError):
     """A file that cannot be decoded. Decoders give the cause, and callers add the name."""
 
 
+class NeedsExtra(BadSample):
+    """A file that can be decoded only once an extra of the package is installed."""
+
+
 class Unreadable(Exception):
     """A source file that cannot be read just now.
 
@@ -42,3 +49,14 @@ def require_choice(name: str, value: object, *allowed: str) -> None:
     """Raise a `UsageError` unless the argument `name` has one of the allowed values."""
     if value not in allowed:
         raise UsageError(f"{name} cannot be {value!r}. Choose from {', '.join(allowed)}.")
+
+
+def optional_library(name: str, extra: str, needed_by: str) -> Any:
+    """Import a module that an extra installs, or raise an error that starts with `needed_by`."""
+    try:
+        return import_module(name)
+    except (ImportError, OSError) as error:
+        raise PackerError(
+            f"{needed_by} needs {name}, which cannot be loaded ({error}). "
+            f"Run `pip install 'packer[{extra}]'`."
+        ) from None

@@ -36,6 +36,10 @@ def parse_size(value: int | str) -> int:
 
 def parse_duration(value: str) -> float:
     """Return a duration in seconds. Only zero needs no unit."""
+    if value.strip().endswith("M"):
+        raise UsageError(
+            f"{value!r} may be minutes or months. Write m for minutes, or days as 30d."
+        )
     seconds = 0 if value.strip() == "0" else _parse_quantity(value, _SECONDS)
     if seconds is None:
         raise UsageError(f"{value!r} is not a duration. Write it like 7d, 12h, 30m or 0.")

@@ -13,7 +13,7 @@ from typing import Any
 
 from packer.base.pool import Pool
 from packer.builder.report import Report
-from packer.options import BUILD_OPTIONS, Options, RunSettings, Switches
+from packer.options import BUILD_OPTIONS, Options, RunSettings, Switches, data_frames
 
 
 def build(
@@ -34,6 +34,7 @@ def build(
 
     from packer.base import posix  # noqa: F401  it refuses Windows, where the others would fail
     from packer.builder import steps
+    from packer.layout.tables.documents import DocumentReader
     from packer.sources.opening import open_source
     from packer.storage import open_store
 
@@ -51,7 +52,13 @@ def build(
             opened, pool = ray.join(opened, settings.workers, stack)
         else:
             pool = stack.enter_context(Pool(settings.workers, progress=True))
-        return steps.run(opened, store, options, switches, pool)
+        reader = DocumentReader(
+            max_size=options.max_table_size,
+            encoding=options.encoding,
+            frames=data_frames(keywords.get("labels"), keywords.get("corrections")),
+            storage_options=settings.storage_options,
+        )
+        return steps.run(opened, store, options, switches, pool, reader)
 
 
 def _full_signature() -> inspect.Signature:

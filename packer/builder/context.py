@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
+from packer.base.guesses import Guesses
 from packer.base.pool import Pool
+from packer.layout.listing import Listing
+from packer.layout.tables.documents import DocumentReader
 from packer.options import Options, Switches
 from packer.pack.history import History
 from packer.pack.snapshot import Snapshot
@@ -23,6 +26,12 @@ class BuildContext:
     switches: Switches
     pool: Pool
     history: History
+    documents: DocumentReader  # with the settings for reading tables, but no source yet
+
+    def reader_for(self, listing: Listing) -> DocumentReader:
+        """Return a reader of this source's tables, which also collects the attempt's guesses."""
+        guesses = Guesses(self.head.guesses if self.head else (), afresh=self.switches.reconfigure)
+        return replace(self.documents, source=(self.source, listing), guesses=guesses)
 
     @property
     def head(self) -> Snapshot | None:

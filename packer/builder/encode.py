@@ -39,6 +39,8 @@ class FieldEncoder:
         else:
             measurement = measure_unchecked(kind, data, self._limits)
         if self._image_options is not None and isinstance(kind, media.ImageKind):
+            if not self._checks:  # what the image options drop must be named even so
+                measurement = measurement._replace(remark=kind.lost_part(data))
             return kind.recode(data, self._image_options), measurement
         return data, measurement
 

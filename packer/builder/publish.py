@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from packer.base.guesses import Guess
 from packer.pack import links
 from packer.pack.changes import count_changes
 from packer.pack.history import History
@@ -24,6 +25,7 @@ class NextSnapshot:
     options: dict[str, Any]
     reserved_classes: tuple[str, ...] | None = None  # by default, the classes of `content`
     pack_id: str | None = None  # by default, that of the pack which receives the snapshot
+    guesses: tuple[Guess, ...] = ()
 
     @classmethod
     def repeating(
@@ -31,7 +33,7 @@ class NextSnapshot:
     ) -> NextSnapshot:
         """Publish an existing snapshot again, in its own pack or in a copy."""
         described = snapshot.content, snapshot.source, snapshot.options
-        return cls(action, *described, reserved_classes, snapshot.pack)
+        return cls(action, *described, reserved_classes, snapshot.pack, snapshot.guesses)
 
 
 class Published(NamedTuple):
@@ -62,6 +64,7 @@ def publish(history: History, snapshots: Sequence[NextSnapshot]) -> Published:
             class_ids=content.classes if reserved is None else reserved,
             changes=count_changes(store, head, content),
             content=content,
+            guesses=snapshot.guesses,
         )
         history.commit(head)
     with explained(f"update the links of {store.name}, whose snapshot is safe"):

@@ -34,6 +34,7 @@ class Report:
     deleted: int
     moved: int
     relabelled: int
+    changed_split: int = 0
     files_read: int
     shards_written: int
     shards_repaired: int
@@ -44,6 +45,10 @@ class Report:
     fields: list[str]
     label_type: str | None  # None if no split has labels
     tables: list[dict[str, Any]] = field(repr=False)  # each table's rows, and the columns used
+    # What the build took the source to mean. Each has a `topic`, a `subject`, a `meaning`, its
+    # `evidence`, and the `flag` that settles it.
+    guesses: list[dict[str, Any]] = field(default_factory=list, repr=False)
+    new_classes: list[str] = field(default_factory=list, repr=False)  # those that a rebuild added
     warnings: list[str]
     seconds: float
 

@@ -10,13 +10,15 @@ from __future__ import annotations
 import time
 from dataclasses import replace
 
+from packer.base.guesses import Guess, as_json
 from packer.base.pool import Pool
-from packer.base.problems import Outcome, Problems, listed
-from packer.base.text import count
+from packer.base.problems import Outcome, Problems
 from packer.builder import guards
 from packer.builder.compare import compare
 from packer.builder.compare.existing import list_unreadable_files, load_existing
+from packer.builder.compare.splits import keep_drawn_splits
 from packer.builder.context import BuildContext
+from packer.builder.guards.warnings import result_warnings
 from packer.builder.plan import BuildPlan, plan_shards
 from packer.builder.plan.content import make_content
 from packer.builder.plan.predict import predict_shards
@@ -25,24 +27,32 @@ from packer.builder.report import Report, describe_result
 from packer.builder.write import WrittenShards, write_shards
 from packer.layout import globs
 from packer.layout.listing import Listing
+from packer.layout.tables.documents import DocumentReader
 from packer.layout.wanted import lay_out
 from packer.options import Options, Switches
 from packer.pack import labels
 from packer.pack.history import History, retrying
 from packer.pack.ledger import Ledger
-from packer.pack.snapshot import Content
+from packer.pack.snapshot import Content, Snapshot
 from packer.pack.warnings import snapshot_warnings
 from packer.sources import Source
 from packer.storage import Store, explained
 
 
-def run(source: Source, store: Store, options: Options, switches: Switches, pool: Pool) -> Report:
+def run(
+    source: Source,
+    store: Store,
+    options: Options,
+    switches: Switches,
+    pool: Pool,
+    documents: DocumentReader,
+) -> Report:
     """Make the pack's next snapshot match the source, starting over if a rival commits first."""
     started = time.monotonic()
     early_scans: list[Listing] = []
 
     def attempt() -> Report:
-        context = BuildContext(source, store, options, switches, pool, History(store))
+        context = BuildContext(source, store, options, switches, pool, History(store), documents)
         guards.may_continue_pack(context)
         files = early_scans.pop() if early_scans else _scan(source, store, options, pool)
         return replace(_build(context, files), seconds=time.monotonic() - started)
@@ -61,11 +71,12 @@ def _build(context: BuildContext, files: Listing) -> Report:
     files = list_unreadable_files(context, files)
     guards.has_files(context.source.identity, files)
 
-    wanted = lay_out(files, context.source, context.options, context.head)
+    wanted = lay_out(files, context.reader_for(files), context.options, context.head)
     guards.may_pack_samples(context, wanted)
 
     existing = load_existing(context, wanted.schema)
-    plan = plan_shards(context, compare(context, wanted, existing))
+    comparison = keep_drawn_splits(context, compare(context, wanted, existing))
+    plan = plan_shards(context, comparison)
 
     if context.switches.dry_run:
         predicted, changes = predict_shards(context, plan)
@@ -74,7 +85,13 @@ def _build(context: BuildContext, files: Listing) -> Report:
 
     written = write_shards(context, plan)
     content = _checked_content(context, plan, written)
-    return _report(context, plan, written, content, _publish(context, content, written.problems))
+    return _report(
+        context,
+        plan,
+        written,
+        content,
+        _publish(context, content, wanted.guesses, written.problems),
+    )
 
 
 def _scan(source: Source, store: Store, options: Options, pool: Pool) -> Listing:
@@ -91,7 +108,9 @@ def _checked_content(context: BuildContext, plan: BuildPlan, shards: WrittenShar
     return make_content(context.options.format, plan.comparison.wanted.schema, shards.by_split)
 
 
-def _publish(context: BuildContext, content: Content, problems: Problems) -> Published:
+def _publish(
+    context: BuildContext, content: Content, guesses: tuple[Guess, ...], problems: Problems
+) -> Published:
     """Publish a snapshot unless nothing has changed, and leave notes for the next build."""
     head, options, ledger = context.head, context.options.recorded(), Ledger(context.store)
     if head and head.options != options:  # a file that was bad under those may be good under these
@@ -99,7 +118,9 @@ def _publish(context: BuildContext, content: Content, problems: Problems) -> Pub
     if head and (head.content, head.options) == (content, options) and not context.source_changed:
         snapshots = []
     else:
-        snapshots = [NextSnapshot("build", content, context.source.identity, options)]
+        snapshots = [
+            NextSnapshot("build", content, context.source.identity, options, guesses=guesses)
+        ]
     published = publish(context.history, snapshots)
     if problems.skipped() != ledger.skipped():
         ledger.note_skipped(problems.skipped())
@@ -125,18 +146,18 @@ def _report(
         excluded=problems.paths(Outcome.EXCLUDED),
         label_type=labels.label_type_of(content),
         tables=list(wanted.label_tables),
-        warnings=[*wanted.warnings, *snapshot_warnings(content), *_file_warnings(problems)],
+        guesses=as_json(wanted.guesses),
+        new_classes=_new_classes(context.head, content),
+        warnings=[
+            *wanted.warnings,
+            *snapshot_warnings(content),
+            *result_warnings(context, wanted, problems, content, published),
+        ],
         seconds=0,
     )
 
 
-def _file_warnings(problems: Problems) -> list[str]:
-    """Warn of the files that are in the pack in spite of a problem."""
-    warnings = []
-    if outdated := problems.with_outcome(Outcome.OUTDATED):
-        what = count(len(outdated), "path")
-        warnings.append(f"Kept the packed copies for {what}:\n{listed(outdated, 10)}")
-    if suspect := problems.with_outcome(Outcome.SUSPECT):
-        what = count(len(suspect), "suspect file")
-        warnings.append(f"Packed {what} that can still be decoded:\n{listed(suspect, 10)}")
-    return warnings
+def _new_classes(head: Snapshot | None, content: Content) -> list[str]:
+    """Return the classes that a rebuild adds. Their ids are taken for good, even by a typo."""
+    known = set(head.class_ids if head else content.classes)
+    return [name for name in content.classes if name not in known]

@@ -17,7 +17,7 @@ import click
 from packer.base.errors import PackerError
 from packer.base.version import __version__
 from packer.cli import bench, build, copy, history, index, run
-from packer.cli.read_only import info, preview, shards, unpack, verify
+from packer.cli.read_only import diff, info, preview, shards, table, unpack, verify
 
 
 class _CommandGroup(click.Group):
@@ -65,13 +65,14 @@ for _command in (
     index.index,
     info.info,
     preview.preview,
+    table.table,
     bench.bench,
     verify.verify,
     shards.shards,
     unpack.unpack,
     copy.copy,
     history.log,
-    history.diff,
+    diff.diff,
     history.tag,
     history.rollback,
     history.gc,

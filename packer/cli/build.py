@@ -8,7 +8,8 @@ from typing import Any
 import click
 
 from packer import builder
-from packer.base.text import count, printable
+from packer.base import guesses
+from packer.base.text import count, first_few, printable
 from packer.base.units import show_size
 from packer.builder.report import Report
 from packer.cli import flags, output
@@ -48,7 +49,13 @@ def _summary(report: Report) -> Iterator[str]:
     yield from output.overview(vars(report))
     if len(report.fields) > 1:
         yield row("fields", ", ".join(report.fields))
+    if report.new_classes:
+        yield row(
+            "new", f"{count(len(report.new_classes), 'class')}: {first_few(report.new_classes, 10)}"
+        )
     yield from _table_rows(report)
+    for number, line in enumerate(guesses.describe(report.guesses)):
+        yield row("" if number else "guessed", line)
     yield from _work_rows(report)
     yield from _left_out_rows(report)
     if not report.dry_run:
@@ -67,7 +74,7 @@ def _headline(report: Report) -> str:
 
 def _table_rows(report: Report) -> Iterator[str]:
     for table in report.tables:
-        columns = printable(", ".join(table["label_columns"]))
+        columns = first_few(table["label_columns"], 5)
         labels = f"{report.label_type} labels from column {columns}" if columns else "no labels"
         yield row("table", f"{table['table']}: {count(table['rows'], 'row')}, {labels}")
 

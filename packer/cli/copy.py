@@ -43,6 +43,7 @@ def copy(
         workers = max(4, min(cores(), 16))
     with Pool(workers, progress=True) as pool:
         result = copy(open_store(pack), open_store(dest), snapshot, force, pool)
+    output.warn(result["warnings"])
     output.show(result, as_json, _summary(result))
 
 

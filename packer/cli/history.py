@@ -1,8 +1,7 @@
-"""The commands about a pack's snapshots: `log`, `diff`, `tag`, `rollback` and `gc`."""
+"""The commands about a pack's snapshots: `log`, `tag`, `rollback` and `gc`."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Any
 
 import click
@@ -31,37 +30,6 @@ def _log_line(entry: dict[str, Any]) -> str:
     )
     marks = [state for state in ("latest", "held", "removed") if entry[state]] + entry["tags"]
     return f"{line}  [{', '.join(marks)}]" if marks else line
-
-
-@click.command(short_help="Show what changed between two snapshots.", epilog=flags.URL_HELP)
-@flags.pack_argument
-@click.argument("a")
-@click.argument("b")
-@flags.json_option
-def diff(pack: str, a: str, b: str, as_json: bool) -> None:
-    """Show the paths and labels that changed from snapshot A to B, by number or tag."""
-    from packer.commands.info.diff import diff
-    from packer.storage import open_store
-
-    result = diff(open_store(pack), a, b)
-    output.show(result, as_json, _diff_lines(result))
-
-
-def _diff_lines(result: dict[str, Any]) -> Iterator[str]:
-    for change in output.CHANGES:
-        for sample in result[change]:
-            line = f"{change:<10} {_old_and_new(sample, 'path')}"
-            label = _old_and_new(sample, "label")
-            yield f"{line}  ({label})" if label else line
-    counts = output.changes({change: len(result[change]) for change in output.CHANGES})
-    yield f"Changes from snapshot {result['from']} to {result['to']}: {counts}"
-
-
-def _old_and_new(sample: dict[str, Any], key: str) -> str:
-    """Word a path or a label as `old -> new`, or as one value if it has only one."""
-    values = (sample.get(f"old_{key}"), sample[key])
-    shown = [printable(str(value)) for value in values if value is not None]
-    return " -> ".join(dict.fromkeys(shown))
 
 
 @click.command(short_help="Name a snapshot, and keep it from gc.", epilog=flags.WRITABLE_URL_HELP)

@@ -15,7 +15,7 @@ import click
 from packer.base.text import count, first_few, first_few_lines, printable
 from packer.base.units import show_size
 
-CHANGES = ("added", "edited", "deleted", "moved", "relabelled")
+CHANGES = ("added", "edited", "deleted", "moved", "relabelled", "changed_split")
 
 _CLASSES_SHOWN = 4
 _SKIPPED_SHOWN = 10
@@ -66,8 +66,8 @@ def skipped(result: Mapping[str, Any]) -> Iterator[str]:
 
 
 def changes(counts: Mapping[str, Any]) -> str:
-    """Return a phrase such as `3 added, 1 deleted`."""
-    phrases = [f"{counts[change]:,} {change}" for change in CHANGES if counts[change]]
+    """Return a phrase such as `3 added, 1 changed split`."""
+    phrases = [f"{counts[key]:,} {key.replace('_', ' ')}" for key in CHANGES if counts[key]]
     return ", ".join(phrases) or "none"
 
 

@@ -17,7 +17,7 @@ from packer.base.pool import Pool
 from packer.base.progress import advance
 from packer.builder import guards
 from packer.builder.publish import NextSnapshot, publish
-from packer.commands.tags import copy_tags
+from packer.commands.tags import copy_tags, differing_tags
 from packer.pack import labels
 from packer.pack.history import History, Overtaken, retrying
 from packer.pack.ledger import Ledger
@@ -73,6 +73,7 @@ def copy(
                 for number, snapshot in enumerate(snapshots, target_history.next)
             ],
             "tags": copy_tags(source_history, History(target)),
+            "warnings": differing_tags(source_history, History(target)),
             "shards_sent": len(sent_sizes),
             "bytes_sent": sum(sent_sizes),
         }

@@ -7,7 +7,7 @@ from typing import Any
 from packer.base.errors import DamagedPack
 from packer.builder.publish import NextSnapshot, publish
 from packer.commands.tags import require_kept
-from packer.pack import links
+from packer.pack import labels, links
 from packer.pack.history import History, retrying
 from packer.pack.ledger import Ledger
 from packer.pack.reading.damage import incomplete
@@ -22,8 +22,8 @@ def rollback(store: Store, wanted: int | str) -> dict[str, Any]:
         require_kept(history, earlier)
         _require_undamaged(store, earlier)
         Ledger(store).note_skipped([])  # the note belongs to the snapshot that is being left
-        # A model may have been trained on the newer classes, so their ids stay reserved.
-        publish(history, [NextSnapshot.repeating(earlier, "rollback", history.head.class_ids)])
+        reserved = labels.reserved_after_going_back(history.head, earlier)
+        publish(history, [NextSnapshot.repeating(earlier, "rollback", reserved)])
         return {"pack": store.given, "snapshot": history.next, "equals": earlier.number}
 
     with History.writing(store, "rollback"):

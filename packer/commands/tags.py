@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from packer.base.errors import PackerError, UsageError
+from packer.base.text import printable
 from packer.pack import links
 from packer.pack.history import TAG, History
 from packer.pack.snapshot import Snapshot
@@ -50,20 +51,38 @@ def untag(store: Store, name: str) -> dict[str, Any]:
 def copy_tags(source: History, target: History) -> list[str]:
     """Add the tags that a copy of a pack lacks, where it has their snapshots. Return those."""
     added, existing = {}, target.tags()
-    for name, number in source.tags().items():
-        if name in existing or not isinstance(original := source.record(number), Snapshot):
-            continue
-        copy = target.find(original.id)
-        if copy is None or copy.number in target.condemned():
-            continue
-        if target.store.create(f"tags/{name}", _tag_file(copy)):
+    for name, copy in _tagged_copies(source, target).items():
+        if name not in existing and target.store.create(f"tags/{name}", _tag_file(copy)):
             added[name] = copy.number
+
     # As in `tag`, a gc may have made its announcement meanwhile.
     being_removed = History(target.store).condemned() if added else set()
     for name in [name for name, number in added.items() if number in being_removed]:
         target.store.delete(f"tags/{name}")
         del added[name]
     return list(added)
+
+
+def differing_tags(source: History, target: History) -> list[str]:
+    """Warn of the tags that name other data in a copy. They stay, since jobs may use them."""
+    existing = target.tags()
+    return [
+        f"The tag {name} names other data in {target.store.name} than in {source.store.name}. To "
+        f"follow it, run `packer tag {printable(target.store.given)} {name} {copy.number} --move`."
+        for name, copy in _tagged_copies(source, target).items()
+        if name in existing and target.resolve(name).id != copy.id
+    ]
+
+
+def _tagged_copies(source: History, target: History) -> dict[str, Snapshot]:
+    """Return, for each tag of a pack, the snapshot of its copy that has the same data."""
+    copies = {}
+    for name, number in source.tags().items():
+        original = source.record(number)
+        copy = target.find(original.id) if isinstance(original, Snapshot) else None
+        if copy is not None and copy.number not in target.condemned():
+            copies[name] = copy
+    return copies
 
 
 def require_kept(history: History, snapshot: Snapshot) -> None:

@@ -13,4 +13,5 @@ No sample is read here. All is decided from paths, label tables, class lists and
 | `tables`  | labels, splits and metadata from the tables of `--labels`          |
 | `classes` | the ids of classes, and the lists of `--classes`                   |
 | `splits`  | the names of splits, and `--split`                                 |
+| `plausibility` | warnings that the result is not what the user meant           |
 """

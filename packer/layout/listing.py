@@ -11,8 +11,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from packer.base.guesses import Guess
 from packer.base.problems import Outcome, Problem, Problems
-from packer.base.text import decode_path
+from packer.base.text import decode_path, encode_path
 from packer.layout.samples import SampleLayout
 
 UNREAD = 0  # the stamp of a file that cannot be read just now, and whose packed copy stays
@@ -50,6 +51,11 @@ class Listing:
     empty_folders: tuple[bytes, ...] = ()  # those without any entry; they end in /
     wrapper: bytes = b""  # the folder around everything in an archive, which paths leave out
     layout: SampleLayout | None = None  # from a source that already knows its samples
+    guesses: tuple[Guess, ...] = ()  # those that the scan had to make
+
+    def listed_path(self, path: str) -> bytes:
+        """Return a path that a user wrote, as `paths` would have it."""
+        return (encode_path(path) + b"/").removeprefix(self.wrapper).removesuffix(b"/")
 
 
 class ListingBuilder:
@@ -85,7 +91,7 @@ class ListingBuilder:
         self.empty_folders += other.empty_folders
 
     def finish(self, **details: Any) -> Listing:
-        """`details` are the `wrapper` and the `layout` of the listing."""
+        """`details` are the `wrapper`, the `layout` and the `guesses` of the listing."""
         return Listing(
             self.paths,
             np.frombuffer(self.sizes, np.int64),

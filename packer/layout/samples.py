@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from packer.pack.snapshot import Field, LabelType
 NO_FILE = -1  # in `SampleLayout.files`, where a sample lacks a field
 NO_SPLIT = -1  # in `SampleLayout.split`, for a sample that lies outside the split folders
 
+LabelOrigin = Literal["folders", "tables", "paths", "source"]
 _NO_PROBLEMS = Problems()
 
 
@@ -36,6 +37,10 @@ class SampleLayout:
     class_ids: np.ndarray  # uint64; `NO_LABEL` for a sample without a label, or with a target
     label_type: LabelType = "class"
     targets: Sequence[Any] | None = None  # `multi` and `float` labels, until they join the metadata
+    label_origin: LabelOrigin = "source"  # the last is for a source that knows its own samples
+    keeps_unused_classes: bool = False  # whether each class was asked for, and needs no sample
+    corrected_files: tuple[int, ...] = ()  # the first files of the samples that get a correction
+    drawn_splits: tuple[str, ...] = ()  # those that `--split` divided the samples among
     columns: tuple[str, ...] = ()  # of the metadata
     metadata: Sequence[bytes] | None = None  # each sample's JSON, or b""
 
@@ -68,6 +73,27 @@ class SampleLayout:
         labelled: np.ndarray = by_split[self.split]
         return labelled
 
+    def has_label(self) -> np.ndarray:
+        if self.targets is None:
+            return np.asarray(self.class_ids != NO_LABEL)
+        return np.array([target is not None for target in self.targets], bool)
+
+    def is_corrected(self) -> np.ndarray:
+        return np.isin(self.files[:, 0], self.corrected_files)
+
+    def lacks_needed_label(self) -> np.ndarray:
+        """Return, for each sample, whether it has no label although its split has labels."""
+        lacking: np.ndarray = self.in_labelled_split() & ~self.has_label()
+        return lacking & ~self.is_corrected() if self.corrected_files else lacking
+
+    def with_labelled_splits(self, has_label: np.ndarray) -> SampleLayout:
+        """Mark a split as labelled if any of its samples has a label.
+
+        So a split without any, such as a competition's test set, stays whole.
+        """
+        labelled = set(np.unique(self.split[has_label]).tolist())
+        return replace(self, splits={name: i in labelled for i, name in enumerate(self.splits)})
+
     def select(self, wanted: np.ndarray) -> SampleLayout:
         """Return only the samples of this mask. The caller must account for the others' files."""
         if wanted.all():
@@ -89,7 +115,11 @@ class SampleLayout:
         return self.select(~unwanted).with_problems(problems)
 
     def with_labels(
-        self, label_type: LabelType, classes: tuple[str, ...], labels: Sequence[Any]
+        self,
+        label_type: LabelType,
+        classes: tuple[str, ...],
+        labels: Sequence[Any],
+        origin: LabelOrigin = "source",
     ) -> SampleLayout:
         """Return the layout with a new label, or None, for every sample."""
         targets: Sequence[Any] | None
@@ -100,7 +130,12 @@ class SampleLayout:
             class_ids = np.full(len(self), NO_LABEL, np.uint64)
             targets = labels
         return replace(
-            self, label_type=label_type, classes=classes, class_ids=class_ids, targets=targets
+            self,
+            label_type=label_type,
+            classes=classes,
+            class_ids=class_ids,
+            targets=targets,
+            label_origin=origin,
         )
 
     def with_problems(self, problems: Sequence[Problem]) -> SampleLayout:

@@ -8,10 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from packer.base.guesses import Guess
 from packer.base.problems import Problems
 from packer.layout.arrange import arrange
-from packer.layout.listing import FileReader, Listing
+from packer.layout.listing import Listing
 from packer.layout.samples import NO_FILE
+from packer.layout.tables.documents import DocumentReader
 from packer.options import Options
 from packer.pack import index
 from packer.pack.changes import SampleTable, key_order
@@ -62,6 +64,8 @@ class WantedSamples:
     problems: Problems  # those of the scan too
     warnings: tuple[str, ...]
     label_tables: tuple[dict[str, Any], ...]  # how each was understood, for the report
+    guesses: tuple[Guess, ...]
+    drawn_splits: tuple[str, ...]  # as in `SampleLayout`
 
     def __len__(self) -> int:
         return len(self.split)
@@ -74,13 +78,15 @@ class WantedSamples:
 
 
 def lay_out(
-    listing: Listing, source: FileReader, options: Options, head: Snapshot | None
+    listing: Listing, reader: DocumentReader, options: Options, head: Snapshot | None
 ) -> WantedSamples:
     """Decide which files are samples, and their labels and splits. Only tables are read.
 
     `head` is the pack's latest snapshot, whose classes keep their ids.
     """
-    layout = arrange(source, listing, options, head)
+    for guess in listing.guesses:
+        reader.guesses.add(guess)
+    layout = arrange(listing, reader, options, head)
     keys = index.hash_pairs(listing.paths)[layout.files[:, 0]]
     order = key_order(keys)
     keys = keys[order]
@@ -106,8 +112,10 @@ def lay_out(
         layout.split[order],
         metadata,
         listing.problems + layout.problems,
-        layout.warnings,
+        (*reader.guesses.warnings(), *layout.warnings),
         layout.label_tables,
+        reader.guesses.made(),
+        layout.drawn_splits,
     )
 
 

@@ -35,6 +35,7 @@ __all__ = [
     "Measurement",
     "all_kinds",
     "extension_of",
+    "kind_joined_by",
     "kind_named",
     "kind_of_extension",
 ]
@@ -61,6 +62,11 @@ def kind_named(name: str) -> Kind:
 def kind_of_extension(extension: str) -> Kind:
     """Return the kind of files whose extension, as `extension_of` spells it, is this."""
     return next((kind for kind in all_kinds() if extension in kind.extensions), FILE)
+
+
+def kind_joined_by(extension: str) -> Kind | None:
+    """Return the kind that has this among its `joining_extensions`, or None."""
+    return next((kind for kind in all_kinds() if extension in kind.joining_extensions), None)
 
 
 def extension_of(path: bytes) -> str:

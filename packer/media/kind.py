@@ -42,6 +42,9 @@ class Kind:
 
     name: str  # stored in snapshots, and the default name of a field of this kind
     extensions: tuple[str, ...] = ()  # in lower case, without the dot
+    # Files with these join a field that has files of `extensions` too. A field of only such files
+    # gives bytes, as it did in the first release, unless `--kind` names their kind.
+    joining_extensions: tuple[str, ...] = ()
 
     # Media are what a model takes as input. Files of other kinds, such as captions, accompany them.
     is_media = False

@@ -20,7 +20,7 @@ from packer.media.kind import UNMEASURED, DecodeOptions, Measurement
 
 class MaskKind(ImageKind):
     name = "mask"
-    extensions = ()
+    extensions = joining_extensions = ()
     is_media = False
     priority = 40
 

@@ -9,7 +9,14 @@ each value one spelling.
 """
 
 from packer.options.declarations import BUILD_OPTIONS, Options, RunSettings, Switches
-from packer.options.normalise import normal_column, parse_field, parse_split
+from packer.options.normalise import (
+    data_frames,
+    normal_column,
+    parse_field,
+    parse_split,
+    parse_split_column,
+    parse_table,
+)
 from packer.options.option import Option, flag
 
 __all__ = [
@@ -18,8 +25,11 @@ __all__ = [
     "Options",
     "RunSettings",
     "Switches",
+    "data_frames",
     "flag",
     "normal_column",
     "parse_field",
     "parse_split",
+    "parse_split_column",
+    "parse_table",
 ]

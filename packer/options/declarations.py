@@ -10,6 +10,7 @@ To add an option, add one attribute to one of the three groups:
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -31,7 +32,7 @@ _LARGEST_FILE = 4_000_000_000  # LMDB stores a value's length in 32 bits
 
 @dataclass(frozen=True)
 class Options(OptionGroup):
-    """The options that shape a pack. Snapshots list them in this order, so add new ones last."""
+    """The options that shape a pack. Snapshots list them in this order, so keep it."""
 
     format: str = option(
         types.TEXT,
@@ -83,11 +84,12 @@ class Options(OptionGroup):
 
     # What the source's files mean. A path inside the source is relative to it; others are absolute.
     labels: tuple[str, ...] = option(
-        types.PATHS,
+        types.TABLES,
         (),
-        metavar="FILE",
-        help="A table: CSV, TSV or JSON Lines.",
-        normalise=normalise.paths,
+        metavar="[SPLIT=]FILE",
+        help="A table: CSV, TSV, JSON Lines, Parquet or Excel. SPLIT names the split of its "
+        "rows, or of a folder.",
+        normalise=normalise.tables,
     )
     file_column: str | None = option(
         types.TEXT,
@@ -120,8 +122,8 @@ class Options(OptionGroup):
     field: tuple[str, ...] = option(
         types.NAMED_TEXTS,
         (),
-        metavar="NAME=DIR[:mask]",
-        help="One of several parallel folders.",
+        metavar="NAME=DIR|PATTERN[:mask]",
+        help="One of several parallel folders, or a pattern such as *_mask.png.",
         normalise=normalise.fields,
         changes_pairing=True,
     )
@@ -154,6 +156,45 @@ class Options(OptionGroup):
         help="Leave out files that match.",
         normalise=normalise.text_set,
         changes_pairing=True,
+    )
+
+    label_pattern: str | None = option(
+        types.TEXT,
+        None,
+        metavar="REGEX",
+        help="The label is what this captures: in the label cell, or else in the path.",
+        normalise=normalise.text,
+    )
+    no_labels: bool = option(types.ON_OFF, False, help="Take no labels from folders or tables.")
+    split_column: str | None = option(
+        types.TEXT,
+        None,
+        metavar="C[:1=train,0=test]",
+        help="The table's column of splits, or none for a pack without splits.",
+        normalise=normalise.text,
+    )
+    corrections: str | None = option(
+        types.TABLE,
+        None,
+        metavar="FILE",
+        help="A table of paths and labels that overrules all others.",
+        normalise=normalise.corrections,
+        may_change=True,
+    )
+    kind: tuple[str, ...] = option(
+        types.NAMED_TEXTS,
+        (),
+        metavar="EXT=KIND",
+        help="What files of a type hold, as in opus=audio or caption=text.",
+        normalise=normalise.kinds,
+        changes_pairing=True,
+    )
+    encoding: str | None = option(
+        types.TEXT,
+        None,
+        metavar="NAME",
+        help="Of tables, class lists and names in zips.  [default: a guess]",
+        normalise=normalise.encoding,
     )
 
     # Limits on the input.
@@ -194,6 +235,11 @@ class Options(OptionGroup):
         _check_companions(self)
         _check_fields(self.field)
         _check_splits(self.split)
+        _check_label_options(self)
+
+    def given_kinds(self) -> dict[str, str]:
+        """Return the name of the kind that `--kind` gives to each extension."""
+        return dict(spec.split("=") for spec in self.kind)
 
     def recode(self) -> ImageOptions | None:
         """Return how images change on their way into the pack, or None if they do not."""
@@ -238,6 +284,8 @@ class Options(OptionGroup):
         def differs(name: str) -> bool:
             if name in known and known[name].is_limit:
                 return bool(getattr(self, name) < recorded.get(name, known[name].default))
+            if name in known and known[name].may_change and name in given:
+                return False
             return given.get(name) != recorded.get(name)
 
         return sorted(filter(differs, given.keys() | recorded.keys()))
@@ -308,8 +356,29 @@ def _check_companions(options: Options) -> None:
     for name in ("file_column", "label_column"):
         if getattr(options, name) and not options.labels:
             raise UsageError(f"{flag(name)} needs a table. Give one with --labels FILE.")
+    if options.split_column not in (None, "none") and not options.labels:
+        raise UsageError("--split-column needs a table. Give one with --labels FILE.")
     if options.split_by is not None and not options.split:
         raise UsageError("--split-by needs a split to fill, such as --split val=0.1.")
+
+
+def _check_label_options(options: Options) -> None:
+    if options.no_labels:
+        for name in ("label_column", "label_type", "label_pattern", "classes", "corrections"):
+            if getattr(options, name) and getattr(options, name) != ("none",):
+                raise UsageError(f"--no-labels and {flag(name)} contradict each other. Give one.")
+    if options.label_pattern is not None:
+        try:
+            re.compile(options.label_pattern)
+        except re.error as error:
+            raise UsageError(
+                f"--label-pattern {options.label_pattern!r} is not a regular expression ({error}). "
+                "Put parentheses around the label, as in '([a-z]+)_[0-9]+'."
+            ) from None
+        if len(options.label_column) > 1:
+            raise UsageError("--label-pattern works on one --label-column, not on several.")
+    if options.split_column is not None:
+        normalise.parse_split_column(options.split_column)
 
 
 def _check_fields(specs: tuple[str, ...]) -> None:
@@ -317,7 +386,7 @@ def _check_fields(specs: tuple[str, ...]) -> None:
     names = {name for name, _, _ in fields}
     folders = {folder for _, folder, _ in fields}
     if len(names) < len(fields) or len(folders) < len(fields):
-        raise UsageError("Each --field needs a name and a folder of its own.")
+        raise UsageError("Each --field needs a name and a folder or pattern of its own.")
 
 
 def _check_splits(specs: tuple[str, ...]) -> None:

@@ -31,7 +31,14 @@ TEXTS = ValueType(str | Sequence[str], str | list, repeatable=True)
 # Written as NAME=VALUE, or as a mapping.
 NAMED_TEXTS = ValueType(TEXTS.python | Mapping[str, str], str | list | dict, repeatable=True)
 NAMED_SHARES = ValueType(TEXTS.python | Mapping[str, float], str | list | dict, repeatable=True)
-PATHS = ValueType(_Path | Sequence[_Path], str | list, repeatable=True, path="input")
+# A table is a path, a URL or a DataFrame, which has no type that we could import.
+TABLE = ValueType(_Path | Any, str, path="input")
+TABLES = ValueType(
+    _Path | Sequence[Any] | Mapping[str, Any] | Any,
+    str | list | dict,
+    repeatable=True,
+    path="input",
+)
 PATH_OR_NAMES = ValueType(_Path | Sequence[str], str | list, path="input")
 OUTPUT_PATH = ValueType(_Path, str, path="output")
 MAPPING = ValueType(Mapping[str, Any], dict)

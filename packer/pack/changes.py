@@ -1,15 +1,18 @@
-"""Finds which samples were added, edited, deleted, moved or relabelled between two versions."""
+"""Finds the samples that differ between two versions of a pack, and how each differs."""
 
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from packer.pack.reading.shards import ShardReader
-from packer.pack.snapshot import Changes, Content, Snapshot
+from packer.pack.snapshot import Changes, Content, Shard, Snapshot
 from packer.storage import Store
+
+ShardInSplit = tuple[str, Shard]  # a split's name, and one of its shards
 
 
 @dataclass(frozen=True)
@@ -53,80 +56,142 @@ class SampleTable:
 
 
 @dataclass(frozen=True)
+class SampleSplits:
+    """The split that each sample of a table lies in."""
+
+    names: Sequence[str]  # a name may repeat
+    positions: np.ndarray  # for each sample, that of its split in `names`
+
+    def numbered(self, all_names: Sequence[str]) -> np.ndarray:
+        """Return each sample's split as a position in `all_names`."""
+        position_of = {name: position for position, name in enumerate(all_names)}
+        numbers = np.array([position_of[name] for name in self.names], np.int32)
+        return numbers[self.positions]
+
+
+@dataclass(frozen=True)
+class ComparedSamples:
+    """One side of a comparison: the samples in some shards of a snapshot."""
+
+    reader: ShardReader  # its ids are positions in `table`
+    table: SampleTable
+    splits: SampleSplits
+
+    @classmethod
+    def read(cls, store: Store, shards: Sequence[ShardInSplit], fields: int) -> ComparedSamples:
+        reader = ShardReader(store, [shard for _, shard in shards], fields)
+        shard_of = np.arange(len(shards), dtype=np.int32).repeat(np.diff(reader.starts))
+        splits = SampleSplits([split for split, _ in shards], shard_of)
+        return cls(reader, SampleTable.of(reader), splits)
+
+    @classmethod
+    def read_sound(
+        cls, store: Store, shards: Sequence[ShardInSplit], fields: int
+    ) -> ComparedSamples:
+        """Like `read`, without the samples of any shard whose index is lost or damaged."""
+        reader = ShardReader(store, [shard for _, shard in shards], fields)
+        sound = [shard for i, shard in enumerate(shards) if reader.has_sound_index(i)]
+        return cls.read(store, sound, fields)
+
+
+@dataclass(frozen=True)
 class Difference:
     """The changed samples, by their positions in the old table and the new one."""
 
     added: np.ndarray  # positions in the new table
     deleted: np.ndarray  # positions in the old table
-    edited: np.ndarray  # this and the next two are pairs of an old and a new position
+    # The others are pairs of an old and a new position.
+    edited: np.ndarray
     moved: np.ndarray
-    relabelled: np.ndarray
+    relabelled: np.ndarray  # the same path and bytes, with another class id, target or metadata
+    changed_split: np.ndarray  # these may be among the three above too
 
     def counts(self) -> Changes:
         return Changes(**{name: len(samples) for name, samples in vars(self).items()})
 
 
-def compare(old: SampleTable, new: SampleTable) -> Difference:
+def compare(
+    old: SampleTable, new: SampleTable, old_splits: SampleSplits, new_splits: SampleSplits
+) -> Difference:
     """Match samples by path. One has moved if its content left one path and came to another."""
-    old_position = find_keys(new.keys, old.keys)
-    in_new = np.flatnonzero(old_position >= 0)
-    in_old = old_position[in_new]
-    same_path = np.stack([in_old, in_new], axis=1)
+    same_path = pair_by_path(old, new)
+    in_old, in_new = same_path.T
     old_content, new_content = old.content_hashes(), new.content_hashes()
     edited = old_content[in_old] != new_content[in_new]
     relabelled = old.class_ids[in_old] != new.class_ids[in_new]
     relabelled |= old.description_hashes[in_old] != new.description_hashes[in_new]
 
-    added, deleted = old_position < 0, np.ones(len(old), bool)
-    deleted[in_old] = False
-    moved = _find_moves(old_content, np.flatnonzero(deleted), new_content, np.flatnonzero(added))
-    deleted[moved[:, 0]] = added[moved[:, 1]] = False
+    split_names = sorted({*old_splits.names, *new_splits.names})
+    old_split, new_split = old_splits.numbered(split_names), new_splits.numbered(split_names)
+    deleted, added = np.ones(len(old), bool), np.ones(len(new), bool)
+    deleted[in_old] = added[in_new] = False
+    # Copies of a file may lie in several splits. Pairing those within a split first keeps a mere
+    # renaming from counting as a change of split.
+    within_split = _pair_equal([old_content, old_split], deleted, [new_content, new_split], added)
+    deleted[within_split[:, 0]] = added[within_split[:, 1]] = False
+    across_splits = _pair_equal([old_content], deleted, [new_content], added)
+    deleted[across_splits[:, 0]] = added[across_splits[:, 1]] = False
+
+    same_path_other_split = same_path[old_split[in_old] != new_split[in_new]]
     return Difference(
         added=np.flatnonzero(added),
         deleted=np.flatnonzero(deleted),
         edited=same_path[edited],
-        moved=moved,
+        moved=np.concatenate([within_split, across_splits]),
         relabelled=same_path[relabelled & ~edited],
+        changed_split=np.concatenate([same_path_other_split, across_splits]),
     )
 
 
-def _find_moves(
-    old_content: np.ndarray, deleted: np.ndarray, new_content: np.ndarray, added: np.ndarray
+def pair_by_path(old: SampleTable, new: SampleTable) -> np.ndarray:
+    """Return the old and the new position of each sample that both tables have."""
+    old_position = find_keys(new.keys, old.keys)
+    in_new = np.flatnonzero(old_position >= 0)
+    return np.stack([old_position[in_new], in_new], axis=1)
+
+
+def _pair_equal(
+    old_columns: list[np.ndarray],
+    deleted: np.ndarray,
+    new_columns: list[np.ndarray],
+    added: np.ndarray,
 ) -> np.ndarray:
-    """Pair deleted samples with added ones that have the same content."""
-    moves = []
-    if len(deleted) and len(added):
-        by_content = defaultdict(list)
-        for sample in deleted.tolist():
-            by_content[old_content[sample]].append(sample)
-        for sample in added.tolist():
-            if candidates := by_content.get(new_content[sample]):
-                moves.append((candidates.pop(), sample))
-    return np.array(moves, np.int64).reshape(-1, 2)
+    """Pair deleted samples with added ones that have the same values. Both are given as masks."""
+
+    def with_values(mask: np.ndarray, columns: list[np.ndarray]) -> Iterator[tuple[int, object]]:
+        values = zip(*(column[mask].tolist() for column in columns))
+        return zip(np.flatnonzero(mask).tolist(), values)
+
+    pairs = []
+    if deleted.any() and added.any():
+        by_values = defaultdict(list)
+        for sample, values in with_values(deleted, old_columns):
+            by_values[values].append(sample)
+        for sample, values in with_values(added, new_columns):
+            if candidates := by_values.get(values):
+                pairs.append((candidates.pop(), sample))
+    return np.array(pairs, np.int64).reshape(-1, 2)
 
 
-def differing(store: Store, old: Content, new: Content) -> tuple[ShardReader, ShardReader]:
-    """Return a reader for each side's shards that the other lacks. The rest cannot differ."""
-    shared = set(old.shards) & set(new.shards)
+def shards_in_splits(content: Content) -> list[ShardInSplit]:
+    return [(split.name, shard) for split in content.splits for shard in split.shards]
 
-    def own_shards(content: Content) -> ShardReader:
-        shards = [shard for shard in content.shards if shard not in shared]
-        return ShardReader(store, shards, len(content.fields))
 
-    return own_shards(old), own_shards(new)
+def shards_only_in(content: Content, other: Content) -> list[ShardInSplit]:
+    """Return the shards that `other` lacks or has in another split. Only their rows can differ."""
+    shared = set(shards_in_splits(other))
+    return [shard for shard in shards_in_splits(content) if shard not in shared]
 
 
 def count_changes(store: Store, head: Snapshot | None, content: Content) -> Changes:
     """Count what differs from `head`. The samples of a shard whose index is lost are absent."""
     if head is None:
         return Changes(added=content.samples)
-
-    def readable_table(reader: ShardReader) -> SampleTable:
-        shards = [shard for i, shard in enumerate(reader.shards) if reader.has_sound_index(i)]
-        return SampleTable.of(ShardReader(store, shards, reader.fields))
-
-    old, new = differing(store, head.content, content)
-    return compare(readable_table(old), readable_table(new)).counts()
+    old, new = (
+        ComparedSamples.read_sound(store, shards_only_in(own, other), len(own.fields))
+        for own, other in [(head.content, content), (content, head.content)]
+    )
+    return compare(old.table, new.table, old.splits, new.splits).counts()
 
 
 def key_order(keys: np.ndarray) -> np.ndarray:

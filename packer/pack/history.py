@@ -17,6 +17,7 @@ from packer.pack import snapshot
 from packer.pack.snapshot import GcRecord, Record, Snapshot
 from packer.storage import Store, explained
 
+_ID = re.compile("[0-9a-f]{16,}")
 TAG = re.compile(r"(?![0-9]+\Z)[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
 
 _MOST_RECORDS = 999_999
@@ -99,13 +100,15 @@ class History:
         return self.head.action == "rollback" and self.store.size(released) is None
 
     def resolve(self, wanted: int | str | None) -> Snapshot:
-        """Find a snapshot by number or tag. None means the latest."""
+        """Find a snapshot by its number, a tag, its id or `latest`. None also means the latest."""
         head = self.head
         if wanted is None:
             return head
         text = str(wanted)
         number = int(text) if text.isascii() and text.isdigit() else self._read_tag(text)
         if number not in self.numbers:
+            if found := head if text == "latest" else _ID.fullmatch(text) and self.find(text):
+                return found
             problem = f"has no snapshot or tag {text!r}"
         elif isinstance(record := self.record(number), Snapshot):
             return record

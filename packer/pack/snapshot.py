@@ -16,6 +16,7 @@ from msgspec import Meta, Struct
 from xxhash import xxh3_128_hexdigest
 
 from packer.base.errors import DamagedPack, PackerError
+from packer.base.guesses import Guess
 
 VERSION = 1
 
@@ -133,6 +134,7 @@ class Changes(Struct, frozen=True):
     deleted: int = 0
     moved: int = 0
     relabelled: int = 0
+    changed_split: int = 0  # whatever else happened to them
 
 
 class Snapshot(Struct, frozen=True, tag="snapshot"):
@@ -149,6 +151,7 @@ class Snapshot(Struct, frozen=True, tag="snapshot"):
     class_ids: tuple[str, ...]  # every class that the pack ever had, by id
     changes: Changes
     content: Content
+    guesses: tuple[Guess, ...] = ()  # the build's; the first release stored none
 
     @property
     def samples(self) -> int:

@@ -41,8 +41,8 @@ def open_source(
         _refuse_field_option(options)
         return DatasetSource(given, options, new_scratch())
 
-    if options.label_type and not options.labels:
-        raise UsageError("--label-type needs a table. Give one with --labels FILE.")
+    if options.label_type and not options.labels and not options.label_pattern:
+        raise UsageError("--label-type needs labels from --labels FILE or from --label-pattern.")
     path = os.fsdecode(given)
     store = open_store(path, storage_options)
 

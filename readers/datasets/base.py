@@ -23,6 +23,7 @@ from readers.selection.part import SelectionPart
 from readers.selection.selection import Selection
 from readers.selection.spec import PartSpec, SelectionSpec
 from readers.selection.subset import Subset, Where
+from readers.selection.table import sample_table
 from readers.sync.snapshot import RankArguments, SharedSnapshot
 
 T = TypeVar("T")
@@ -49,6 +50,14 @@ class SnapshotDataset:
     @property
     def class_to_idx(self) -> dict[str, int]:
         return {name: i for i, name in enumerate(self.classes)}
+
+    def table(self) -> dict[str, list[Any]]:
+        """Return each sample's path, split, label, metadata, size and length, as columns.
+
+        It has the samples of all ranks once, in their stored order, and reads none of them.
+        `pandas.DataFrame` takes the result.
+        """
+        return sample_table(self._shared_snapshot.selection)
 
     def refresh(self) -> bool:
         """Move later passes to the latest snapshot, and return whether its samples differ.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -75,11 +76,14 @@ class Selection:
         self.name = f"the mix of {', '.join(part.name for part in parts)}"
         self.split_name = "+".join(part.split.name for part in parts).strip("+")
 
-        # Classes are matched by name.
-        names = [*mix.classes, *(name for part in parts for name in part.classes)]
-        self.classes = self._reserved_classes = tuple(dict.fromkeys(names))
-        id_of = {name: class_id for class_id, name in enumerate(self.classes)}
-        self.new_class_ids = [[id_of[name] for name in part.classes] for part in parts]
+        # Classes are matched by name. Two of one pack that have the same name stay apart.
+        by_part = [_distinguished(part.classes) for part in parts]
+        keys = dict.fromkeys(
+            [*_distinguished(mix.classes), *(key for own in by_part for key in own)]
+        )
+        self.classes = self._reserved_classes = tuple(name for name, _ in keys)
+        id_of = {key: class_id for class_id, key in enumerate(keys)}
+        self.new_class_ids = [[id_of[key] for key in own] for own in by_part]
 
         strata = _joined_strata(parts, self._part_weights)
         self.digest = digest_of(*(part.digest for part in parts), strata.sizes, strata.weights)
@@ -242,6 +246,16 @@ def _joined_strata(parts: Sequence[SelectionPart], part_weights: Sequence[float]
         # `cumsum` adds in one fixed order, so the digest is the same on every machine.
         weights.append(strata.weights / strata.weights.cumsum()[-1] * part_weight)
     return Strata(np.concatenate(sizes), np.concatenate(weights))
+
+
+def _distinguished(classes: Sequence[str]) -> list[tuple[str, int]]:
+    """Return each name with the number of times that it has occurred before."""
+    seen = Counter[str]()
+    keys = []
+    for name in classes:
+        keys.append((name, seen[name]))
+        seen[name] += 1
+    return keys
 
 
 def _fingerprint(classes: Sequence[str]) -> str:

@@ -95,7 +95,8 @@ def labelled(files):
 
 
 def links(pack):
-    return sorted(path for path in Path(pack).iterdir() if not path.name.startswith("."))
+    entries = (path for path in Path(pack).iterdir() if path.name != "README.md")
+    return sorted(path for path in entries if not path.name.startswith("."))
 
 
 def corrupt(pack, data):

@@ -129,7 +129,7 @@ def _members(
                 yield name, "not a regular file"
             elif data is None:
                 yield name, f"larger than {MAX_FILE_SIZE:,} bytes"
-            elif member_type == parse.LINK:
+            elif member_type in parse.LINKS:
                 yield name, data
             else:
                 extension = name[name.rfind(b".") + 1 :].lower()

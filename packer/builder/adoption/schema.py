@@ -6,18 +6,15 @@ import os
 from collections import defaultdict
 from dataclasses import dataclass
 
-from packer.base import limits
 from packer.base.errors import UsageError
 from packer.base.text import decode_path
 from packer.builder.adoption.scan import ScannedTars
 from packer.layout.classes.ids import names_for_ids
 from packer.layout.classes.lists import ClassList, open_class_list
-from packer.layout.listing import ListingBuilder
 from packer.layout.tables.documents import DocumentReader
 from packer.layout.wanted import PackSchema
 from packer.pack import labels
 from packer.pack.snapshot import Snapshot
-from packer.sources.folder import Folder
 from packer.sources.tars import locate, schema
 from packer.sources.tars.samples import SampleCounts
 
@@ -30,12 +27,11 @@ class AdoptedSchema:
     warnings: list[str]
 
 
-def read_class_names(given: str | None, folder: str) -> ClassList | None:
+def read_class_names(given: str | None) -> ClassList | None:
     """Read the list or the pack that `--classes` names."""
     if given is None:
         return None
-    reader = DocumentReader(Folder(folder), ListingBuilder().finish(), limits.MAX_TABLE_SIZE)
-    return open_class_list(decode_path(os.fsencode(os.path.abspath(given))), reader)
+    return open_class_list(decode_path(os.fsencode(os.path.abspath(given))), DocumentReader())
 
 
 def decide_schema(

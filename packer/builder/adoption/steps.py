@@ -74,7 +74,7 @@ def _adopt(
     _may_continue_pack(history)
     store, head = history.store, history.head_if_any
     adopted = {shard.adopted: shard for shard in head.content.shards} if head else {}
-    class_names = read_class_names(options.classes, folder)
+    class_names = read_class_names(options.classes)
 
     scanned = scan_tars(store, tars, adopted, options.rehash, pool)
 

@@ -6,11 +6,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from packer.builder.compare import hash_files
+from packer.builder.compare import Comparison, hash_files
+from packer.builder.compare.existing import reusable_content
 from packer.builder.context import BuildContext
 from packer.builder.plan import BuildPlan
 from packer.builder.write import WrittenShards
 from packer.pack import changes
+from packer.pack.changes import ComparedSamples, SampleSplits, SampleTable
 from packer.pack.snapshot import Changes, Shard
 
 
@@ -29,14 +31,39 @@ def predict_shards(context: BuildContext, plan: BuildPlan) -> tuple[WrittenShard
                 new.append(Shard("", "", len(planned.samples), plan.size_of(planned), 0, ()))
                 by_split[split].append(new[-1])
 
-    comparison, existing = plan.comparison, plan.comparison.existing
-    committed = np.array([shard.committed for shard in existing.shards], bool)
-    before, after = existing.table[committed[existing.shard_of]], comparison.table
-    opened, usable = comparison.opened, ~comparison.known_bad
-    some_paths_are_gone = np.count_nonzero(comparison.match >= 0) < len(before)
+    counts, opened = _predict_changes(context, plan.comparison)
+    return WrittenShards(by_split, tuple(new), int(opened.sum()), plan.comparison.problems), counts
+
+
+def _predict_changes(context: BuildContext, comparison: Comparison) -> tuple[Changes, np.ndarray]:
+    """Return the counts, and which files were opened to find them."""
+    wanted, usable = comparison.wanted, ~comparison.known_bad
+    after, opened = comparison.table, comparison.opened
+    before, splits_before = _samples_before(context, comparison)
+    match = changes.find_keys(after.keys, before.keys)
+    some_paths_are_gone = np.count_nonzero(match >= 0) < len(before)
     if some_paths_are_gone:  # only their bytes tell moved files from new ones
-        read = hash_files(context, comparison.files, (after.source_hashes == 0) & usable[:, None])
+        unread = ((match < 0) & usable)[:, None] & (after.source_hashes == 0)
+        read = hash_files(context, comparison.files, unread)
         after = replace(after, source_hashes=after.source_hashes | read.hashes)
         opened = opened | read.opened
-    predicted = WrittenShards(by_split, tuple(new), int(opened.sum()), comparison.problems)
-    return predicted, changes.compare(before, after[usable]).counts()
+    splits_after = SampleSplits(list(wanted.schema.splits), wanted.split[usable])
+    counts = changes.compare(before, after[usable], splits_before, splits_after).counts()
+    if reusable_content(context, wanted.schema) is None:
+        # Every file would be packed anew, so none was read to see whether it is edited.
+        counts = Changes(added=int(usable.sum()), changed_split=counts.changed_split)
+    return counts, opened
+
+
+def _samples_before(
+    context: BuildContext, comparison: Comparison
+) -> tuple[SampleTable, SampleSplits]:
+    """Return the samples of the latest snapshot, which the build has loaded if it can use them."""
+    head, existing = context.head, comparison.existing
+    if head and reusable_content(context, comparison.wanted.schema) is None:
+        shards = changes.shards_in_splits(head.content)
+        samples = ComparedSamples.read_sound(context.store, shards, len(head.content.fields))
+        return samples.table, samples.splits
+    committed = np.array([shard.committed for shard in existing.shards], bool)[existing.shard_of]
+    splits = SampleSplits([shard.split for shard in existing.shards], existing.shard_of[committed])
+    return existing.table[committed], splits

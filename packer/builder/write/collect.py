@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterator
 from itertools import compress
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from packer.base.errors import BadSample, DamagedPack, Unreadable
+from packer.base.errors import BadSample, DamagedPack, NeedsExtra, Unreadable
 from packer.base.limits import OverLimit
 from packer.base.problems import Outcome, Problem, rest_of_sample
 from packer.base.progress import advance
 from packer.base.text import decode_path
 from packer.builder.encode import FieldEncoder
 from packer.builder.plan.groups import cut
+from packer.builder.write.masks import MaskCheck
 from packer.builder.write.task import ShardTask
 from packer.layout.listing import UNREAD
 from packer.pack import formats, index, labels
@@ -38,6 +38,8 @@ class SampleCollector:
         fields, options = task.settings.fields, task.settings.options
         self._task = task
         self._encoders = [FieldEncoder(field, options, len(fields) == 1) for field in fields]
+        self._masks = MaskCheck(fields)
+        self._checks_masks = bool(self._masks.mask_fields) and options.check == "decode"
         self.has_metadata = any(task.metadata)
         self.rows = Rows.blank(task.keys, task.class_ids, len(fields))  # without their offsets
         self.packed = np.ones(len(task.keys), bool)  # False for a sample that was skipped
@@ -60,20 +62,31 @@ class SampleCollector:
     def _in_threads(self, chunks: list[np.ndarray]) -> list[list[formats.Sample]]:
         from concurrent.futures import ThreadPoolExecutor
 
-        # Decoders change the warning filters for a moment, which threads would leave changed.
-        with warnings.catch_warnings(), ThreadPoolExecutor(len(chunks)) as threads:
+        with ThreadPoolExecutor(len(chunks)) as threads:
             return list(threads.map(self._chunk, chunks))
 
     def _chunk(self, chunk: np.ndarray) -> list[formats.Sample]:
         """Return the samples at these consecutive positions, without those that are skipped."""
         task, part = self._task, slice(int(chunk[0]), int(chunk[-1]) + 1)
         columns = [self._members(chunk, part, field) for field in range(len(self._encoders))]
+        if self._checks_masks:
+            self._check_masks(chunk, columns)
         if self.has_metadata:
             suffix = formats.METADATA_EXTENSION
             columns.append([(suffix, entry) if entry else None for entry in task.metadata[part]])
         keys = index.key_names(task.keys[part])
         samples = zip(keys, labels.class_ids_or_none(task.class_ids[part]), zip(*columns))
         return list(compress(samples, self.packed[part].tolist()))
+
+    def _check_masks(self, chunk: np.ndarray, columns: list[list[Member | None]]) -> None:
+        for field in self._masks.mask_fields:
+            for i, image, mask in zip(chunk.tolist(), columns[0], columns[field]):
+                is_new = self.packed[i] and self.opened[i, [0, field]].any()
+                if not (is_new and image and mask):
+                    continue
+                if remark := self._masks.remark(i, field, image[1], mask[1]):
+                    path = decode_path(self._task.paths[field][i])
+                    self.problems.append(Problem(path, Outcome.SUSPECT, remark))
 
     def _members(self, chunk: np.ndarray, part: slice, field: int) -> list[Member | None]:
         """Return one field of a chunk's samples, with None where a sample has no usable file."""
@@ -124,10 +137,12 @@ class SampleCollector:
             except Unreadable as error:
                 contents |= self._keep_old_copy(i, field, str(error))
             except BadSample as error:
-                # A higher limit would let the file in, so the next build must look at it again.
-                final_stamp = 0 if isinstance(error, OverLimit) else stamp
+                # A higher limit or an extra would let the file in, so the next build looks again.
+                final_stamp = 0 if isinstance(error, OverLimit | NeedsExtra) else stamp
                 self._skip(i, Problem(decode_path(paths[i]), Outcome.BAD, str(error), final_stamp))
             else:
+                if self._checks_masks:
+                    self._masks.note_source_file(i, field, data)
                 if remark:
                     self.problems.append(Problem(decode_path(paths[i]), Outcome.SUSPECT, remark))
                 contents[i], checksum = stored, xxh3_64_intdigest(stored)

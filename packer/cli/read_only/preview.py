@@ -28,6 +28,12 @@ from packer.cli import flags, output
     help="Samples of each class, as far as the page has room.",
 )
 @click.option("--class", "classes", multiple=True, metavar="NAME", help="Show only these classes.")
+@click.option(
+    "--paths",
+    type=click.Path(),
+    metavar="FILE",
+    help="Show only the samples that a list or a table names.",
+)
 @flags.snapshot_option
 @flags.json_option
 def preview(
@@ -35,6 +41,7 @@ def preview(
     out: str | None,
     per_class: int,
     classes: tuple[str, ...],
+    paths: str | None,
     snapshot: str | None,
     as_json: bool,
 ) -> None:
@@ -42,7 +49,9 @@ def preview(
     from packer.commands.preview import preview
     from packer.storage import open_store
 
-    result = preview(open_store(pack), snapshot, out, per_class, classes)
+    if paths and classes:
+        raise click.UsageError("Give either --paths or --class.")
+    result = preview(open_store(pack), snapshot, out, per_class, classes, paths)
     shown = f"{result['shown']:,} of {count(result['samples'], 'sample')}"
     line = f"Wrote {printable(result['file'])} ({show_size(result['file_size'])}), showing {shown}"
     output.warn(result["warnings"])

@@ -18,7 +18,10 @@ from packer.cli import flags, output
 def unpack(
     pack: str, target: str, snapshot: str | None, workers: int | None, as_json: bool
 ) -> None:
-    """Write a pack's files into a new or empty local folder, under their source paths."""
+    """Write a pack's files into a new or empty local folder, under their source paths.
+
+    Labels, splits and metadata that those paths do not tell go into a table beside the files.
+    """
     from packer.base.pool import Pool
     from packer.commands.unpack import unpack
     from packer.storage import open_store
@@ -26,4 +29,8 @@ def unpack(
     with Pool(workers, progress=True) as pool:
         result = unpack(open_store(pack), target, snapshot, pool)
     files = f"{count(result['files'], 'file')} ({show_size(result['size'])})"
-    output.show(result, as_json, [f"Unpacked {files} into {printable(target)}"])
+    lines = [f"Unpacked {files} into {printable(target)}"]
+    if label_files := result["label_files"]:
+        lines.append(f"The labels, splits and metadata are in {' and '.join(label_files)} there.")
+        lines.append(f"Pack it again with: {printable(result['build_command'])}")
+    output.show(result, as_json, lines)

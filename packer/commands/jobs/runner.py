@@ -9,9 +9,10 @@ from contextlib import chdir
 from pathlib import Path
 from typing import Any
 
+from packer.base import guesses
 from packer.base.errors import DamagedPack, PackerError
 from packer.base.pool import Pool
-from packer.base.text import count, printable
+from packer.base.text import count, first_few, printable
 from packer.base.units import show_size
 from packer.builder import build
 from packer.builder.report import Report
@@ -76,11 +77,16 @@ def _run_steps(job: PackJob, result: dict[str, Any], log: Log) -> None:
 def _build(job: PackJob, log: Log) -> Report:
     log(f"building from {printable(job.arguments['source'])}")
     built = build(**job.arguments)
+    for line in guesses.describe(built.guesses):
+        log(f"guessed: {line}")
+    if built.new_classes:
+        log(f"new classes: {first_few(built.new_classes, 10)}")
     for warning in built.warnings:
         log(f"warning: {warning}")
     log(
         f"snapshot {built.snapshot}, {count(built.samples, 'sample')}: {built.added:,} added, "
         f"{built.edited:,} edited, {built.deleted:,} deleted, {built.moved:,} moved, "
+        f"{built.relabelled:,} relabelled, {built.changed_split:,} changed split, "
         f"{len(built.skipped):,} skipped"
     )
     return built

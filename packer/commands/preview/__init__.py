@@ -27,11 +27,17 @@ _MOST_DAMAGE_WARNINGS = 3
 
 
 def preview(
-    store: Store, snapshot: int | str | None, out: str | None, per_class: int, only: Sequence[str]
+    store: Store,
+    snapshot: int | str | None,
+    out: str | None,
+    per_class: int,
+    only: Sequence[str],
+    paths_file: str | None = None,
 ) -> dict[str, Any]:
     """Write the page, and return what `packer info` does with the page's own facts added.
 
-    The page has up to `per_class` samples of each class, or of those that `only` names.
+    The page has up to `per_class` samples of each class, or of those that `only` names. With
+    `paths_file`, it has the samples which that file lists instead.
     """
     history = History(store)
     resolved = history.resolve(snapshot)
@@ -43,7 +49,12 @@ def preview(
 
     reader = PreviewReader(statistics.reader)
     gallery = Gallery(statistics, reader, limits)
-    sample_groups, classes_left_out = gallery.sample_groups(per_class, only)
+    if paths_file is None:
+        sample_groups, classes_left_out = gallery.sample_groups(per_class, only)
+    else:
+        group, warnings = gallery.listed_group(paths_file)
+        sample_groups, classes_left_out = [group], 0
+        result["warnings"] = [*warnings, *result["warnings"]]
     duplicate_groups = gallery.duplicate_groups()
     fields = charts.field_charts(statistics, reader)
     result["warnings"] = [*reader.damage[:_MOST_DAMAGE_WARNINGS], *result["warnings"]]

@@ -6,6 +6,7 @@ A *card* is a sample's path, split, label and metadata, with a tile for each of 
 from __future__ import annotations
 
 import difflib
+import os
 from collections.abc import Mapping, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
@@ -19,6 +20,7 @@ from packer.base.limits import Limits
 from packer.base.text import printable
 from packer.commands.info.statistics import NO_CLASS, Statistics
 from packer.commands.preview.reading import READ_BUDGET, PreviewReader
+from packer.layout.tables.paths import listed_samples
 from packer.pack.index import Rows
 
 _FEWEST_CARDS = 12  # however large the samples are
@@ -72,6 +74,19 @@ class Gallery:
             for (title, ids, _), picked in zip(headings, picks)
         ]
         return shown, len(wanted) - len(chosen)
+
+    def listed_group(self, file: str) -> tuple[dict[str, Any], list[str]]:
+        """Return the samples that a list or a table names, in its order, and any warnings."""
+        shards = self._statistics.reader
+        paths = [path for rows in shards.scan() for path in shards.paths(rows)]
+        ids, warnings = listed_samples(file, paths)
+        if len(ids) > self._most_cards:
+            warnings.append(
+                f"The page has room for the first {self._most_cards:,} of the {len(ids):,} listed "
+                "samples. For the others, preview the rest of the list."
+            )
+        cards = self._cards(np.array(ids[: self._most_cards], np.int64))
+        return {"title": os.path.basename(file), "samples": len(ids), "cards": cards}, warnings
 
     def duplicate_groups(self) -> list[dict[str, Any]]:
         """Return the gravest groups of exact duplicates, with a few samples of each."""

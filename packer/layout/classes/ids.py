@@ -28,12 +28,10 @@ def assign_class_ids(
     reserved: tuple[str, ...],
     class_list: ClassList | None,
     options: Options,
-    keep_unused: bool,
 ) -> SampleLayout:
     """Return the layout with the classes and the class ids that the pack will have.
 
-    `reserved` are the classes that the pack has already. With `keep_unused`, a class of the source
-    gets an id even if no sample has it.
+    `reserved` are the classes that the pack has already.
     """
     if layout.label_type == "float" and class_list is not None:
         raise PackerError("--classes needs classes, but the labels are numbers. Leave it out.")
@@ -44,7 +42,7 @@ def assign_class_ids(
         return _follow_list(layout, class_list, options)
     if _labels_are_numbers(layout):
         return replace(layout, classes=labels.classes_for_fixed_ids(reserved, layout.classes))
-    return _append_to_reserved(layout, reserved, keep_unused)
+    return _append_to_reserved(layout, reserved)
 
 
 def names_for_ids(class_list: ClassList, largest_id: int) -> tuple[str, ...]:
@@ -54,9 +52,7 @@ def names_for_ids(class_list: ClassList, largest_id: int) -> tuple[str, ...]:
     return names
 
 
-def _append_to_reserved(
-    layout: SampleLayout, reserved: tuple[str, ...], keep_unused: bool
-) -> SampleLayout:
+def _append_to_reserved(layout: SampleLayout, reserved: tuple[str, ...]) -> SampleLayout:
     """Keep the ids of the pack's classes, and give the next free ids to new classes."""
     used = [layout.classes[i] for i in _used_ids(layout)]
     if len(set(reserved)) > 1 and used and set(reserved).isdisjoint(used):
@@ -66,6 +62,7 @@ def _append_to_reserved(
             "new column, pin the labels with --label-column. To number from 0 again, build a new "
             "pack."
         )
+    keep_unused = layout.keeps_unused_classes or layout.label_origin == "source"
     classes = labels.append_classes(reserved, layout.classes if keep_unused else used)
     id_of_name = {name: i for i, name in enumerate(classes)}
     return _renumber(layout, classes, [id_of_name.get(name) for name in layout.classes])
@@ -74,7 +71,9 @@ def _append_to_reserved(
 def _follow_list(layout: SampleLayout, class_list: ClassList, options: Options) -> SampleLayout:
     """Take the ids from `--classes`: by looking each class up, or as positions in the list."""
     used_ids = _used_ids(layout)
-    listed = parse_names(class_list, used={compose_accents(layout.classes[i]) for i in used_ids})
+    used = {compose_accents(layout.classes[i]) for i in used_ids}
+    ids_start_at_one = _labels_are_numbers(layout) and 0 not in used_ids
+    listed = parse_names(class_list, used, may_start_at_one=ids_start_at_one)
     new_ids = _look_up(layout.classes, listed)
     missing = [layout.classes[i] for i in used_ids if new_ids[i] is None]
 
@@ -154,6 +153,8 @@ def _lacks_classes(
     )
     if _labels_are_numbers(layout):
         message += " If the labels are places in that list, give --label-type index."
+    elif any(name.split()[:1] == missing[0].split()[:1] for name in listed):
+        message += r" To take each cell's first word, give --label-pattern '^(\S+)'."
     return PackerError(message)
 
 

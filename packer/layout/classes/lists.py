@@ -11,7 +11,8 @@ import json
 import os
 import re
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from functools import partial
 
 from packer.base.errors import PackerError
 from packer.base.text import encode_path, first_few, printable
@@ -21,6 +22,7 @@ from packer.pack.history import History
 from packer.storage import is_url, open_store
 
 ClassList = tuple[str, ...] | Document  # the names by id, or a file that is not parsed yet
+_SortById = Callable[[list[tuple[int, str]]], list[str]]
 
 _HEADING = r"(?:(?:class|label|categor(?:y|ies)|name|id|index|synset)(?:e?s)?[ _]?)+"
 _HEADER = re.compile(rf"(?i){_HEADING}(?:[,;\t][\w ,;\t]*)?")  # `class name` or `id,name,remarks`
@@ -35,9 +37,12 @@ def open_class_list(given: str | tuple[str, ...], reader: DocumentReader) -> Cla
     """Fetch what the value of `--classes` stands for: names, a pack or a file."""
     if not isinstance(given, str):
         return given
-    is_pack = is_url(given) or (os.path.isabs(given) and os.path.isdir(encode_path(given)))
+    if is_url(given):
+        is_pack = not given.lower().endswith((".txt", ".json", ".csv", ".tsv", ".names"))
+    else:
+        is_pack = os.path.isabs(given) and os.path.isdir(encode_path(given))
     if is_pack:
-        return History(open_store(given)).resolve(None).content.classes
+        return History(open_store(given, reader.storage_options)).resolve(None).content.classes
     return reader.read(given)
 
 
@@ -46,10 +51,20 @@ def list_name(class_list: ClassList) -> str:
     return class_list.name if isinstance(class_list, Document) else "--classes"
 
 
-def parse_names(class_list: ClassList, used: Collection[str]) -> tuple[str, ...]:
-    """Return the names by id. `used` are the classes in use, which must not be listed twice."""
+def parse_names(
+    class_list: ClassList, used: Collection[str], may_start_at_one: bool = False
+) -> tuple[str, ...]:
+    """Return the names by id. `used` are the classes in use, which must not be listed twice.
+
+    A list that `may_start_at_one`, and does, gets a class named `0` in front, so that its ids stay.
+    """
     if isinstance(class_list, Document):
-        names = tuple(_parse_json(class_list) or _parse_lines(class_list, used))
+        if not class_list.text:
+            raise PackerError(f"{class_list.name} is not text. List the classes in a text file.")
+        sort_by_id = partial(_sort_by_id, class_list, may_start_at_one)
+        names = tuple(
+            _parse_json(class_list, sort_by_id) or _parse_lines(class_list, used, sort_by_id)
+        )
     else:
         names = class_list
     if repeated := [name for name, times in Counter(names).items() if times > 1 and name in used]:
@@ -60,7 +75,7 @@ def parse_names(class_list: ClassList, used: Collection[str]) -> tuple[str, ...]
     return names
 
 
-def _parse_json(document: Document) -> list[str] | None:
+def _parse_json(document: Document, sort_by_id: _SortById) -> list[str] | None:
     """Parse a list of names, or an object of names and ids. Return None if it is not JSON."""
     if not document.text.lstrip().startswith(("[", "{")):
         return None
@@ -78,10 +93,10 @@ def _parse_json(document: Document) -> list[str] | None:
         raise PackerError(
             f'{document.name} is not a class list ({error}). Write it like ["cat", "dog"].'
         ) from None
-    return _sort_by_id([(i, compose_accents(str(name))) for i, name in pairs], document)
+    return sort_by_id([(i, compose_accents(str(name))) for i, name in pairs])
 
 
-def _parse_lines(document: Document, used: Collection[str]) -> list[str]:
+def _parse_lines(document: Document, used: Collection[str], sort_by_id: _SortById) -> list[str]:
     """Parse a text with a name on each line, alone or with its id or a description."""
     raw_lines = document.text.split("\n")
     written = [line.strip() for line in raw_lines if line.strip()]
@@ -98,7 +113,7 @@ def _parse_lines(document: Document, used: Collection[str]) -> list[str]:
     if lines_are_names:
         return lines
     if pairs := _ids_and_names(lines):
-        lines = _sort_by_id(pairs, document)
+        lines = sort_by_id(pairs)
     return _without_descriptions(lines, used)
 
 
@@ -135,9 +150,13 @@ def _without_descriptions(lines: list[str], used: Collection[str]) -> list[str]:
     return lines
 
 
-def _sort_by_id(pairs: list[tuple[int, str]], document: Document) -> list[str]:
+def _sort_by_id(
+    document: Document, may_start_at_one: bool, pairs: list[tuple[int, str]]
+) -> list[str]:
     """Return the names in the order of their ids, which must count from 0 without gaps."""
     pairs = sorted(pairs)
+    if may_start_at_one and pairs and pairs[0][0] == 1:
+        pairs.insert(0, (0, "0"))
     for expected, (class_id, name) in enumerate(pairs):
         if class_id != expected:
             raise PackerError(

@@ -1,17 +1,22 @@
 """Finds the samples of a folder or an archive, from the paths of its files alone.
 
-First the files are paired into samples: by `sidecars`, or with `--field` by `parallel`. Both use
-`pairing` and the `roles` of files. Then `placing` takes splits and classes from the names of the
-folders, and `doubts` looks for signs that this went wrong.
+First the files are paired into samples: by `sidecars`, with `masks`, or with `--field` by `fields`.
+Both use `pairing`, and the `roles` of files, which `file_types` may change. Then `placing` takes
+splits and classes from the names of the folders, and `doubts` looks for signs that this went wrong.
 """
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 import numpy as np
 
+from packer.base.guesses import Guesses
 from packer.base.text import decode_path
+from packer.layout.folders.fields import pair_fields
+from packer.layout.folders.file_types import note_undecoded_fields, with_joining_types
+from packer.layout.folders.masks import with_masks
 from packer.layout.folders.pairing import FileTable
-from packer.layout.folders.parallel import pair_parallel_folders
 from packer.layout.folders.placing import place_in_folders
 from packer.layout.folders.sidecars import pair_sidecars
 from packer.layout.listing import has_tar_suffix
@@ -19,16 +24,29 @@ from packer.layout.samples import SampleLayout
 from packer.options import Options
 
 
-def find_samples(paths: list[bytes], usable: np.ndarray, options: Options) -> SampleLayout:
-    """Return the samples that the files at the positions `usable` in `paths` make."""
+def find_samples(
+    paths: list[bytes],
+    usable: np.ndarray,
+    split_folders: Mapping[bytes, str],
+    options: Options,
+    guesses: Guesses,
+) -> SampleLayout:
+    """Return the samples that the files at the positions `usable` in `paths` make.
+
+    `split_folders` has the split of each folder that `--labels SPLIT=FOLDER` names.
+    """
+    table = FileTable.of(paths, options.given_kinds())
     if options.field:
-        paired = pair_parallel_folders(FileTable.of(paths), usable, options.field)
+        paired = pair_fields(table, usable, options.field, guesses)
     else:
-        paired = pair_sidecars(FileTable.of(paths), usable)
-    layout = place_in_folders(paired)
+        table = with_masks(with_joining_types(table, usable, guesses), usable, guesses)
+        paired = pair_sidecars(table, usable, guesses)
+    note_undecoded_fields(table, paired, guesses)
+    layout = place_in_folders(paired, split_folders, options, guesses)
     if len(layout) and has_tar_suffix(decode_path(paths[layout.files[0, 0]])):
         return layout.with_warnings(
             "Each tar was packed as one sample. For the samples inside WebDataset tars, give "
-            "a pattern such as 'FOLDER/*.tar*', or use `packer index`."
+            "a pattern such as 'FOLDER/*.tar*', or use `packer index`. If each tar holds a class, "
+            "add --label-pattern '([^/]+)[.]tar'."
         )
     return layout

@@ -13,6 +13,7 @@ from packer.layout.samples import SampleLayout
 from packer.layout.splits import ordered, split_in_name
 
 _FIELD_FOLDER = re.compile(r"(?i)(jpeg)?images?|imgs?|masks?|labels?|annotations?|gt|ground_?truth")
+_HOLDING_FOLDER = re.compile(r"(?i)clips|wavs?|audios?|videos|photos|pictures|files|data|raw")
 
 
 def doubt_class_folders(folders: Iterable[tuple[str, str, list[str]]], lead: str) -> list[str]:
@@ -30,7 +31,11 @@ def doubt_class_folders(folders: Iterable[tuple[str, str, list[str]]], lead: str
     if doubts:
         return doubts
     classes = list(subfolders_by_class)
-    return [*_named_like_splits_or_fields(classes), *_spelled_alike(classes)]
+    return [
+        *_named_like_splits_or_fields(classes),
+        *_named_like_no_class(classes),
+        *_spelled_alike(classes),
+    ]
 
 
 def warn_of_shifted_ids(layout: SampleLayout, listing: Listing) -> SampleLayout:
@@ -89,14 +94,27 @@ def _named_like_splits_or_fields(classes: Collection[str]) -> Iterator[str]:
     if len(set(split_by_class.values())) > 1:
         yield (
             f"The folders {first_few(sorted(split_by_class))} became classes. If they are splits, "
-            "name them train, val or test, and leave other folders out with --exclude; or pack "
-            "each by itself."
+            "name them train, val or test, or give each as in --labels train=FOLDER."
         )
     elif classes and all(map(_FIELD_FOLDER.fullmatch, classes)):
         yield (
             f"The folder names {first_few(sorted(classes))} became classes. To pair the files of "
             "parallel folders instead, give each a --field, as in --field image=images --field "
-            "mask=masks."
+            "mask=masks. For no classes, give --no-labels."
+        )
+
+
+def _named_like_no_class(classes: Collection[str]) -> Iterator[str]:
+    """Doubt a folder that only holds the files, and names such as `_background_noise_`."""
+    if len(classes) == 1 and _HOLDING_FOLDER.fullmatch(name := min(classes)):
+        yield (
+            f"The only class is the folder {name}. If it just holds the files, give --no-labels."
+        )
+    marked = sorted(name for name in classes if name.startswith("_"))
+    if 0 < 2 * len(marked) < len(classes):
+        yield (
+            f"The folder {printable(marked[0])} became a class, although its name sets it apart. "
+            "If it is none, leave it out with --exclude."
         )
 
 

@@ -9,8 +9,8 @@ Files are named by their positions in the listing, and handled as arrays of thos
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -35,23 +35,46 @@ class FileTable:
     """The folder, the extension and the role of every file in the listing."""
 
     paths: list[bytes]
+    pairing_paths: list[bytes]  # those by which files find their partners; see `renamed`
     folders: list[bytes]  # sorted; each ends in /, except the top folder b""
     folder: np.ndarray  # each file's, as a position in `folders`
     extensions: list[str]
     extension: np.ndarray  # each file's, as a position in `extensions`
     role: np.ndarray  # each file's `roles.role_id`
+    given_kinds: Mapping[str, str]  # by extension, from `--kind`
 
     @classmethod
-    def of(cls, paths: list[bytes]) -> FileTable:
+    def of(cls, paths: list[bytes], given_kinds: Mapping[str, str]) -> FileTable:
         folders, folder = factorize([path[: path.rfind(b"/") + 1] for path in paths])
         # Files are many and their endings few, so each ending is looked at only once.
         endings, ending = factorize([path[path.rfind(b".") :] for path in paths])
         extensions, extension_of_ending = factorize(list(map(media.extension_of, endings)))
         extension = extension_of_ending[ending]
-        role_ids = [roles.role_id(roles.role_of_extension(name)) for name in extensions]
-        role = np.array(role_ids, np.int8)[extension]
+        role_by_extension = [
+            roles.role_of_kind(media.kind_named(given_kinds[name]))
+            if name in given_kinds
+            else roles.role_of_extension(name)
+            for name in extensions
+        ]
+        role = np.array(list(map(roles.role_id, role_by_extension)), np.int8)[extension]
         role[_find_readmes(paths)] = roles.role_id(roles.README)
-        return cls(paths, folders, folder, extensions, extension, role)
+        return cls(paths, paths, folders, folder, extensions, extension, role, given_kinds)
+
+    def renamed(self, new_paths: Mapping[int, bytes]) -> FileTable:
+        """Return a table in which some files pair as if they had other paths.
+
+        That is how `a_mask.png` finds `a.jpg`: it is taken for `a.png`.
+        """
+        paths = list(self.pairing_paths)
+        for file, path in new_paths.items():
+            paths[file] = path
+        folders, folder = factorize([path[: path.rfind(b"/") + 1] for path in paths])
+        return replace(self, pairing_paths=paths, folders=folders, folder=folder)
+
+    def with_new_role(self, files: np.ndarray, role: FileRole) -> FileTable:
+        changed = self.role.copy()
+        changed[files] = roles.role_id(role)
+        return replace(self, role=changed)
 
     def has_role(self, files: np.ndarray, role: FileRole) -> np.ndarray:
         """Return a mask of those of `files` that have this role."""
@@ -69,7 +92,7 @@ class FileTable:
         return dict(zip(roles.all_roles(), counts.tolist()))
 
     def names(self, files: np.ndarray) -> list[_Name]:
-        names = (self.paths[i].rpartition(b"/")[2] for i in files.tolist())
+        names = (self.pairing_paths[i].rpartition(b"/")[2] for i in files.tolist())
         return list(zip(self.folder[files].tolist(), names))
 
     def not_samples(self, files: np.ndarray, reason: str) -> list[Problem]:

@@ -17,6 +17,7 @@ from packer import media
 class FileRole:
     """What some files are for. Each role exists once, so compare them with `is`."""
 
+    name: str  # a plural for messages; guesses store it too
     kind: media.Kind  # of a field that holds such files
     extensions: tuple[str, ...]
     is_media: bool = False  # whether a model takes such files as input
@@ -25,6 +26,7 @@ class FileRole:
 
 
 UNDECODED_MEDIA = FileRole(
+    "media files",
     media.FILE,
     (
         *("mp4", "avi", "mov", "mkv", "webm", "mpg"),
@@ -33,19 +35,25 @@ UNDECODED_MEDIA = FileRole(
     ),
     is_media=True,
 )
-UNKNOWN = FileRole(media.FILE, ())
+UNKNOWN = FileRole("files of any type", media.FILE, ())
 TABLE = FileRole(
-    media.FILE, ("csv", "tsv", "jsonl", "xlsx", "xls", "parquet"), is_documentation=True, weight=0.1
+    "tables",
+    media.FILE,
+    ("csv", "tsv", "jsonl", "xlsx", "xls", "parquet"),
+    is_documentation=True,
+    weight=0.1,
 )
-PROSE = FileRole(media.FILE, ("md", "rst"), is_documentation=True, weight=0.1)
-README = FileRole(media.FILE, (), is_documentation=True, weight=1e-9)  # licences too
+PROSE = FileRole("documents", media.FILE, ("md", "rst"), is_documentation=True, weight=0.1)
+README = FileRole("READMEs", media.FILE, (), is_documentation=True, weight=1e-9)  # licences too
 
 
 @cache
 def all_roles() -> tuple[FileRole, ...]:
     """Return every role. Where a sample has files of two roles, the earlier one comes first."""
-    kinds = [kind for kind in media.all_kinds() if kind.extensions]
-    decoded = [FileRole(kind, kind.extensions, kind.is_media) for kind in kinds]
+    kinds = [kind for kind in media.all_kinds() if kind is not media.FILE]
+    decoded = [
+        FileRole(f"{kind.name} files", kind, kind.extensions, kind.is_media) for kind in kinds
+    ]
     return (
         *(role for role in decoded if role.is_media),
         UNDECODED_MEDIA,
@@ -67,3 +75,8 @@ def role_of_extension(extension: str) -> FileRole:
     kind = media.kind_of_extension(extension)
     claims = (role for role in all_roles() if role.kind is kind and extension in role.extensions)
     return next(claims, UNKNOWN)
+
+
+def role_of_kind(kind: media.Kind) -> FileRole:
+    """Return the role of the files of a kind. Undecoded files count as media."""
+    return next(role for role in all_roles() if role.kind is kind)

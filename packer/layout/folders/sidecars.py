@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import re
+from collections import defaultdict
 from collections.abc import Sequence
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from packer import media
-from packer.base.arrays import groups
+from packer.base.arrays import groups, spot_check
+from packer.base.guesses import Answer, Guesses, Question
 from packer.layout.folders import roles
 from packer.layout.folders.pairing import (
     FileTable,
     PairedFiles,
     commonest_role,
-    factorize,
     find_partners,
     make_samples,
 )
@@ -22,6 +25,11 @@ from packer.layout.folders.roles import FileRole
 from packer.layout.samples import NO_FILE
 from packer.pack import formats
 from packer.pack.snapshot import Field
+
+LEADS = Question("pairing", "leads", "--include or --field")
+
+_ANY_FILE = "any file"  # in place of the name of a role
+_SEPARATOR = re.compile(rb"[-_. ]")
 
 
 class _SidecarType(NamedTuple):
@@ -32,30 +40,60 @@ class _SidecarType(NamedTuple):
     extension: str  # only for the kind `file`, whose files are alike only if their extensions are
 
 
-def pair_sidecars(table: FileTable, usable: np.ndarray) -> PairedFiles:
+class _Pairing(NamedTuple):
+    """The sidecars that the leads of one role have. See `make_samples` for the arrays."""
+
+    types: list[_SidecarType]
+    columns: list[np.ndarray]
+    candidates: list[np.ndarray]
+
+
+def pair_sidecars(table: FileTable, usable: np.ndarray, guesses: Guesses) -> PairedFiles:
     """Return a sample for each file of the leading role, with a field for each type of sidecar."""
-    lead_role = _guess_lead_role(table, usable)
+    counts = table.count_roles(usable)
+    role_by_name = {role.name: role for role in counts}
+    pair = cache(partial(_pair_with, table, usable))
+
+    def guess() -> Answer:
+        role, evidence = _guess_lead_role(table, usable)
+        has_sidecars = bool(pair(role).types)
+        is_commonest = role is commonest_role(counts)
+        if is_commonest and not has_sidecars and not _others_are_strays(role, counts):
+            return Answer(_ANY_FILE, "each file is a sample", "no type prevails", obvious=True)
+        meaning = f"the {role.name} are the samples"
+        if has_sidecars:
+            return Answer(role.name, f"{meaning}, with the files that share their stems", evidence)
+        return Answer(role.name, meaning, evidence, obvious=counts[role] == len(usable))
+
+    def still_fits(name: str) -> bool:
+        return name == _ANY_FILE or (name in role_by_name and counts[role_by_name[name]] > 0)
+
+    name = guesses.decide(LEADS, "", guess, still_fits)
+    kind: media.Kind
+    if name == _ANY_FILE:
+        kind, found = media.FILE, _Pairing([], [_files_of_any_type(table, usable)], [])
+    else:
+        kind, found = role_by_name[name].kind, pair(role_by_name[name])
+    fields = _name_fields(kind, found.types)
+    return make_samples(table, fields, found.columns, usable, found.candidates)
+
+
+def _pair_with(table: FileTable, usable: np.ndarray, lead_role: FileRole) -> _Pairing:
     is_lead = table.has_role(usable, lead_role)
     leads = usable[is_lead]
     others = usable[~is_lead & ~table.has_role(usable, roles.README)]
-
-    types, columns, candidates = [], [], []
+    found = _Pairing([], [leads], [])
     for sidecar_type, files in _by_sidecar_type(table, others):
         partners = find_partners(table, leads, files)
         if (partners != NO_FILE).any():
-            types.append(sidecar_type)
-            columns.append(partners)
-            candidates.append(files)
-
-    if not types and not _others_are_strays(lead_role, table.count_roles(usable)):
-        lead_role = roles.UNKNOWN
-        leads = _files_of_any_type(table, usable)
-    fields = _name_fields(lead_role.kind, types)
-    return make_samples(table, fields, [leads, *columns], usable, candidates)
+            found.types.append(sidecar_type)
+            found.columns.append(partners)
+            found.candidates.append(files)
+    return found
 
 
-def _guess_lead_role(table: FileTable, files: np.ndarray) -> FileRole:
-    """Return the commonest role, or an earlier one that has the commonest files as sidecars.
+def _guess_lead_role(table: FileTable, files: np.ndarray) -> tuple[FileRole, str]:
+    """Return the commonest role, or an earlier one that the commonest files belong to, and why.
 
     So images lead although some captions have lost theirs and there are more captions.
     """
@@ -64,11 +102,22 @@ def _guess_lead_role(table: FileTable, files: np.ndarray) -> FileRole:
     for role in roles.all_roles()[: roles.role_id(commonest)]:
         weight = counts[role] * role.weight
         if weight > 0 and 10 * weight >= counts[commonest] * commonest.weight:
-            leads = table.with_role(files, role)
-            partners = find_partners(table, leads, table.with_role(files, commonest))
-            if (partners != NO_FILE).mean() >= 0.5:
-                return role
-    return commonest
+            leads, others = table.with_role(files, role), table.with_role(files, commonest)
+            if (find_partners(table, leads, others) != NO_FILE).mean() >= 0.5:
+                return role, f"the {commonest.name} accompany them"
+            if role.is_media and _are_named_after(table, others, leads):
+                return role, f"the {commonest.name} are named after them"
+    return commonest, "they are the commonest"
+
+
+def _are_named_after(table: FileTable, files: np.ndarray, leads: np.ndarray) -> bool:
+    """Return whether most files have a lead's stem and more, as the cache `a_latent.npz` has."""
+    stems = {table.paths[i].rpartition(b".")[0] for i in leads.tolist()}
+    paths = [table.paths[i] for i in spot_check(files)]
+    named_after = sum(
+        any(path[: mark.start()] in stems for mark in _SEPARATOR.finditer(path)) for path in paths
+    )
+    return 2 * named_after > len(paths)
 
 
 def _others_are_strays(lead_role: FileRole, counts: dict[FileRole, int]) -> bool:
@@ -90,14 +139,14 @@ def _files_of_any_type(table: FileTable, files: np.ndarray) -> np.ndarray:
 
 def _by_sidecar_type(table: FileTable, files: np.ndarray) -> list[tuple[_SidecarType, np.ndarray]]:
     """Divide files into those that would share a field, in the order of such fields."""
-    types, type_of_extension = factorize(list(map(_sidecar_type, table.extensions)))
-    type_of_file = type_of_extension[table.extension[files]]
-    return [(types[i], files[members]) for i, members in groups(type_of_file)]
-
-
-def _sidecar_type(extension: str) -> _SidecarType:
-    kind = media.kind_of_extension(extension)
-    return _SidecarType(kind.priority, kind.name, extension if kind is media.FILE else "")
+    by_type = defaultdict(list)
+    for _, of_role in groups(table.role[files]):
+        same_role = files[of_role]
+        kind = roles.all_roles()[table.role[same_role[0]]].kind
+        for position, members in groups(table.extension[same_role]):
+            extension = table.extensions[position] if kind is media.FILE else ""
+            by_type[_SidecarType(kind.priority, kind.name, extension)].append(same_role[members])
+    return [(key, np.concatenate(by_type[key])) for key in sorted(by_type)]
 
 
 def _name_fields(lead_kind: media.Kind, types: Sequence[_SidecarType]) -> list[Field]:

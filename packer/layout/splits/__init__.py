@@ -5,8 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
-_TRAINING = ("train", "training")
-_WORDS = (*_TRAINING, "val", "valid", "validation", "dev", "eval", "test", "testing")
+_TRAINING = ("train", "training", "trainval")
+_VALIDATION = ("val", "valid", "validation", "dev")
+_WORDS = (*_TRAINING, *_VALIDATION, "eval", "test", "testing")
+_SYNONYMS = {"training": "train", "testing": "test", **dict.fromkeys(_VALIDATION, "val")}
 _SPLIT_NAME = re.compile(rf"({'|'.join(_WORDS)})(?:[-_]?(?:set|[0-9]{{4}}))?", re.IGNORECASE)
 
 
@@ -19,10 +21,22 @@ def is_training_split(name: str) -> bool:
     return _rank(name) < len(_TRAINING)
 
 
+def purpose_of_split(name: str) -> str:
+    """Return one word for splits that mean the same, such as `val` for `Valid` and `dev`."""
+    word = _WORDS[_rank(name)] if is_split(name) else name
+    return _SYNONYMS.get(word, word)
+
+
+def words_in_name(name: str) -> list[str]:
+    """Return the words of a name such as `trainLabels.csv`, in lower case."""
+    return list(map(str.lower, re.findall("[A-Z]?[a-z]+|[A-Z]+", name)))
+
+
 def split_in_name(name: str) -> str | None:
     """Return the split that a word of the name means, as in `val.txt` or `trainLabels.csv`."""
-    words = map(str.lower, re.findall("[A-Z]?[a-z]+|[A-Z]+", name))
-    return next((word for word in words if word in _WORDS), None)
+    words = [word for word in words_in_name(name) if word in _WORDS]
+    is_about_all_splits = {"train", "test"} <= set(map(purpose_of_split, words))
+    return words[0] if words and not is_about_all_splits else None
 
 
 def ordered(names: Iterable[str]) -> list[str]:

@@ -15,19 +15,29 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from packer.base.errors import PackerError, UsageError
+from packer.base.guesses import Answer, Guesses, Question
 from packer.base.text import decode_path, encode_path, printable
 from packer.layout.samples import NO_SPLIT, SampleLayout, metadata_name
 from packer.layout.splits import is_training_split, ordered
 from packer.options import Options, normal_column, parse_split
+from packer.pack.snapshot import Snapshot
+
+DRAW_ORDER = Question("splits", "order of drawing")
 
 
-def draw_new_splits(layout: SampleLayout, paths: Sequence[bytes], options: Options) -> SampleLayout:
+def draw_new_splits(
+    layout: SampleLayout,
+    paths: Sequence[bytes],
+    options: Options,
+    head: Snapshot | None,
+    guesses: Guesses,
+) -> SampleLayout:
     """Move a share of the training samples to each split that `--split` names."""
     if not options.split:
         return layout
     shares = dict(map(parse_split, options.split))
     shares.pop("train", None)  # it takes the rest
-    new_names = ordered(shares)
+    new_names = _order_of_drawing(shares, head, guesses)
     divided = _split_to_divide(layout.splits, new_names)
     divided_id = list(layout.splits).index(divided)
 
@@ -49,7 +59,8 @@ def draw_new_splits(layout: SampleLayout, paths: Sequence[bytes], options: Optio
         for name, size in zip([*new_names, rest_name], sizes)
         if size == 0
     ]
-    return replace(layout, splits=splits, split=split).with_warnings(*warnings)
+    layout = replace(layout, splits=splits, split=split, drawn_splits=(*new_names, rest_name))
+    return layout.with_warnings(*warnings)
 
 
 def drop_empty_splits(layout: SampleLayout) -> SampleLayout:
@@ -61,6 +72,22 @@ def drop_empty_splits(layout: SampleLayout) -> SampleLayout:
     new_ids = np.array([kept.index(name) if name in kept else NO_SPLIT for name in names], np.int32)
     splits = {name: layout.splits[name] for name in kept}
     return replace(layout, splits=splits, split=new_ids[layout.split])
+
+
+def _order_of_drawing(names: Collection[str], head: Snapshot | None, guesses: Guesses) -> list[str]:
+    """Return the order in which splits take their shares of the hashes.
+
+    Those that the pack has already come first, so that a new `val` cannot displace its `test`.
+    """
+    earlier: list[str] = []
+    if head is not None:
+        recorded = (guess.value for guess in head.guesses if guess.question == DRAW_ORDER.name)
+        in_options = ordered(parse_split(spec)[0] for spec in head.options.get("split", ()))
+        earlier = next(recorded, in_options)
+    order = list(dict.fromkeys([*(name for name in earlier if name in names), *ordered(names)]))
+    meaning = f"splits are drawn in the order {', '.join(order)}"
+    guesses.note(DRAW_ORDER, "", Answer(order, meaning, "older ones come first", obvious=True))
+    return order
 
 
 def _split_to_divide(names: Collection[str], new_names: Sequence[str]) -> str:

@@ -1,38 +1,56 @@
-"""Reads *documents*, the text files that describe a source: label tables and class lists."""
+"""Reads *documents*, the files that describe a source: label tables and class lists."""
 
 from __future__ import annotations
 
 import codecs
 import os
-from contextlib import suppress
-from dataclasses import dataclass
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from itertools import filterfalse
+from typing import Any
 
-from packer.base.errors import BadSample, PackerError, Unreadable
+from packer.base import limits
+from packer.base.errors import PackerError, Unreadable
+from packer.base.guesses import Answer, Guesses, Question
 from packer.base.text import decode_path, encode_path, printable
 from packer.base.units import show_size
 from packer.layout.listing import FileReader, Listing
 from packer.layout.splits import split_in_name
-from packer.media.text import WINDOWS_1252, decode_text
 from packer.storage import is_url
 
-# How files start that people mistake for tables in text, and what a message calls them.
-_BINARY_FORMATS = {
-    b"PK\x03\x04": "a spreadsheet or a zip file",
-    b"PAR1": "a Parquet file",
-    b"\xd0\xcf\x11\xe0": "a spreadsheet",
-    b"\x1f\x8b": "compressed",
-}
+ENCODING = Question("encoding", "encoding", "--encoding")
+
+PARQUET_MAGIC = b"PAR1"
+ZIP_MAGIC = b"PK\x03\x04"  # .xlsx and .ods files are zip files
+_SPREADSHEET_MAGIC = (ZIP_MAGIC, b"\xd0\xcf\x11\xe0")
+_GZIP_MAGIC = b"\x1f\x8b"
 _BLANK_BYTES = b" \t\r\n\0" + codecs.BOM_UTF8 + codecs.BOM_UTF16_LE
+
+# Other code pages cannot be told apart in a short table, so they need `--encoding`.
+_LIKELY_ENCODINGS = [
+    *("ascii", "utf-8", "utf-8-sig", "cp1252"),
+    *("utf-16", "utf-16-le", "utf-16-be", "utf-32"),
+]
+_SHOWN_ENCODINGS = {"ascii": "UTF-8", "utf-8-sig": "UTF-8", "cp1252": "Windows-1252"}
+# Western words have an accent here and there. A run of them is another alphabet, misread.
+_GARBLED_WORD = re.compile(r"\S*[^\x00-\x7f\s]{3}\S*")
 
 
 @dataclass(frozen=True)
 class Document:
-    """The text of a label table or a class list, and where it lies."""
+    """The content of a label table or a class list, and where it lies.
+
+    It has one of `text`, `binary` and `frame`.
+    """
 
     name: str  # for messages
-    text: str  # its lines end in \n
+    text: str = ""  # its lines end in \n
+    binary: bytes = b""  # a Parquet file or a spreadsheet
+    frame: Any = None  # a DataFrame
     folder: str = ""  # inside the source, ending in /; empty at the top or outside
     position: int | None = None  # in the listing, if it lies in the source
+    given_split: str = ""  # from `--labels SPLIT=FILE`
 
     @property
     def file_name(self) -> str:
@@ -40,83 +58,129 @@ class Document:
 
     @property
     def split(self) -> str | None:
-        """The split that the file is named for, as `train.csv` is."""
-        return split_in_name(self.file_name)
+        """The split that the table was given for, or else is named for, as `train.csv` is."""
+        return self.given_split or split_in_name(self.file_name)
 
 
 @dataclass(frozen=True)
 class DocumentReader:
     """Reads documents. A relative path lies in the source, and an absolute one anywhere."""
 
-    source: FileReader
-    listing: Listing
-    max_size: int
+    source: tuple[FileReader, Listing] | None = None  # None outside a build
+    max_size: int = limits.MAX_TABLE_SIZE
+    encoding: str | None = None
+    guesses: Guesses = field(default_factory=Guesses)
+    frames: Mapping[str, Any] = field(default_factory=dict)  # by the names that options record
+    storage_options: Mapping[str, Any] | None = None
+
+    @property
+    def source_name(self) -> str:
+        return self.source[0].name if self.source else ""
 
     def read(self, path: str) -> Document:
         name = printable(path)
-        if is_url(path):  # it can only be meant to lie in the source
-            path = path.removeprefix(self.source.identity + "/")
+        if path in self.frames:
+            return Document(name, frame=self.frames[path])
+        if self.source and is_url(path):
+            path = path.removeprefix(self.source[0].identity + "/")
         try:
-            if os.path.isabs(path):
-                return Document(name, _to_text(self._read_outside(path), name))
-            return self._read_inside(path, name)
+            if is_url(path):
+                return self._parse(name, self._download(path))
+            if self.source is None or os.path.isabs(path):
+                return self._parse(name, self._read_outside(path))
+            return self._read_inside(path, name, *self.source)
         except (OSError, Unreadable) as error:
-            cause = getattr(error, "strerror", error)
+            cause = getattr(error, "strerror", error) or "there is no such file"
             raise PackerError(f"Cannot read {name}: {cause}. Check the path.") from None
 
-    def _read_outside(self, path: str) -> bytes:
-        with open(encode_path(path), "rb") as file:
-            self._require_small(path, os.fstat(file.fileno()).st_size)
-            data = bytearray()
-            while piece := file.read(1 << 20):  # a pipe has no size
-                data += piece
-                self._require_small(path, len(data))
-        return bytes(data)
-
-    def _read_inside(self, path: str, name: str) -> Document:
-        listed_path = encode_path(path).removeprefix(self.listing.wrapper)
-        if listed_path not in self.listing.paths:
-            raise PackerError(
-                f"{printable(path)} is neither in the current folder nor in the source "
-                f"{printable(self.source.identity)}. Check the path."
-            )
-        position = self.listing.paths.index(listed_path)
-        size = int(self.listing.sizes[position])
-        self._require_small(path, size)
-        data, _ = self.source.read(listed_path, size, int(self.listing.stamps[position]))
-        folder = decode_path(listed_path[: listed_path.rfind(b"/") + 1])
-        return Document(name, _to_text(data, name), folder, position)
-
-    def _require_small(self, path: str, size: int) -> None:
+    def require_small(self, name: str, size: int) -> None:
         if size > self.max_size:
             raise PackerError(
-                f"{printable(path)} is larger than the limit of {show_size(self.max_size)} for "
+                f"{printable(name)} is larger than the limit of {show_size(self.max_size)} for "
                 "tables. Raise it with --max-table-size."
             )
 
+    def _download(self, url: str) -> bytes:
+        from packer.storage.remote.client import Client
 
-def _to_text(data: bytes, name: str) -> str:
-    """Return a document's text. Refuse a file that is empty, or is not text."""
-    for magic, description in _BINARY_FORMATS.items():
-        if data.startswith(magic):
-            raise PackerError(f"{name} is {description}. Save it as plain CSV in UTF-8.")
-    try:
-        text = _decode(data).rstrip("\0\x1a")  # old Windows programs end their files so
-    except BadSample:
-        text = ""
-    if not text.strip() and not data.strip(_BLANK_BYTES):
-        raise PackerError(f"{name} is empty. Check the path.")
-    if not text or "\0" in text:
-        raise PackerError(f"{name} is not text. Save it as plain CSV in UTF-8.")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+        client = Client(url, self.storage_options)
+        size = client.call("read", "", lambda filesystem, path: filesystem.size(path))
+        self.require_small(url, size or 0)  # a web server need not say
+        data = client.call("read", "", client.whole)
+        self.require_small(url, len(data))
+        return data
 
+    def _read_outside(self, path: str) -> bytes:
+        with open(encode_path(path), "rb") as file:
+            self.require_small(path, os.fstat(file.fileno()).st_size)
+            data = bytearray()
+            while piece := file.read(1 << 20):  # a pipe has no size
+                data += piece
+                self.require_small(path, len(data))
+        return bytes(data)
 
-def _decode(data: bytes) -> str:
-    """Guess the encoding: for each line if need be, since two programs may have written rows."""
-    with suppress(BadSample):
-        text, encoding = decode_text(data)
-        if encoding != WINDOWS_1252:
+    def _read_inside(self, path: str, name: str, source: FileReader, listing: Listing) -> Document:
+        listed_path = listing.listed_path(path)
+        if listed_path not in listing.paths:
+            raise PackerError(
+                f"{printable(path)} is neither in the current folder nor in the source "
+                f"{printable(source.identity)}. Check the path."
+            )
+        position = listing.paths.index(listed_path)
+        size = int(listing.sizes[position])
+        self.require_small(path, size)
+        data, _ = source.read(listed_path, size, int(listing.stamps[position]))
+        folder = decode_path(listed_path[: listed_path.rfind(b"/") + 1])
+        return replace(self._parse(name, data), folder=folder, position=position)
+
+    def _parse(self, name: str, data: bytes) -> Document:
+        """Refuse a file that is empty, or is neither text nor a binary table."""
+        is_parquet = data.startswith(PARQUET_MAGIC) and data.endswith(PARQUET_MAGIC)
+        if is_parquet or data.startswith(_SPREADSHEET_MAGIC):
+            return Document(name, binary=data)
+        if data.startswith(_GZIP_MAGIC):
+            raise PackerError(f"{name} is compressed. Unpack it, and give the plain file.")
+        if not data.strip(_BLANK_BYTES):
+            raise PackerError(f"{name} is empty. Check the path.")
+        text = self._decode(name, data).removeprefix("\ufeff")
+        text = text.rstrip("\0\x1a")  # old Windows programs end their files so
+        if "\0" in text:
+            raise PackerError(f"{name} is not text. Save it as plain CSV in UTF-8.")
+        return Document(name, text.replace("\r\n", "\n").replace("\r", "\n"))
+
+    def _decode(self, name: str, data: bytes) -> str:
+        encoding = self.encoding or _detect_encoding(data)
+        try:
+            text = data.decode(encoding)
+        except UnicodeError:
+            raise PackerError(
+                f"{name} is not text in {self.encoding or 'UTF-8, UTF-16 or Windows-1252'}. Save "
+                "it as plain CSV in UTF-8, or name its encoding with --encoding."
+            ) from None
+        if self.encoding:
             return text
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        raise BadSample("not UTF-16")
-    return "".join(decode_text(line)[0] for line in data.splitlines(keepends=True))
+
+        shown = _SHOWN_ENCODINGS.get(encoding, encoding.upper())
+        is_utf8 = shown == "UTF-8"
+        evidence = "it is valid as such" if is_utf8 else "its bytes fit that, and not UTF-8"
+        self.guesses.note(ENCODING, name, Answer(shown, f"it is in {shown}", evidence, is_utf8))
+        if encoding == "cp1252":
+            import ftfy
+
+            # Some rows may be UTF-8, if two programs wrote the file.
+            lines = [
+                line if line.isascii() else ftfy.fix_encoding(line) for line in text.split("\n")
+            ]
+            text = "\n".join(lines)
+            if garbled := _GARBLED_WORD.search("\n".join(filterfalse(str.isascii, lines))):
+                reason = f"it is not UTF-8, and Windows-1252 gives such text as {garbled[0]:.40}"
+                self.guesses.doubt(ENCODING, name, reason)
+        return text
+
+
+def _detect_encoding(data: bytes) -> str:
+    """Return Python's name for the likeliest encoding."""
+    import chardet
+
+    found = chardet.detect(data, include_encodings=_LIKELY_ENCODINGS, max_bytes=len(data))
+    return codecs.lookup(found["encoding"] or "utf-8").name

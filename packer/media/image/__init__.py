@@ -6,10 +6,12 @@ stored as pixels, and `recode` applies the build's image options.
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
+from packer.base.errors import BadSample
 from packer.base.limits import Limits
 from packer.media import tiles
 from packer.media.image import decode as pixels
@@ -23,6 +25,7 @@ class ImageHeader(NamedTuple):
     width: int
     height: int
     encoding: str
+    orientation: int = 1  # as EXIF numbers it; 1 is upright
 
 
 class ImageKind(Kind):
@@ -30,12 +33,22 @@ class ImageKind(Kind):
 
     name = "image"
     extensions: tuple[str, ...] = ("jpg", "png", "webp", "tif", "bmp", "gif", "ppm", "pgm", "pbm")
+    joining_extensions: tuple[str, ...] = (
+        *("avif", "heic", "heif", "jp2", "j2k", "jpf", "jpx"),
+        *("apng", "mpo", "pnm", "tga", "qoi", "pcx"),
+    )
     is_media = stacks = True
     priority = 10
 
     def check(self, data: bytes, limits: Limits) -> Measurement:
         remark = pixels.check(data, limits.max_pixels)
         return Measurement(remark=remark) if remark else UNMEASURED
+
+    def lost_part(self, data: bytes) -> str | None:
+        """Say what part of a file is not decoded, if any, from its header alone."""
+        with suppress(BadSample), pixels.pillow(data) as image:
+            return pixels.lost_part(image, data)
+        return None
 
     def recode(self, data: bytes, options: ImageOptions) -> bytes:
         """Return the bytes to store in place of a source file."""
@@ -48,9 +61,10 @@ class ImageKind(Kind):
     def header(self, data: bytes) -> ImageHeader:
         with pixels.pillow(data) as image:
             # Pillow turns a TIFF upright by itself.
-            on_its_side = image.format != "TIFF" and pixels.image_orientation(image) > 4
+            orientation = pixels.image_orientation(image)
+            on_its_side = image.format != "TIFF" and orientation > 4
             width, height = image.size[::-1] if on_its_side else image.size
-            return ImageHeader(width, height, f"{image.format} {image.mode}")
+            return ImageHeader(width, height, f"{image.format} {image.mode}", orientation)
 
     def preview(self, data: bytes, limits: Limits) -> tiles.Tile:
         with pixels.pillow(data) as image:

@@ -8,17 +8,19 @@ image upright, as its EXIF orientation asks.
 from __future__ import annotations
 
 import io
+import re
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import lru_cache
-from typing import TYPE_CHECKING
+from contextlib import contextmanager, suppress
+from functools import cache, lru_cache
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 import simplejpeg
 
-from packer.base.errors import BadSample
+from packer.base.errors import BadSample, NeedsExtra
 from packer.base.limits import MAX_PIXELS, OverLimit
+from packer.media.image import jpeg_header
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -32,6 +34,10 @@ _SCAN_MARKER = b"\xff\xda"  # the coded pixels follow
 _PADDED_MARKER = b"\xff\xff"
 
 _ORIENTATION_TAG = 0x0112
+_BITS_TAG, _BANDS_TAG = 258, 277  # of a TIFF
+_PNG_DEPTH_OFFSET = 24
+_HEIC_BRANDS = (b"ftypheic", b"ftypheix", b"ftypheim", b"ftypheis", b"ftyphevc", b"ftypmif1")
+_IGNORE_PILLOW = ("ignore", None, Warning, re.compile(r"PIL\.|pillow_heif|packer\.media\."), 0)
 # For each orientation but 1, the member of Pillow's `Transpose` that turns the image upright.
 _UPRIGHT_TRANSPOSES = {
     2: "FLIP_LEFT_RIGHT",
@@ -69,6 +75,7 @@ def check(data: bytes, limit: int | None = None) -> str | None:
             return None
         except ValueError as error:
             remark = _raise_if_damaged(error)
+            _raise_if_damaged_behind_oddities(data, limit)
     with pillow(data) as image:
         if limit and image.width * image.height > limit:
             raise OverLimit.pixels(limit)
@@ -77,9 +84,35 @@ def check(data: bytes, limit: int | None = None) -> str | None:
         had_small_buffer = limit is not None and limit < MAX_PIXELS
         try_again = had_small_buffer and image.format == "JPEG" and not remark
         if not try_again:
+            lost = lost_part(image, data)
             image.load()
-            return remark
+            return remark or lost
     return check(data)
+
+
+def lost_part(image: Image, data: bytes) -> str | None:
+    """Say what part of an opened file its decoded pixels lack, if any."""
+    # The further pictures in a camera's MPO file are previews of the first.
+    if image.format != "MPO" and getattr(image, "is_animated", False):
+        return "it has several pages or frames, and only the first is decoded"
+    tiff_tags = getattr(image, "tag_v2", {})
+    bands, stored_bands = len(image.getbands()), tiff_tags.get(_BANDS_TAG, 1)
+    if stored_bands > bands:
+        return f"only {bands} of its {stored_bands} bands are decoded"
+    bits = data[_PNG_DEPTH_OFFSET] if image.format == "PNG" else tiff_tags.get(_BITS_TAG, (8,))[0]
+    if bits > 8 and bands > 1:
+        return f"only 8 of the {bits} bits of each colour are decoded"
+    return None
+
+
+def _raise_if_damaged_behind_oddities(data: bytes, limit: int | None) -> None:
+    """Check a JPEG again with a tidy header, since libjpeg-turbo stops at its first complaint."""
+    if tidy := jpeg_header.tidied(data):
+        try:
+            buffer = _check_buffer(limit)
+            simplejpeg.decode_jpeg(tidy, "GRAY", min_height=1, min_width=1, buffer=buffer)
+        except ValueError as error:
+            _raise_if_damaged(error)
 
 
 @lru_cache(maxsize=2)
@@ -197,8 +230,10 @@ def pillow(data: bytes) -> Iterator[Image]:
         raise BadSample("the file is empty")
     if data.startswith(_POSTSCRIPT_MAGIC):  # Pillow would run it in Ghostscript
         raise BadSample("PostScript, not an image")
+    if data[4:12] in _HEIC_BRANDS and b"avif" not in data[:64]:
+        _teach_pillow_heic()
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with _pillow_muted():
             yield Image.open(io.BytesIO(data))
     except UnidentifiedImageError:
         raise BadSample("not an image") from None
@@ -208,3 +243,24 @@ def pillow(data: bytes) -> Iterator[Image]:
         raise
     except Exception as error:  # Pillow's plugins raise all kinds, SyntaxError included
         raise BadSample(f"cannot be decoded ({error})") from None
+
+
+@contextmanager
+def _pillow_muted() -> Iterator[None]:
+    """Ignore Pillow's warnings. In threads, `catch_warnings` would leave its filter behind."""
+    filters = cast(list[object], warnings.filters)
+    filters.insert(0, _IGNORE_PILLOW)
+    try:
+        yield
+    finally:
+        with suppress(ValueError):  # someone has reset the filters
+            filters.remove(_IGNORE_PILLOW)
+
+
+@cache
+def _teach_pillow_heic() -> None:
+    try:
+        import pillow_heif
+    except ImportError:
+        raise NeedsExtra("HEIC images need the `heic` extra: pip install 'packer[heic]'") from None
+    pillow_heif.register_heif_opener()

@@ -120,6 +120,9 @@ class ImageOptions:
         with decode.pillow(data) as image:
             mode = image.mode
             must_change = self._must_change(image)
+            too_large = self._shrunk_size(image.size) != image.size
+            if decode.lost_part(image, data) and not too_large:  # its bytes still hold that part
+                return None
         may_be_lossy = not mask and not self.decoded
         jpeg_requested = may_be_lossy and self.quality is not None
         if not must_change and not jpeg_requested:
@@ -191,12 +194,15 @@ def _suits_jpeg(image: Image) -> bool:
 
 
 def _shrink(image: Image, size: tuple[int, int], mask: bool) -> Image:
-    from PIL.Image import Resampling
+    from PIL.Image import Resampling, merge
 
     if size == image.size:
         return image
     # Blending would invent class ids, palette entries, or colours next to a transparent one.
     keep_values = mask or image.mode in ("1", "P", "PA") or "transparency" in image.info
+    if image.mode in ("RGBA", "LA") and not keep_values:
+        # Pillow would weigh colours by their alpha, and so blacken those under an alpha of 0.
+        return merge(image.mode, [band.resize(size, Resampling.BICUBIC) for band in image.split()])
     return image.resize(size, Resampling.NEAREST if keep_values else Resampling.BICUBIC)
 
 

@@ -31,6 +31,7 @@ class Link(NamedTuple):
     """A hard or symbolic link in an archive."""
 
     target: bytes  # relative to the top of the archive
+    is_hard: bool = False  # then it means the last member of that name before it
 
 
 # A name, and what has it: a file, a link, or the reason why it is of no use. Folders have no entry.

@@ -53,7 +53,10 @@ def _by_path(
             ignored.add(hidden)
         else:
             path = b"/".join(parts)
-            if path in by_path:
+            earlier = by_path.get(path)
+            if isinstance(member, Link) and member.is_hard:
+                member = by_path.get(member.target, member)
+            if earlier is not None and earlier is not member:
                 repeated.append(path)
             by_path[path] = member
     if repeated:

@@ -10,6 +10,7 @@ import tarfile
 import zipfile
 import zlib
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import IO
 
 from packer.base.errors import PackerError, Unreadable
@@ -69,7 +70,15 @@ class Archive:
 
     def listing(self, members: list[Entry]) -> Listing:
         """Return the files that these entries stand for. This is the second half of a scan."""
-        return list_files(members, self._shown, self._scratch)
+        listing = list_files(members, self._shown, self._scratch)
+        if self.zipped and (garbled := zips.not_utf8(listing.paths)):
+            warning = (
+                f"{self._shown} has names that are not UTF-8, such as {printable(min(garbled))}. "
+                "They are kept as bytes. To read them as text, give --encoding, such as shift_jis, "
+                "gbk or cp437."
+            )
+            return replace(listing, warnings=(*listing.warnings, warning))
+        return listing
 
     def content(self, member: Member) -> bytes:
         """Return the bytes of a tar's member, before the scan has ended and `read` can."""
@@ -123,7 +132,7 @@ class Archive:
         limit = ExpansionLimit(self._shown, self._size, self._options.max_expansion)
         self.zipped = start.startswith(zips.MAGIC)
         if self.zipped:
-            return list(zips.list_zip(file, self._size, self._shown, limit))
+            return list(zips.list_zip(file, self._size, self._shown, limit, self._options.encoding))
         stream = decompressed(file, start)
         # The oldest tars have no magic bytes.
         if not (stream or parse.has_tar_magic(start) or self._shown.endswith(".tar")):
@@ -139,4 +148,6 @@ class Archive:
             scratch=self._scratch,
             limit=limit,
         )
-        return scan.entries()
+        entries = scan.entries()
+        # Without a pattern for their labels, inner tars are samples themselves.
+        return scan.with_inner_tars_opened(entries) if self._options.label_pattern else entries

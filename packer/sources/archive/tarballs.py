@@ -45,14 +45,41 @@ class TarballScan:
             if member_type == parse.FILE:
                 to_spool = data if self.is_compressed else None
                 entries.append((name, self._member(size, offset, to_spool)))
-            elif member_type == parse.LINK:
-                entries.append((name, Link(data or b"")))
+            elif member_type in parse.LINKS:
+                entries.append((name, Link(data or b"", member_type == parse.HARD_LINK)))
             elif member_type == parse.SPARSE:
                 return list(self._start_over_with_tarfile())
             else:
                 entries.append((name, _NOT_A_FILE))
             advance(1)
         return entries
+
+    def with_inner_tars_opened(self, entries: list[Entry]) -> list[Entry]:
+        """Replace each plain tar in a plain tar by its files, as if it were a folder of that name.
+
+        ImageNet's training set comes so, with a tar for each class.
+        """
+        opened: list[Entry] = []
+        for name, member in entries:
+            if name.endswith(b".tar") and isinstance(member, Member) and not self.is_compressed:
+                opened += self._inner_entries(name, member)
+            else:
+                opened.append((name, member))
+        return opened
+
+    def _inner_entries(self, tar_name: bytes, tar: Member) -> Iterator[Entry]:
+        def read(size: int) -> bytes:
+            return self.file.read(max(0, min(size, tar.offset + tar.size - self.file.tell())))
+
+        def seek(offset: int) -> int:
+            return self.file.seek(tar.offset + offset)
+
+        seek(0)
+        for name, member_type, offset, size, _ in parse.read_members(read, 0, seek):
+            is_file = member_type == parse.FILE
+            member = self._member(size, tar.offset + offset, None) if is_file else _NOT_A_FILE
+            advance(1)
+            yield tar_name + b"/" + name, member
 
     def _read_within_limit(self, size: int) -> bytes:
         if size > parse.PIECE_SIZE:  # count it before it takes the memory
@@ -88,7 +115,7 @@ class TarballScan:
         if info.issym():
             return name, Link(parse.symlink_target(name, encode_path(info.linkname)))
         if info.islnk():
-            return name, Link(posixpath.normpath(encode_path(info.linkname)))
+            return name, Link(posixpath.normpath(encode_path(info.linkname)), is_hard=True)
         if not info.isfile():
             return name, _NOT_A_FILE
         to_spool = None

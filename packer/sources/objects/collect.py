@@ -12,6 +12,7 @@ from xxhash import xxh3_64_intdigest
 
 from packer import media
 from packer.base.errors import BadSample, PackerError
+from packer.base.guesses import Guesses
 from packer.layout.listing import Listing, ListingBuilder
 from packer.layout.samples import NO_FILE, SampleLayout, has_label_field, metadata_name
 from packer.layout.tables.labels import ParsedLabels, parse_column
@@ -36,6 +37,7 @@ class ValueCollector:
         self._scratch = scratch
         self._label_type = label_type  # as the user gave it
         self._listing = ListingBuilder()
+        self._guesses = Guesses()
         self._offsets: list[int] = []  # of each listed file in the spool
         self._fields: dict[ItemKey, Field] = {}
         # For each field, by sample, the position of its file in the listing.
@@ -74,7 +76,9 @@ class ValueCollector:
         self._scratch.save_locations(self._listing.paths, self._offsets)
         if any(label is not None for label in self._labels):
             layout = self._with_labels(layout, class_names)
-        return self._listing.finish(layout=self._with_metadata(layout))
+        return self._listing.finish(
+            layout=self._with_metadata(layout), guesses=self._guesses.made()
+        )
 
     def _take_label(self, sample: Any) -> tuple[Mapping[Any, Any], Any]:
         """Return a sample's other items, and its label or None.
@@ -181,11 +185,13 @@ class ValueCollector:
                 "The samples have a label and a field named labels. Rename the field."
             )
         labels = self._parse_labels()
-        if None in labels.values:
-            raise PackerError(
-                f"Sample {labels.values.index(None)} has no label, but others have. "
-                "Give it one, or leave it out."
-            )
+        # A label of -1 says that there is none, and the build leaves that sample out by name.
+        for position, (given, parsed) in enumerate(zip(self._labels, labels.values)):
+            if parsed is None and given != -1:
+                raise PackerError(
+                    f"Sample {position} has no label, but others have. "
+                    "Give it one, or leave it out."
+                )
         classes = labels.classes
         if labels.type == "index" and isinstance(class_names, list | tuple):
             classes = _distinct_names(class_names) + classes[len(class_names) :]
@@ -197,7 +203,7 @@ class ValueCollector:
         column = [int(label) if isinstance(label, bool) else label for label in self._labels]
 
         def parse(label_type: str | None) -> ParsedLabels:
-            return parse_column(column, label_type, locate=lambda i: f"Sample {i}")
+            return parse_column(column, label_type, lambda i: f"Sample {i}", self._guesses)
 
         types = set(map(type, column)) - {type(None)}
         if self._label_type:
@@ -205,7 +211,7 @@ class ValueCollector:
         if float in types:
             return parse("float")
         if types == {str}:
-            return parse("class").warn_if_unique("give dicts, in which only the key label is one")
+            return parse("class")
         return parse(None)
 
     def _with_metadata(self, layout: SampleLayout) -> SampleLayout:

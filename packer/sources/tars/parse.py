@@ -19,7 +19,8 @@ MAX_EXTENDED_HEADER_SIZE = 1 << 20
 MAX_LINK_HOPS = 16  # a longer chain of links counts as a loop
 
 # The types of member. A sparse file is stored without its runs of zeros.
-FILE, SPARSE, LINK, OTHER = range(4)
+FILE, SPARSE, SYMLINK, HARD_LINK, OTHER = range(5)
+LINKS = (SYMLINK, HARD_LINK)
 
 # The name, the type, the offset and the size of the data, and the data itself unless it is over
 # the limit. A link's data is the name of its target. A plain tuple is the quickest to make.
@@ -43,7 +44,7 @@ _MAP_BLOCK_CONTINUES = 504
 # The values of the type flag.
 _FILE_FLAGS = b"0\x007"  # regular, regular in the oldest tars, and "contiguous"
 _LINK_FLAGS = b"12"  # hard and symbolic
-_HARD_LINK = ord("1")
+_HARD_LINK_FLAG = ord("1")
 _DEVICE_AND_PIPE_FLAGS = b"346"
 _FOLDER = ord("5")
 _OLD_GNU_SPARSE = ord("S")
@@ -95,7 +96,8 @@ def read_members(read: _Read, max_size: int, seek: _Seek | None = None) -> Itera
             overrides = {}
 
         if flag in _LINK_FLAGS:
-            yield name, LINK, offset, 0, _link_target(header, name, long_target)
+            link_type = HARD_LINK if flag == _HARD_LINK_FLAG else SYMLINK
+            yield name, link_type, offset, 0, _link_target(header, name, long_target)
         elif flag in _DEVICE_AND_PIPE_FLAGS:
             yield name, OTHER, offset, 0, None
         elif flag == _FOLDER or (size == 0 and name.endswith(b"/")):  # the oldest tars' folders
@@ -139,7 +141,7 @@ def symlink_target(name: bytes, target: bytes) -> bytes:
 
 def _link_target(header: bytes, name: bytes, long_target: bytes | None) -> bytes:
     target = long_target or header[_LINK_TARGET].partition(b"\0")[0]
-    if header[_TYPE_FLAG] == _HARD_LINK:
+    if header[_TYPE_FLAG] == _HARD_LINK_FLAG:
         return posixpath.normpath(target)
     return symlink_target(name, target)
 

@@ -152,7 +152,7 @@ def group(tar: str, members: Iterable[tuple[bytes, T | bytes | str]]) -> TarSamp
     prefix = encode_path(tar) + b"/"
     named = [(safe_name(name), member) for name, member in members]
     has_links = any(type(member) is bytes for _, member in named)
-    by_name = dict(named) if has_links else {}
+    by_name = dict(named) if has_links else {}  # a link means the last such member before it
 
     runs: list[tuple[bytes, SampleMembers[T]]] = []  # each with its key
     run_key = None
@@ -161,6 +161,8 @@ def group(tar: str, members: Iterable[tuple[bytes, T | bytes | str]]) -> TarSamp
         key, extension = split_name(name)
         if type(member) is bytes:
             member = _follow_link(member, by_name)
+        if has_links:
+            by_name[name] = member
         if is_ignored(name):
             result.problems.append(Problem(decode_path(prefix + name), Outcome.IGNORED))
         elif isinstance(member, (str, bytes)) or extension is None:

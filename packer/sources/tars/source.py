@@ -7,6 +7,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from itertools import groupby
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ import numpy as np
 
 from packer import media
 from packer.base.errors import PackerError, UsageError
+from packer.base.guesses import Answer, Guess, Question
 from packer.base.pool import Pool
 from packer.base.problems import Problem, Problems
 from packer.base.text import decode_path, encode_path
@@ -28,6 +30,9 @@ from packer.sources.scratch import Scratch, read_at
 from packer.sources.tars import locate, samples, schema
 from packer.sources.tars.locate import Tar
 from packer.sources.tars.samples import CLS, SampleCounts, TarSamples
+
+WEBDATASET = Question("layout", "WebDataset tar", "--field")
+TAR_SPLITS = Question("splits", "split tars", "--split-column none")
 
 _PICKLE_EXTENSIONS = {b"pkl", b"pickle", b"pyd", b"pth", b"pt"}
 
@@ -79,7 +84,9 @@ class TarOrArchive(Archive):
         if is_plain_archive or not _looks_like_webdataset(entries):
             return self.listing(entries)
         tar = Tar(os.fsdecode(encode_path(self.identity)), self.identity.rpartition("/")[2])
-        return _list_samples([_group(tar, entries, self.content)], self._scratch, self.identity)
+        listing = _list_samples([_group(tar, entries, self.content)], self._scratch, self.identity)
+        answer = Answer(True, "it is a WebDataset tar", "its members are named as such")
+        return replace(listing, guesses=(Guess.of(WEBDATASET, "", answer), *listing.guesses))
 
 
 class _GroupedTar(NamedTuple):
@@ -178,4 +185,7 @@ def _list_samples(tars: Sequence[_GroupedTar], scratch: Scratch, source: str) ->
         label_type="index",
         problems=Problems(problems),
     )
-    return listing.finish(layout=layout)
+    if splits == [""]:
+        return listing.finish(layout=layout)
+    answer = Answer(splits, "the tars are divided into splits", "each is named for one")
+    return listing.finish(layout=layout, guesses=(Guess.of(TAR_SPLITS, "", answer),))

@@ -102,7 +102,7 @@ class _CheckedTarFile:
         try:
             while len(self._accepted) < size and (member := next(self._members, None)):
                 name, member_type, _, _, _ = member
-                if member_type == parse.LINK:
+                if member_type in parse.LINKS:
                     self._refuse_link_in_sample(samples.safe_name(name))
         except (PackerError, OSError, *_DAMAGE_ERRORS) as error:
             self.error = self._explain(error)

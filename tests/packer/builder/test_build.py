@@ -281,7 +281,7 @@ def test_help_loads_no_heavy_library_and_building_no_torch(tmp_path):
     ("folders", "message"),
     [
         (["train/n01/images", "train/n02/images", "val/images"], "val shares no class with train"),
-        (["seg_train/sea", "seg_train/city", "seg_test/sea", "seg_test/city"], "folders city, sea"),
+        (["summer/sea", "summer/city", "winter/sea", "winter/city"], "folders city, sea"),
         (["PetImages/Cat", "PetImages/Dog"], "--field image=PetImages"),
     ],
 )

@@ -265,6 +265,11 @@ def test_another_source_needs_reconfigure_but_no_rewrite(tmp_path, fmt):
 def test_a_source_of_another_shape_needs_reconfigure(tmp_path):
     pack_of(tmp_path, numbers(4))
     write(tmp_path / "source", {f"{i}.bin": b"loose" for i in range(9)})
+    report = rebuild(tmp_path)
+    assert (report.samples, len(report.skipped)) == (4, 9)
+    assert "keeps the pack's guess that the folders are classes" in report.warnings[0]
+    for name in ("c0", "c1", "c2"):
+        shutil.rmtree(tmp_path / "source" / name)
     with pytest.raises(PackerError, match="labels: only the pack has them"):
         rebuild(tmp_path)
 

@@ -1,4 +1,4 @@
-"""Every tree and command in docs/layouts.md."""
+"""Every tree and command in docs/layouts.md and docs/tables.md."""
 
 import re
 import shlex
@@ -13,9 +13,8 @@ CONTENT = {"jpg": picture(0), "png": picture(0, format="PNG"), "wav": tone(), "j
 def test_each_layout_builds_with_its_command(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     found = {}
-    for language, block in re.findall(
-        r"(?s)```(\w+)\n(.*?)```", (ROOT / "docs/layouts.md").read_text()
-    ):
+    text = (ROOT / "docs/layouts.md").read_text() + (ROOT / "docs/tables.md").read_text()
+    for language, block in re.findall(r"(?s)```(\w+)\n(.*?)```", text):
         if language == "text":  # what stands right of the names is the first file's content
             root, *rows = (line.split() for line in block.splitlines())
             files = {row[0]: CONTENT.get(row[0].rpartition(".")[2], b"x") for row in rows}
@@ -39,6 +38,9 @@ def test_each_layout_builds_with_its_command(tmp_path, monkeypatch):
         "dogs": (3, "akita", "pug"),
         "holdout": (2, "dog", "cat"),
         "digits": (4,),
+        "breeds": (2, "Bengal", "great_dane"),
+        "scans3d": (1, "mask"),
+        "birds": (3, "emu", "owl"),
         "scans": (2, "bad", "good"),
     }
     assert cli_json("info", "series-wds")["samples"] == 100

@@ -130,7 +130,7 @@ def test_the_files_decide_the_fields(tmp_path, names, fields, samples):
 @pytest.mark.parametrize(
     ("names", "warning"),
     [
-        ("seg_train/sea/1 seg_test/ice/2", "If they are splits"),
+        ("seg_train/sea/1 seg_test/ice/2 seg_pred/3", "If they are splits"),
         ("images/1 masks/1", "--field image=images"),
         ("train/caf\xe9/1 train/dog/2 val/cafe\u0301/3 val/dog/4", "give them one name"),
     ],

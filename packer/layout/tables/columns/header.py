@@ -12,13 +12,13 @@ from typing import Any
 
 from packer.base.errors import PackerError
 from packer.base.text import printable
-from packer.layout.tables.columns.names import FILE_NAME, ID_NAME, LABEL_NAME
-from packer.layout.tables.matcher import PathMatcher
+from packer.layout.tables.columns.names import FILE_NAME, ID_NAME, LABEL_NAME, TRIAL_ROWS
+from packer.layout.tables.labels.cells import PLAIN_NUMBER
+from packer.layout.tables.matching.matcher import PathMatcher
 from packer.layout.tables.read import Table
 from packer.options import normal_column
 
 _TOP_ROWS = 50  # the header is among these
-_TRIAL_ROWS = 300
 _PATH_OR_ID = re.compile(r"[0-9/\\]|\.\w{2,5}\Z")
 _UNNAMED = re.compile("unnamed_[0-9]+")  # as pandas calls a column without a name
 
@@ -59,13 +59,19 @@ def _take_header(table: Table, matcher: PathMatcher, file_column: str | None) ->
     """Return the table from its first row of data on, with its `header` if it has one."""
     if not table.rows:
         return table
-    usual_cells = _commonest(list(map(_filled_cells, table.rows[:_TRIAL_ROWS])))
+    usual_cells = _commonest(list(map(_filled_cells, table.rows[:TRIAL_ROWS])))
+
+    def is_count_of_rows(row: list[str]) -> bool:
+        """CelebA's lists start with their length, which is also the name of the last file."""
+        return row is table.rows[0] and usual_cells > 2 and len(row) == 1 and row[0].isdigit()
 
     # Go down to the first row that names a file. On the way, note rows that name a file column.
     above_data, evident_headers, file_cells = [], [], list[int]()
     for position, row in enumerate(table.rows[:_TOP_ROWS]):
         if _names_file_column(row, file_column) and _filled_cells(row) >= min(2, usual_cells):
             evident_headers.append(position)
+        elif is_count_of_rows(row):
+            pass
         elif file_cells := _cells_with_files(row, matcher, table):
             break
         above_data.append(row)
@@ -76,6 +82,8 @@ def _take_header(table: Table, matcher: PathMatcher, file_column: str | None) ->
         header = max(evident_headers, key=lambda i: _filled_cells(above_data[i]))
     else:
         header = _guess_unusual_header(above_data, full_rows, file_cells)
+    if header is None and _lacks_name_of_file_column(above_data, usual_cells, file_cells):
+        return replace(table.from_row(len(above_data)), header=["file", *above_data[-1]])
     if header is None:
         return table.from_row(min(full_rows, default=len(above_data)))
     return replace(table.from_row(header + 1), header=above_data[header])
@@ -99,9 +107,22 @@ def _guess_unusual_header(
     candidates = [i for i in full_rows if not is_data_without_file(above_data[i])]
     if not candidates:
         return None
-    if not file_cells:
-        return candidates[0]
+    if not file_cells:  # the rows may have ids that another table explains, as in `1 cat`
+        first = above_data[candidates[0]]
+        starts_with_id = _PATH_OR_ID.search(first[0]) and not names_label_column(first)
+        return None if starts_with_id else candidates[0]
     return next((i for i in candidates if names_label_column(above_data[i])), candidates[-1])
+
+
+def _lacks_name_of_file_column(
+    above_data: list[list[str]], usual_cells: int, file_cells: list[int]
+) -> bool:
+    """Return whether the row above the data names every column but the first, as R writes it."""
+    if not above_data or file_cells[:1] != [0] or usual_cells < 3:
+        return False
+    row = above_data[-1]
+    is_data = "." in row[0] or "/" in row[0] or any(map(PLAIN_NUMBER.fullmatch, row))
+    return len(row) == _filled_cells(row) == usual_cells - 1 and not is_data
 
 
 def _names_file_column(row: list[str], file_column: str | None) -> bool:

@@ -2,6 +2,7 @@
 
 import re
 
+TRIAL_ROWS = 300  # a guess about a column looks at so many of its cells
 LISTED_IN_MESSAGES = 20  # the most names of columns that one message shows
 
 _MEDIA = "(?:image|img|audio|wav|photo|clip|video)"
@@ -20,3 +21,8 @@ CAPTION_NAME = re.compile(
 REMARK_NAME = re.compile("(?:comment|note|remark)s?")
 # Unlike `split`, these have other meanings too.
 POSSIBLE_SPLIT_NAMES = ("set", "subset", "partition", "fold", "usage", "phase")
+# Such a column says which samples are held out, but not what its cells stand for.
+SPLIT_FLAG_NAME = re.compile(
+    r"(?:is_?)?(?:train(?:ing)?|val(?:id|idation)?|test(?:ing)?|held_?out)(?:_(?:set|image|img))?"
+    r"|\w+_(?:split|partition)"
+)

@@ -23,6 +23,8 @@ ANY_NUMBER = re.compile(  # with either decimal mark, and perhaps with groups of
 )
 MISSING_NUMBER = ("na", "n/a", "#n/a", "nan", "null", "none", "-", "?")  # in lower case
 
+NO_ID = "-1"  # among class ids, it marks a sample without a label
+_FLAGS: dict[float | str, bool] = {1: True, "true": True, 0: False, -1: False, "false": False}
 _QUOTED = re.compile(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'""")
 _HTML_ENTITY = re.compile(r"&#?\w+;")
 
@@ -88,6 +90,11 @@ def to_cell(value: Any) -> Cell:
     if isinstance(value, bool):
         return str(value).lower()
     return "" if value is None else str(value)
+
+
+def flag_value(text: str) -> bool | None:
+    """Return whether a cell says yes or no, as `1` and `0` or `1` and `-1` do; None if neither."""
+    return _FLAGS.get(float(text) if PLAIN_NUMBER.fullmatch(text) else text.lower())
 
 
 def split_items(text: str, separator: str) -> tuple[str, ...]:

@@ -11,6 +11,7 @@ from packer.layout.tables.labels.cells import (
     ANY_NUMBER,
     CLASS_ID,
     MISSING_NUMBER,
+    NO_ID,
     PLAIN_NUMBER,
     WHOLE_NUMBER,
     Cell,
@@ -34,6 +35,14 @@ def guess_label_type(
         return _guess_type_of_lists(cells), []
     if all(map(CLASS_ID.fullmatch, cells.texts)):
         return "index", []
+    if set(cells.texts) == {NO_ID, "1"}:  # no and yes, which as names get the ids 0 and 1
+        return "class", []
+    others = [text for text in cells.texts if text != NO_ID]
+    if all(map(CLASS_ID.fullmatch, others)) and not set(others) <= {"0", "1"}:
+        return "index", [
+            f"{cells.describe(NO_ID)} was taken to mean no label, and the other numbers for class "
+            "ids. If it is a class or a target, give --label-type class or --label-type float."
+        ]
 
     numbers = [text for text in cells.texts if ANY_NUMBER.fullmatch(text)]
     fractions = [text for text in numbers if _FRACTION_MARK.search(text)]
@@ -64,7 +73,10 @@ def _guess_type_of_lists(cells: LabelCells) -> LabelType:
         # People list ids in ascending order. Other lists of one length may be boxes or columns.
         for cell, items in cells.lists.items():
             if any(float(a) >= float(b) for a, b in pairwise(items)):
-                raise _unclear(cells, cell, "class ids, or numbers", "multi or float")
+                raise PackerError(
+                    f"{cells.describe(cell)} may be class ids, or numbers. Give --label-type multi "
+                    "or float, or choose one of them with --label-column, as in --label-column 2."
+                )
     return "multi"
 
 

@@ -12,6 +12,7 @@ from packer.base.text import count, printable
 from packer.layout.tables.labels.cells import (
     CLASS_ID,
     MISSING_NUMBER,
+    NO_ID,
     WHOLE_NUMBER,
     Cell,
     LabelCells,
@@ -51,7 +52,7 @@ def _parse_names(texts: list[str]) -> CellLabels:
 def _parse_ids(cells: LabelCells, texts: list[str]) -> CellLabels:
     class_ids: dict[Cell, Any] = {}
     for text in texts:
-        if text.lower() in MISSING_NUMBER:
+        if text.lower() in MISSING_NUMBER or text.removesuffix(".0") == NO_ID:
             continue
         match = WHOLE_NUMBER.fullmatch(text)
         if not match or int(match[1]) >= MAX_INDEX:

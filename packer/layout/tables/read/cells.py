@@ -3,24 +3,32 @@
 from __future__ import annotations
 
 import unicodedata
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 from packer.layout.listing import compose_accents
 from packer.layout.tables.documents import Document
 
+NamesFile = Callable[[str], bool]  # tells whether a cell names a file of the source
+
 _SPACES = " \t\n\xa0\u2007\u202f\u3000\u200b\ufeff"
 
 
 @dataclass(frozen=True)
 class Table:
-    """The rows of a document that are not blank. Cells are text, unless they come from JSON."""
+    """The rows of a document that are not blank. Cells are text, or else JSON's values."""
 
     document: Document
     rows: list[list[Any]]
     lines: list[int]  # the number of the line on which each row starts
     header: list[str] | None = None  # if the format marks it; otherwise it may be among the rows
     delimiter: str = ""
+    # Columns that had no header, and are named for the file that they came from.
+    columns_named_for_files: tuple[str, ...] = ()
+
+    def named_for_file(self, column_name: str) -> bool:
+        return column_name in self.columns_named_for_files
 
     def from_row(self, start: int) -> Table:
         """Return the table without the rows before `start`."""

@@ -6,14 +6,16 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import islice, pairwise
 
 from packer.base.errors import PackerError
+from packer.base.guesses import Answer, Guesses, Question
 from packer.layout.tables.documents import Document
-from packer.layout.tables.read.cells import Table, clean
+from packer.layout.tables.read.cells import NamesFile, Table, clean
 
-NamesFile = Callable[[str], bool]  # tells whether a cell names a file of the source
+QUOTES = Question("columns", "quotes")
+
 _NumberedRow = tuple[int, list[str]]  # the number of a row's first line, and its cells
 
 _DELIMITERS = ",;\t| "  # a space stands for a list
@@ -22,7 +24,8 @@ _TRIAL_CHARACTERS = 1 << 18
 _TRIAL_ROWS = 500
 
 # The path ends at its extension if it has one, so both it and the label may hold spaces.
-_LIST_LINE = re.compile(r'"([^"]*)"\s+(.*)|(.*?\.[A-Za-z][A-Za-z0-9]{1,4})\s+(.*)|(\S+)\s+(.*)')
+_PATH = r".*?\.[A-Za-z][A-Za-z0-9]{1,4}(?:#[0-9]+)?"  # lists of captions number them: a.jpg#0
+_LIST_LINE = re.compile(rf'"([^"]*)"\s+(.*)|({_PATH})\s+(.*)|(\S+)\s+(.*)')
 _NUMBERS = re.compile(r"[-+.0-9eE\s]+")
 
 
@@ -33,12 +36,16 @@ class _BadQuotes(Exception):
         self.line = line
 
 
-def read_delimited(document: Document, names_file: NamesFile, split_numbers: bool) -> Table:
+def read_delimited(
+    document: Document, names_file: NamesFile, split_numbers: bool, guesses: Guesses
+) -> Table:
     """Return the table's rows, of which the first may be a title or a header."""
     csv.field_size_limit(max(csv.field_size_limit(), min(len(document.text), 2**31 - 1)))
     delimiter = _guess_delimiter(document.text, names_file)
     if delimiter == " ":
         numbered = _read_list(document.text, names_file, split_numbers)
+    elif delimiter in _SELDOM_QUOTED:
+        numbered = _read_seldom_quoted(document, delimiter, names_file, guesses)
     else:
         numbered = _read_csv(document, delimiter, names_file)
     rows = [row for _, row in numbered]
@@ -74,8 +81,9 @@ def _score(text: str, delimiter: str, names_file: NamesFile) -> tuple[int, ...]:
 def _read_list(text: str, names_file: NamesFile, split_numbers: bool) -> list[_NumberedRow]:
     """Return rows of a path and the rest of the line, or of a path and each word after it."""
     rows = list(_list_rows(text))
-    after_paths = (row[-1] for _, row in rows if names_file(row[0]))
-    if split_numbers and all(map(_NUMBERS.fullmatch, after_paths)):
+    after_paths = (row[-1] for _, row in rows if len(row) > 1 and names_file(row[0]))
+    wants_words = split_numbers or _has_header_above_numbers(rows, names_file)
+    if wants_words and all(map(_NUMBERS.fullmatch, after_paths)):
         return _split_into_words(rows)
     if rows and _looks_like_heading(rows[0][1][0], names_file):
         # Under a header of several words, each word of a row is a column.
@@ -83,6 +91,15 @@ def _read_list(text: str, names_file: NamesFile, split_numbers: bool) -> list[_N
         if len({len(row) for _, row in words}) == 1:
             return words
     return rows
+
+
+def _has_header_above_numbers(rows: list[_NumberedRow], names_file: NamesFile) -> bool:
+    """Return whether the line above the first file has a word for each of that file's numbers."""
+    for (_, above), (_, row) in pairwise(_split_into_words(rows[:50])):
+        if len(row) > 1 and names_file(row[0]):
+            fits = len(above) > 1 and len(row) - len(above) in (0, 1)  # the files may have no name
+            return fits and not any(map(_NUMBERS.fullmatch, above))
+    return False
 
 
 def _looks_like_heading(cell: str, names_file: NamesFile) -> bool:
@@ -98,8 +115,6 @@ def _read_csv(document: Document, delimiter: str, names_file: NamesFile) -> list
         rows = _quoted_rows(document.text, delimiter)
         _require_no_swallowed_rows(rows, document.text, delimiter, names_file)
     except _BadQuotes as error:
-        if delimiter in _SELDOM_QUOTED:
-            return list(_unquoted_rows(document.text, delimiter))
         raise PackerError(
             f"{document.name}, line {error.line}: a quote is opened and not closed in that row. "
             'Close it, and write a quote inside a cell as "".'
@@ -111,9 +126,49 @@ def _quoted_rows(text: str, delimiter: str) -> list[_NumberedRow]:
     try:
         return list(_strictly_quoted_rows(text, delimiter))
     except _BadQuotes:
-        if delimiter in _SELDOM_QUOTED:
-            raise
         return list(_loosely_quoted_rows(text, delimiter))
+
+
+def _read_seldom_quoted(
+    document: Document, delimiter: str, names_file: NamesFile, guesses: Guesses
+) -> list[_NumberedRow]:
+    """Read a table whose quotes may enclose cells, as in CSV, or may be part of the text."""
+    as_text = list(_unquoted_rows(document.text, delimiter))
+    if not any(cell.startswith('"') for _, row in as_text for cell in row):
+        return as_text
+    try:
+        as_csv = list(_strictly_quoted_rows(document.text, delimiter))
+        _require_no_swallowed_rows(as_csv, document.text, delimiter, names_file)
+    except _BadQuotes:
+        as_csv = []
+
+    def guess() -> Answer:
+        if not as_csv:
+            return Answer(False, "quotes are part of the text", "not all of them enclose a cell")
+        if reason := _reason_for_quotes(as_text, as_csv):
+            return Answer(True, "quotes enclose cells", reason, obvious=True)
+        return Answer(False, "quotes are part of the text", "no cell needs them")
+
+    enclose = guesses.decide(QUOTES, document.name, guess, lambda was: bool(as_csv) or not was)
+    return as_csv if enclose else as_text
+
+
+def _reason_for_quotes(as_text: list[_NumberedRow], as_csv: list[_NumberedRow]) -> str | None:
+    """Return the sign that a CSV writer put the quotes there, given both ways to read them."""
+    if [len(row) for _, row in as_text] != [len(row) for _, row in as_csv]:
+        return "some cells hold a line break or the delimiter"
+    raw_rows = [row for _, row in as_text]
+    quoted = [cell for row in raw_rows for cell in row if cell.startswith('"')]
+    if any('""' in cell[1:-1] for cell in quoted):
+        return "quotes inside them are doubled"
+    if any(cell.startswith('"') for cell in raw_rows[0][:1] + raw_rows[-1][:1]):
+        return "the first cells have them too"
+    if all("," in cell or cell == '""' for cell in quoted):  # as Excel writes it
+        return "only cells with commas have them"
+    below_header = zip(*raw_rows[1:])
+    if len(raw_rows) > 2 and any(all(c.startswith('"') for c in cells) for cells in below_header):
+        return "a whole column has them"
+    return None
 
 
 def _list_rows(text: str) -> Iterator[_NumberedRow]:

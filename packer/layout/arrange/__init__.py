@@ -1,29 +1,36 @@
 """The stages that turn a listing into samples, from top to bottom. No sample is read.
 
-Each stage takes a `SampleLayout` and returns a new one.
+Each stage takes a `SampleLayout` and returns a new one. `inputs` reads the tables and lists that
+the options name, and `own_layout` is for sources that already know their samples.
 """
 
 from __future__ import annotations
 
 import heapq
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from packer import media
 from packer.base.errors import UsageError
+from packer.base.guesses import Guesses
 from packer.base.limits import OverLimit
 from packer.base.problems import Outcome, Problem, problems_for
 from packer.base.text import decode_path, printable
 from packer.layout import folders, globs
+from packer.layout.arrange.inputs import Inputs, read_inputs
+from packer.layout.arrange.own_layout import adapt_own_layout
 from packer.layout.classes.ids import assign_class_ids
-from packer.layout.classes.lists import open_class_list
-from packer.layout.folders.doubts import warn_of_shifted_ids
-from packer.layout.listing import FileReader, Listing
+from packer.layout.classes.lists import open_class_list as open_class_list
+from packer.layout.folders.doubts import warn_of_shifted_ids as warn_of_shifted_ids
+from packer.layout.folders.placing import CLASS_FOLDERS
+from packer.layout.listing import FileReader as FileReader
+from packer.layout.listing import Listing
+from packer.layout.plausibility import check_plausibility
 from packer.layout.samples import NO_FILE, NO_SPLIT, SampleLayout
 from packer.layout.splits.by_hash import draw_new_splits, drop_empty_splits
-from packer.layout.tables.documents import Document, DocumentReader
+from packer.layout.tables.documents import Document as Document
+from packer.layout.tables.documents import DocumentReader
 from packer.options import Options
 from packer.pack import labels
 from packer.pack.snapshot import Snapshot
@@ -31,44 +38,57 @@ from packer.pack.warnings import missing_field_warning
 
 
 def arrange(
-    source: FileReader, listing: Listing, options: Options, head: Snapshot | None
+    listing: Listing, reader: DocumentReader, options: Options, head: Snapshot | None
 ) -> SampleLayout:
-    """Return the source's samples, in no particular order. The classes of `head` keep their ids."""
-    paths = listing.paths
-    reader = DocumentReader(source, listing, options.max_table_size)
-    class_list = open_class_list(options.classes, reader) if options.classes else None
-    tables = [reader.read(path) for path in options.labels]
-    documents = [*tables, class_list] if isinstance(class_list, Document) else tables
+    """Return the source's samples, in no particular order. The classes of `head` keep their ids.
 
-    layout = _find_samples(listing, options, documents)
-    if tables and len(layout):
-        from packer.layout.tables.apply import apply_tables  # slow to import, and seldom needed
-
-        layout = apply_tables(layout, paths, tables, options, source.name)
-    layout = _skip_unplaced_samples(layout, paths)
-    layout = _skip_large_files(layout, listing, options.max_file_size)
+    What has to be guessed on the way goes into `reader.guesses`.
+    """
+    paths, guesses = listing.paths, reader.guesses
+    inputs = read_inputs(listing, reader, options)
+    layout = by_folders = _find_samples(listing, inputs, options, guesses)
     if not len(layout):
         return layout  # the build's guards refuse it, and say why
 
-    reserved = labels.reserved_classes(head, layout.label_type)
-    source_has_own_classes = listing.layout is not None
-    layout = assign_class_ids(
-        layout, reserved, class_list, options, keep_unused=source_has_own_classes
-    )
-    if not reserved and not class_list:  # so this build is the one that fixes the ids
-        if not tables and not options.field:
-            layout = warn_of_shifted_ids(layout, listing)
-        layout = layout.with_warnings(*layout.folder_doubts)
+    # The code for tables is slow to import, and most builds need none of it.
+    if inputs.corrections:
+        from packer.layout.tables.corrections import apply_corrections, read_corrections
 
-    _require_images_to_recode(layout, options, source.name)
-    layout = draw_new_splits(layout, paths, options)
+        layout, corrections = read_corrections(layout, paths, inputs.corrections, reader)
+    if inputs.tables:
+        from packer.layout.tables.apply import apply_tables
+
+        layout = apply_tables(layout, paths, inputs.tables, reader, options)
+    if options.label_pattern and layout.label_origin != "tables" and len(layout):
+        from packer.layout.classes.from_paths import label_by_paths
+
+        layout = label_by_paths(layout, paths, options.label_pattern, options.label_type, guesses)
+    if layout.label_origin != "folders":
+        guesses.withdraw(CLASS_FOLDERS)
+    if options.label_type and options.labels and layout.label_origin not in ("tables", "paths"):
+        raise UsageError("--label-type needs labels. Name their column with --label-column.")
+
+    layout = layout.without(layout.split == NO_SPLIT, paths, "outside the split folders")
+    reason = "outside the class folders" if layout.label_origin == "folders" else "it has no label"
+    layout = layout.without(layout.lacks_needed_label(), paths, reason)
+    layout = _skip_large_files(layout, listing, options.max_file_size)
+    if not len(layout):
+        return layout
+
+    reserved = labels.reserved_classes(head, layout.label_type)
+    layout = assign_class_ids(layout, reserved, inputs.class_list, options)
+    if inputs.corrections:
+        layout = apply_corrections(layout, corrections, classes_are_fixed=bool(options.classes))
+    _require_images_to_recode(layout, options, reader.source_name)
+    layout = draw_new_splits(layout, paths, options, head, guesses)
     layout = drop_empty_splits(layout)
     layout = _warn_of_missing_fields(layout, paths)
+    layout = check_plausibility(layout, by_folders, listing, options, head)
     return _store_targets(layout)
 
 
 def _find_samples(
-    listing: Listing, options: Options, documents: Sequence[Document]
+    listing: Listing, inputs: Inputs, options: Options, guesses: Guesses
 ) -> SampleLayout:
     """Return the samples among the files that `--include` and `--exclude` let through.
 
@@ -76,30 +96,22 @@ def _find_samples(
     """
     paths = listing.paths
     included, pattern_warnings = globs.select(paths, options)
-    document_files = [d.position for d in documents if d.position is not None]
+    document_files = inputs.positions_in_listing()
     usable = included.copy()
     usable[document_files] = False
 
     if listing.layout is None:
-        layout = folders.find_samples(paths, np.flatnonzero(usable), options)
+        candidates = np.flatnonzero(usable)
+        layout = folders.find_samples(paths, candidates, inputs.split_folders, options, guesses)
         excluded = set(np.flatnonzero(~included).tolist())
     else:  # the source knows its samples, and each stays or goes with its first file
         stays = usable[listing.layout.files[:, 0]]
-        layout = listing.layout.select(stays)
+        layout = adapt_own_layout(listing.layout.select(stays), paths, options)
         excluded = listing.layout.files_of(~stays)
 
     excluded.difference_update(document_files)
     layout = layout.with_problems(problems_for((paths[i] for i in excluded), Outcome.EXCLUDED))
     return layout.with_warnings(*listing.warnings, *pattern_warnings)
-
-
-def _skip_unplaced_samples(layout: SampleLayout, paths: list[bytes]) -> SampleLayout:
-    """Leave out the samples to which neither a folder nor a table gave a split or a class."""
-    layout = layout.without(layout.split == NO_SPLIT, paths, "outside the split folders")
-    if not labels.is_class_id(layout.label_type):
-        return layout
-    lacks_class = layout.in_labelled_split() & (layout.class_ids == labels.NO_LABEL)
-    return layout.without(lacks_class, paths, "outside the class folders")
 
 
 def _skip_large_files(layout: SampleLayout, listing: Listing, limit: int) -> SampleLayout:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -13,6 +14,7 @@ from packer.media.text import WINDOWS_1252
 
 # The samples that each text names. Nearly every text names one, which takes less room than a list.
 _SamplesByText = dict[str, int | list[int]]
+_NUMBERED_ROW = re.compile(r"(.+\.\w+)#[0-9]+")  # lists of captions have a.jpg#0, a.jpg#1, ...
 
 
 class PathMatcher:
@@ -46,6 +48,12 @@ class PathMatcher:
         if exact is not None:
             return _as_list(exact), ""
 
+        if cell.startswith(
+            ("'=", "'+", "'-", "'@")
+        ):  # as `packer table` keeps it from being a formula
+            return self.find(cell[1:], folder)
+        if "#" in cell and (numbered := _NUMBERED_ROW.fullmatch(cell)):
+            return self.find(numbered[1], folder)
         is_bare_name = "/" not in cell and "\\" not in cell
         if is_bare_name and (by_name := self._by_tail.get((1, False))):
             sample = by_name.get(cell)

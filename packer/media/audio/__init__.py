@@ -1,27 +1,30 @@
-"""The `audio` kind: WAV, FLAC, Ogg and MP3 files, decoded to float32 by libsndfile."""
+"""The `audio` kind: WAV, FLAC, Ogg and MP3 files, decoded to float32 by libsndfile.
+
+That library drops the end of some files without an error. `containers` and `mp3` prevent it.
+"""
 
 from __future__ import annotations
 
 import io
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib import import_module
 from typing import Any
 
 import numpy as np
 
-from packer.base.errors import BadSample, PackerError
+from packer.base.errors import BadSample, PackerError, optional_library
 from packer.base.limits import MAX_SAMPLE_RATE, Limits
 from packer.media import tiles
+from packer.media.audio import containers, mp3
 from packer.media.kind import DecodeOptions, Kind, Measurement
 
-_UNKNOWN_WAV_SIZE = 0x7FFF0000  # programs that write to a pipe leave about this size, or more
 _PREVIEW_SECONDS, _PREVIEW_RATE, _WAVEFORM_POINTS = 4, 16000, 56
 
 
 class AudioKind(Kind):
     name = "audio"
     extensions = ("wav", "flac", "ogg", "mp3")
+    joining_extensions = ("opus", "oga", "aif", "aiff", "aifc")
     is_media = stacks = has_sample_rate = True
     priority = 20
     length_title = "Duration"
@@ -35,8 +38,11 @@ class AudioKind(Kind):
         return _measurement(len(frames), rate)
 
     def measure(self, data: bytes, limits: Limits) -> Measurement:
-        with _open(data, limits) as sound:
-            return _measurement(sound.frames, sound.samplerate)
+        frames = 0
+        for stream in _streams(data):
+            with _open(stream, limits) as sound:
+                frames, rate = frames + sound.frames, sound.samplerate
+        return _measurement(frames, rate)
 
     def decode(self, data: bytes, options: DecodeOptions) -> np.ndarray:
         """Return the frames as float32 `[T]`, or `[T, C]` if there are several channels."""
@@ -75,17 +81,37 @@ def _measurement(frames: int, rate: int) -> Measurement:
     return Measurement(frames, rate)
 
 
+def _streams(data: bytes) -> list[bytes]:
+    """Return the file as one or more that libsndfile decodes to their ends."""
+    if data.startswith(containers.OGG_MAGIC):
+        return containers.ogg_streams(data)
+    return [mp3.with_true_length(data)]
+
+
 def _read(data: bytes, limits: Limits) -> tuple[np.ndarray, int]:
     """Return all frames and their rate. A file that is cut short is refused."""
+    first, *others = _streams(data)
+    frames, rate = _read_stream(first, limits)
+    parts, values = [frames], frames.size
+    for stream in others:
+        part, part_rate = _read_stream(stream, limits)
+        if (part_rate, part.shape[1:]) != (rate, frames.shape[1:]):
+            raise BadSample("chains streams of different rates or channels; split it")
+        parts.append(part)
+        values += part.size
+        limits.require_decoded_size(4 * values)
+    return np.concatenate(parts) if others else frames, rate
+
+
+def _read_stream(data: bytes, limits: Limits) -> tuple[np.ndarray, int]:
     with _open(data, limits) as sound:
         frames = sound.read(sound.frames, dtype="float32")
         if not len(frames):
             raise BadSample("holds no sound")
         # An MP3 without a length tag has only an estimate of its length.
-        length_is_exact = sound.format != "MP3" or b"Xing" in data[:4096] or b"Info" in data[:4096]
+        length_is_exact = sound.format != "MP3" or mp3.has_length_tag(data)
         too_few_frames = length_is_exact and len(frames) < sound.frames
-        # libsndfile plays what there is of a WAV or Ogg file, and reports no error.
-        if too_few_frames or _is_cut_wav(data) or _is_cut_ogg(data):
+        if too_few_frames or containers.is_cut(data):
             raise BadSample("cut short")
         return frames, sound.samplerate
 
@@ -104,34 +130,5 @@ def _open(data: bytes, limits: Limits) -> Iterator[Any]:
         raise BadSample(f"not audio that can be decoded ({cause})") from None
 
 
-def _is_cut_wav(data: bytes) -> bool:
-    """Return whether this is a WAV file whose data chunk is shorter than it says."""
-    chunk = 12
-    while data.startswith(b"RIFF") and chunk + 8 <= len(data):
-        size = int.from_bytes(data[chunk + 4 : chunk + 8], "little")
-        if data[chunk : chunk + 4] == b"data":
-            return len(data) - chunk < size < _UNKNOWN_WAV_SIZE
-        chunk += 8 + size + size % 2
-    return False
-
-
-def _is_cut_ogg(data: bytes) -> bool:
-    """Return whether this is an Ogg file whose last page is partial, or does not end the stream."""
-    if not data.startswith(b"OggS"):
-        return False
-    page, ends_stream = 0, False
-    while data[page : page + 4] == b"OggS" and page + 27 <= len(data):
-        ends_stream = bool(data[page + 5] & 4)
-        header_end = page + 27 + data[page + 26]
-        page = header_end + sum(data[page + 27 : header_end])  # the sizes of its segments
-    return page > len(data) or not ends_stream
-
-
 def _library(name: str) -> Any:
-    try:
-        return import_module(name)
-    except (ImportError, OSError) as error:
-        raise PackerError(
-            f"Audio needs {name}, which cannot be loaded ({error}). "
-            "Run `pip install 'packer[audio]'`."
-        ) from None
+    return optional_library(name, "audio", "Audio")

@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 
 from packer.base.errors import PackerError
 from packer.base.text import count, first_few, printable
+from packer.layout.splits import split_in_name
 from packer.layout.tables.columns import TableColumns
 from packer.layout.tables.documents import Document
-from packer.layout.tables.matcher import PathMatcher
+from packer.layout.tables.matching.matcher import PathMatcher, path_as_text
 
 _EXAMPLES = 5  # rows that a warning lists
 
@@ -23,12 +24,12 @@ class TableRow(NamedTuple):
     """A row that names a sample."""
 
     sample: int  # its position in the layout
-    columns: TableColumns
+    document: Document
     line: int
     cells: list[Any]
 
     def location(self) -> str:
-        return f"{self.columns.table.document.name}, line {self.line}"
+        return f"{self.document.name}, line {self.line}"
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class MatchedTable:
     columns: TableColumns
     rows: list[TableRow]
     unmatched: list[str]  # the rows that name no sample, as messages show them
+    shares_samples: bool = False  # whether another table is about the same samples
 
     @property
     def document(self) -> Document:
@@ -80,9 +82,11 @@ def match_rows(columns: TableColumns, matcher: PathMatcher, source_name: str) ->
             cell = printable(str(cells[columns.file]))[:80] or "(empty)"
             unmatched.append(f"{cell} (line {line})")
             continue
-        row = TableRow(candidates[0], columns, line, cells)
+        row = TableRow(candidates[0], table.document, line, cells)
         if len(candidates) > 1:
-            row = row._replace(sample=_choose_by_other_cells(row, candidates, matcher.paths))
+            row = row._replace(
+                sample=_choose_by_other_cells(row, columns.file, candidates, matcher.paths)
+            )
         if any(cells[width:]):
             raise PackerError(
                 f"{row.location()} has {len(cells)} cells, but the table has {width} columns. "
@@ -131,17 +135,27 @@ def _find_candidates(
 def _guess_scope(document: Document, paths: list[str], candidates: list[list[int]]) -> str | None:
     """Return the folder that the table is about, ending in /, or None for the whole source.
 
-    That is the table's own folder, if it has samples. Failing that, ambiguous rows are settled by
-    the table's name: `train.csv` is about the one top folder that has `train` in its name.
+    That is the table's own folder, if it has samples. Failing that, the table's name may say:
+    `train.csv` is about the one top folder that has `train` in its name. Its rows then cannot reach
+    a file of the same name in `test`, unless most of them are evidently about another folder.
     """
     if document.folder and any(path.startswith(document.folder) for path in paths):
         return document.folder
-    if document.split is None or all(len(samples) < 2 for samples in candidates):
+    if document.split is None:
         return None
     word = document.split.removesuffix("ing")
     top_folders = {path.partition("/")[0] for path in paths if "/" in path}
     matching = [folder for folder in top_folders if word in folder.lower()]
-    return matching[0] + "/" if len(matching) == 1 else None
+    if len(matching) != 1:
+        return None
+    scope = matching[0] + "/"
+    if any(len(samples) > 1 for samples in candidates):
+        return scope
+    # A class folder may have such a word in its name too, so only other splits are ruled out.
+    if not all(map(split_in_name, top_folders)):
+        return None
+    inside = [paths[samples[0]].startswith(scope) for samples in candidates if samples]
+    return scope if 2 * sum(inside) > len(inside) else None
 
 
 def _keep_bare_names_in(
@@ -153,15 +167,29 @@ def _keep_bare_names_in(
         yield samples if has_folder else [i for i in samples if paths[i].startswith(scope)]
 
 
-def _choose_by_other_cells(row: TableRow, candidates: list[int], paths: list[str]) -> int:
+def _choose_by_other_cells(
+    row: TableRow, file_column: int, candidates: list[int], paths: list[str]
+) -> int:
     """Return the one candidate whose folder another cell names, such as the split or the label."""
     words = set(map(str, row.cells))
     chosen = [i for i in candidates if words.intersection(paths[i].split("/")[:-1])]
     if len(chosen) != 1:
-        cell = printable(str(row.cells[row.columns.file]))
+        cell = printable(str(row.cells[file_column]))
         first, second, *_ = sorted(printable(paths[i]) for i in candidates)
         raise PackerError(
             f"{row.location()}: {cell} may be {first} or {second}. Write more of the path in the "
             "table, or leave the others out with --exclude."
         )
     return chosen[0]
+
+
+def conflict(
+    earlier: TableRow, later: TableRow, path: bytes, what: str, hint: str = ""
+) -> PackerError:
+    """Return the error for two rows that disagree about the sample at `path`."""
+    same_table = earlier.document is later.document
+    later_location = f"line {later.line}" if same_table else later.location()
+    return PackerError(
+        f"{earlier.location()} and {later_location} conflict: they give "
+        f"{printable(path_as_text(path))} different {what}. Keep one of them.{hint}"
+    )

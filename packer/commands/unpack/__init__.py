@@ -1,4 +1,7 @@
-"""`packer unpack`: writes a snapshot's files back under their source paths."""
+"""`packer unpack`: writes a snapshot's files back under their source paths.
+
+`label_files` adds a table of what those paths do not tell.
+"""
 
 from __future__ import annotations
 
@@ -12,13 +15,15 @@ from xxhash import xxh3_64_intdigest
 from packer.base.errors import DamagedPack, PackerError
 from packer.base.pool import Pool
 from packer.base.progress import advance
-from packer.base.text import printable
+from packer.base.text import decode_path, printable
+from packer.commands.unpack.label_files import write_labels
+from packer.layout.listing import has_tar_suffix
 from packer.pack import labels
 from packer.pack.history import History
 from packer.pack.index import Rows
 from packer.pack.reading.shards import ShardReader
 from packer.pack.reading.transfer import on_local_disk
-from packer.pack.snapshot import Shard
+from packer.pack.snapshot import Shard, Snapshot
 from packer.sources.tars.samples import split_name
 from packer.storage import Store, explained
 
@@ -38,19 +43,36 @@ def unpack(store: Store, target: str, snapshot: int | str | None, pool: Pool) ->
     resolved = History(store).resolve(snapshot)
     content = resolved.content
     folder = os.fsencode(os.path.abspath(target))
+    has_cls_files = _had_cls_files(store, resolved)
     with explained(f"unpack into {printable(target)}"):
         _make_empty_folder(target)
-        unpack_shard = partial(_unpack_shard, folder, store, len(content.fields))
+        unpack_shard = partial(_unpack_shard, folder, store, len(content.fields), has_cls_files)
         with pool.stage("Unpacking", content.samples, "samples"):
             results = pool.map(unpack_shard, content.shards)
         for result in results:
             _check_shared_files(folder, result.shared_files)
+        label_files, command = write_labels(store, resolved, target, has_cls_files)
     return {
         "target": target,
         "snapshot": resolved.number,
         "files": sum(result.files for result in results),
         "size": sum(result.size for result in results),
+        "label_files": label_files,
+        "build_command": command,
     }
+
+
+def _had_cls_files(store: Store, snapshot: Snapshot) -> bool:
+    """Return whether the labels came from WebDataset tars, whose names start the samples' paths."""
+    content = snapshot.content
+    if labels.label_type_of(content) != "index":
+        return False
+    if content.shards[0].adopted:
+        return True
+    reader = ShardReader(store, content.shards[:1], len(content.fields))
+    (path,) = reader.paths(reader.shard_rows(0)[:1])
+    is_from_tar = any(map(has_tar_suffix, decode_path(path).split("/")[:-1]))
+    return is_from_tar and snapshot.options.keys().isdisjoint(("labels", "label_pattern"))
 
 
 def _make_empty_folder(target: str) -> None:
@@ -60,14 +82,16 @@ def _make_empty_folder(target: str) -> None:
     os.makedirs(target, exist_ok=True)
 
 
-def _unpack_shard(target: bytes, store: Store, fields: int, shard: Shard) -> _Unpacked:
+def _unpack_shard(
+    target: bytes, store: Store, fields: int, has_cls_files: bool, shard: Shard
+) -> _Unpacked:
     with on_local_disk(store, shard) as (local_store, local_shard):
         reader = ShardReader(local_store, [local_shard], fields)
         unpacker = _ShardUnpacker(target, reader)
         for rows in reader.scan_for_reading():
             for position in range(fields):
                 unpacker.write_field(rows, position)
-            if shard.adopted:  # in other packs, folders or tables gave the labels
+            if has_cls_files:
                 unpacker.write_class_ids(rows)
             advance(len(rows))
         return unpacker.written

@@ -2,7 +2,7 @@
 
 Shards are stored under `.packer`, named by their content. A *link* is a numbered name at the top
 of the pack, such as `train-000003.tar`, that shows one of them. It is a symbolic link where that
-is possible, and otherwise a hard link or a copy.
+is possible, and otherwise a hard link or a copy. `dataset_card` describes them to Hugging Face.
 """
 
 from __future__ import annotations
@@ -13,6 +13,7 @@ from functools import cache
 
 from packer.pack import formats
 from packer.pack.history import History
+from packer.pack.links import dataset_card
 from packer.pack.snapshot import Content, Shard
 from packer.storage import Store
 
@@ -47,6 +48,7 @@ def update(store: Store) -> None:
         for name, shard in links.items():
             if entries.get(name) != shard.names[0]:
                 store.link(name, shard.names[0])
+        dataset_card.update(store, history.head.content, entries)
         latest = History(store)
         if latest.next == history.next:
             return

@@ -1,0 +1,78 @@
+"""Warnings about the result of a build, which are known only once its files have been read."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from packer.base.problems import Outcome, Problems, listed
+from packer.base.text import count, encode_path, first_few, printable
+from packer.builder.context import BuildContext
+from packer.builder.publish import Published
+from packer.layout.wanted import WantedSamples
+from packer.pack import index
+from packer.pack.changes import ComparedSamples, shards_in_splits
+from packer.pack.labels import NO_LABEL
+from packer.pack.snapshot import Content
+from packer.storage import Store
+
+
+def result_warnings(
+    context: BuildContext,
+    wanted: WantedSamples,
+    problems: Problems,
+    content: Content,
+    published: Published,
+) -> Iterator[str]:
+    yield from _packed_in_spite_of(problems)
+    yield from _emptied_classes(wanted, problems)
+    if moved := published.changes.changed_split:
+        yield (
+            f"{count(moved, 'sample')} changed split. A model that was trained on the last "
+            f"snapshot may have seen what is held out now. `packer diff "
+            f"{printable(context.store.given)}` names them."
+        )
+    if published.committed and wanted.drawn_splits:
+        yield from _leaks(context.store, content)
+
+
+def _packed_in_spite_of(problems: Problems) -> Iterator[str]:
+    if outdated := problems.with_outcome(Outcome.OUTDATED):
+        yield f"Kept the packed copies for {count(len(outdated), 'path')}:\n{listed(outdated, 10)}"
+    if suspect := problems.with_outcome(Outcome.SUSPECT):
+        what = count(len(suspect), "suspect file")
+        yield f"Packed {what} that can still be decoded:\n{listed(suspect, 10)}"
+
+
+def _emptied_classes(wanted: WantedSamples, problems: Problems) -> Iterator[str]:
+    """Name the classes that have an id but no sample, because all of their files are bad."""
+    bad_paths = [encode_path(path) for path in problems.paths(Outcome.BAD)]
+    if not bad_paths:
+        return
+    is_bad = np.isin(wanted.table.keys[:, 0], index.hash_pairs(bad_paths)[:, 0])
+    class_ids = wanted.table.class_ids
+    emptied = np.setdiff1d(class_ids[is_bad], class_ids[~is_bad]).tolist()
+    if names := [wanted.schema.classes[i] for i in emptied if i != NO_LABEL]:
+        yield (
+            f"Every file of the class {first_few(names, 5)} was skipped. It has no samples, but "
+            "keeps its id. Mend its files, or build a new pack without it, with --exclude."
+        )
+
+
+def _leaks(store: Store, content: Content) -> Iterator[str]:
+    """Warn of exact copies of a sample that lie in different splits."""
+    samples = ComparedSamples.read_sound(store, shards_in_splits(content), len(content.fields))
+    hashes = samples.table.source_hashes[:, 0]
+    splits = samples.splits.numbered([split.name for split in content.splits])
+    order = np.lexsort((splits, hashes))
+    first, second = order[:-1], order[1:]
+    leaks = np.flatnonzero((hashes[first] == hashes[second]) & (splits[first] != splits[second]))
+    if len(leaks):
+        example = samples.reader.locate(np.array([first[leaks[0]], second[leaks[0]]]))
+        first_path, second_path = map(printable, samples.reader.paths(example))
+        yield (
+            f"--split put exact copies of {count(len(np.unique(hashes[first[leaks]])), 'file')} "
+            f"into different splits, such as {first_path} and {second_path}. "
+            "That leak inflates scores. Remove the duplicates, or group them with --split-by."
+        )

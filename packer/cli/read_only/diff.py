@@ -1,0 +1,86 @@
+"""The `packer diff` command."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import click
+
+from packer.base.text import first_few, printable
+from packer.cli import flags, output
+
+_CLASSES_SHOWN = 20
+
+
+@click.command(short_help="Show what changed between two snapshots.", epilog=flags.URL_HELP)
+@flags.pack_argument
+@click.argument("a", required=False)
+@click.argument("b", required=False)
+@flags.json_option
+def diff(pack: str, a: str | None, b: str | None, as_json: bool) -> None:
+    """Show the samples, options and classes that changed from snapshot A to B.
+
+    Each is a number, a tag or an id. B defaults to the latest, and A to the one before it.
+    """
+    from packer.commands.info.diff import diff
+    from packer.storage import open_store
+
+    result = diff(open_store(pack), a, b)
+    output.show(result, as_json, _lines(result))
+
+
+def _lines(result: dict[str, Any]) -> Iterator[str]:
+    for change in output.CHANGES:
+        for sample in result[change]:
+            line = f"{change.replace('_', ' '):<10} {_old_and_new(sample, 'path')}"
+            details = "; ".join(filter(None, _details(sample)))
+            yield f"{line}  ({details})" if details else line
+    for name, values in result["settings"].items():
+        old, new = values["old"], values["new"]
+        described = (
+            _class_changes(old, new) if name == "classes" else f"{_show(old)} -> {_show(new)}"
+        )
+        yield f"{name:<10} {described}"
+    counts = output.changes({change: len(result[change]) for change in output.CHANGES})
+    if result["settings"] and counts == "none":
+        counts = "only those above"
+    yield f"Changes from snapshot {result['from']} to {result['to']}: {counts}"
+
+
+def _details(sample: dict[str, Any]) -> Iterator[str]:
+    """Yield a sample's label, and what else about it has changed."""
+    yield _old_and_new(sample, "label")
+    if "old_path" not in sample:
+        return
+    if sample.get("old_split") != sample.get("split"):
+        yield f"{_show(sample.get('old_split'))} -> {_show(sample.get('split'))}"
+    old, new = sample.get("old_metadata", {}), sample.get("metadata", {})
+    for name in old | new:
+        if old.get(name) != new.get(name):
+            yield f"{printable(name)}: {_show(old.get(name)):.80} -> {_show(new.get(name)):.80}"
+
+
+def _old_and_new(sample: dict[str, Any], key: str) -> str:
+    """Word a path or a label as `old -> new`, or as one value if it has only one."""
+    values = (sample.get(f"old_{key}"), sample[key])
+    shown = [printable(str(value)) for value in values if value is not None]
+    return " -> ".join(dict.fromkeys(shown))
+
+
+def _class_changes(old: list[str], new: list[str]) -> str:
+    old_ids, new_ids = ({name: i for i, name in enumerate(names)} for names in (old, new))
+    changes = {
+        "added": [name for name in new if name not in old_ids],
+        "removed": [name for name in old if name not in new_ids],
+        "new ids for": [name for name in new if old_ids.get(name, new_ids[name]) != new_ids[name]],
+    }
+    return "; ".join(
+        f"{how} {first_few(names, _CLASSES_SHOWN)}" for how, names in changes.items() if names
+    )
+
+
+def _show(value: Any) -> str:
+    if value is None or value == []:
+        return "none"
+    return printable(", ".join(map(str, value)) if isinstance(value, list) else str(value))

@@ -1,0 +1,80 @@
+"""`packer table` and `dataset.table()`: a row for each sample, from the indexes alone."""
+
+from __future__ import annotations
+
+import csv
+import json
+import re
+from collections.abc import Iterable, Iterator
+from typing import IO, Any
+
+from packer import media
+from packer.base.errors import UsageError
+from packer.base.text import decode_path, first_few
+from packer.pack import labels
+from packer.pack.index import Rows
+from packer.pack.reading.shards import ShardReader
+from packer.pack.snapshot import Content
+from packer.storage import Store
+
+Columns = dict[str, list[Any]]
+
+# A spreadsheet would run such a cell. A negative number is none of them.
+_FORMULA = re.compile(r"[=+@\t\r]|-(?![0-9.]+(?:[eE][-+]?[0-9]+)?\Z)")
+_OWN_COLUMNS = ("path", "split", "label", "label_id", "size", "length", "sample_rate")
+
+
+def sample_columns(reader: ShardReader, rows: Rows, content: Content, split: str) -> Columns:
+    """Return the table of some samples of one split. docs/inspecting.md describes its columns."""
+    columns: Columns = {
+        "path": list(map(decode_path, reader.paths(rows))),
+        "split": [split or None] * len(rows),
+        "label": labels.read_named_labels(reader, rows, content),
+    }
+    if labels.label_type_of(content) not in (None, "float"):
+        columns["label_id"] = labels.read_labels(reader, rows, content.label_type)
+    entries = reader.metadata(rows) if content.metadata else []
+    for name in content.metadata:
+        shown = f"meta_{name}" if name in _OWN_COLUMNS else name
+        columns[shown] = [entry.get(name) for entry in entries]
+    columns["size"] = rows.sizes().sum(axis=1).tolist()
+    columns["length"] = [length or None for length in rows.decoded_lengths(0).tolist()]
+    if media.kind_named(content.fields[0].kind).has_sample_rate:
+        columns["sample_rate"] = rows.sample_rates(0).tolist()
+    return columns
+
+
+def table_rows(store: Store, content: Content, only_split: str | None) -> Iterator[dict[str, Any]]:
+    """Return the rows of a snapshot in their stored order, without holding them all."""
+    splits = [split for split in content.splits if only_split in (None, split.name)]
+    if not splits:
+        names = first_few([split.name for split in content.splits if split.name], 20) or "none"
+        raise UsageError(f"{store.name} has no split {only_split!r}. It has {names}.")
+
+    def rows_of_splits() -> Iterator[dict[str, Any]]:
+        for split in splits:
+            reader = ShardReader(store, split.shards, len(content.fields))
+            for rows in reader.scan():
+                columns = sample_columns(reader, rows, content, split.name)
+                yield from (dict(zip(columns, cells)) for cells in zip(*columns.values()))
+
+    return rows_of_splits()
+
+
+def write_json_lines(rows: Iterable[dict[str, Any]], file: IO[str]) -> None:
+    file.writelines(json.dumps(row) + "\n" for row in rows)
+
+
+def write_csv(rows: Iterable[dict[str, Any]], file: IO[str]) -> None:
+    """Write a header and the rows. A cell that would pass for a formula gets an apostrophe."""
+    writer = csv.writer(file)
+    for number, row in enumerate(rows):
+        if number == 0:
+            writer.writerow(map(_csv_cell, row))
+        writer.writerow(map(_csv_cell, row.values()))
+
+
+def _csv_cell(value: Any) -> Any:
+    if isinstance(value, list | dict):
+        return json.dumps(value, ensure_ascii=False)
+    return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value

@@ -1,0 +1,53 @@
+"""Reads what the options name beside the samples: tables, the class list and the corrections."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, replace
+
+from packer.base.errors import UsageError
+from packer.base.text import printable
+from packer.layout.classes.lists import ClassList, open_class_list
+from packer.layout.listing import Listing
+from packer.layout.tables.documents import Document, DocumentReader
+from packer.options import Options, parse_table
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """The documents of a build, not yet parsed."""
+
+    tables: list[Document]
+    split_folders: dict[bytes, str]  # the split of each folder that `--labels SPLIT=FOLDER` names
+    class_list: ClassList | None
+    corrections: Document | None
+
+    def positions_in_listing(self) -> list[int]:
+        """Return the positions of those that lie in the source."""
+        documents = [*self.tables, self.class_list, self.corrections]
+        return [d.position for d in documents if isinstance(d, Document) and d.position is not None]
+
+
+def read_inputs(listing: Listing, reader: DocumentReader, options: Options) -> Inputs:
+    class_list = open_class_list(options.classes, reader) if options.classes else None
+    tables, split_folders = [], {}
+    for spec in options.labels:
+        split, path = parse_table(spec)
+        if split and listing.listed_path(spec) in listing.paths:  # a file's name may have a `=`
+            split, path = "", spec
+        if _is_folder(path, listing):
+            if not split or listing.layout is not None:
+                raise UsageError(
+                    f"{printable(path)} is a folder. Give --labels a table, or make a folder of "
+                    f"a plain source a split, as in --labels train={printable(path)}."
+                )
+            split_folders[listing.listed_path(path)] = split
+        else:
+            tables.append(replace(reader.read(path), given_split=split))
+    corrections = reader.read(options.corrections) if options.corrections else None
+    return Inputs(tables, split_folders, class_list, corrections)
+
+
+def _is_folder(path: str, listing: Listing) -> bool:
+    start = listing.listed_path(path) + b"/"
+    return not os.path.isabs(path) and any(listed.startswith(start) for listed in listing.paths)

@@ -1,0 +1,125 @@
+"""Moves samples to the splits that tables give: in a column, or by listing one split each."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from packer.base.errors import PackerError
+from packer.base.guesses import Answer, Guesses, Question
+from packer.layout.samples import NO_SPLIT, SampleLayout
+from packer.layout.splits import is_split, is_training_split, purpose_of_split
+from packer.layout.tables.columns.split import split_named_by
+from packer.layout.tables.matching.rows import MatchedTable, TableRow, conflict
+from packer.options import Options
+
+TABLE_SPLIT = Question("splits", "split of table", "--labels SPLIT=FILE")
+UNLISTED = Question("splits", "unlisted samples", "--labels train=FILE")
+
+
+def set_splits(
+    layout: SampleLayout,
+    sample_paths: list[bytes],
+    tables: Sequence[MatchedTable],
+    options: Options,
+    guesses: Guesses,
+) -> tuple[SampleLayout, np.ndarray]:
+    """Return the layout with the tables' splits, and a mask of the samples that need no row.
+
+    Those are the training samples, where the tables only list what is held out. New splits count
+    as unlabelled for now.
+    """
+    listed = [_split_of_table(layout, table, tables, options, guesses) for table in tables]
+    given: dict[int, tuple[str, TableRow]] = {}
+    for table, table_split in zip(tables, listed):
+        for row, name in _splits_of_rows(table, table_split):
+            first_name, first_row = given.setdefault(row.sample, (name, row))
+            if first_name != name:
+                raise conflict(first_row, row, sample_paths[row.sample], "splits")
+
+    if not given and options.split_column not in (None, "none"):
+        raise PackerError(
+            f"The column that --split-column names is empty in {tables[0].document.name}. Fill it "
+            "in, or choose another."
+        )
+
+    split_ids = {name: i for i, name in enumerate(layout.splits)}
+    split = layout.split.copy()
+    for sample, (name, _) in given.items():
+        split[sample] = split_ids.setdefault(name, len(split_ids))
+
+    is_rest = np.zeros(len(layout), bool)
+    if _lists_only_held_out(tables, listed):
+        is_rest[:] = True
+        is_rest[list(given)] = False
+        if "" in layout.splits and is_rest.any():
+            split[is_rest] = split_ids.setdefault("train", len(split_ids))
+            meaning = "the files that no table lists are train"
+            guesses.note(UNLISTED, "", Answer("train", meaning, "the tables list other splits"))
+    splits = {name: layout.splits.get(name, False) for name in split_ids}
+    return replace(layout, splits=splits, split=split), is_rest
+
+
+def _splits_of_rows(table: MatchedTable, table_split: str | None) -> Iterator[tuple[TableRow, str]]:
+    """Yield each row that gives a split, with that split."""
+    column = table.columns.split
+    if table_split:
+        yield from ((row, table_split) for row in table.rows)
+    elif column is not None:
+        by_cell: dict[str, str | None] = {}
+        for row in table.rows:
+            cell = row.cells[column]
+            if str(cell) not in by_cell:
+                by_cell[str(cell)] = split_named_by(cell, table.columns, row.location())
+            if name := by_cell[str(cell)]:
+                yield row, name
+
+
+def _split_of_table(
+    layout: SampleLayout,
+    table: MatchedTable,
+    tables: Sequence[MatchedTable],
+    options: Options,
+    guesses: Guesses,
+) -> str | None:
+    """Return the split that all the rows of a table belong to, as with `val.txt`, or None."""
+    document = table.document
+    if document.given_split:
+        return document.given_split
+    name = document.split
+    if name is None or table.columns.split is not None or options.split_column == "none":
+        return None
+
+    def guess() -> Answer:
+        if _lists_a_split(layout, table, tables, name):
+            return Answer(True, "each table lists the split that it is named for", "no folder does")
+        return Answer(False, "it lists no split of its own", "nothing needs one", obvious=True)
+
+    return name if guesses.decide(TABLE_SPLIT, document.name, guess, lambda _: True) else None
+
+
+def _lists_a_split(
+    layout: SampleLayout, table: MatchedTable, tables: Sequence[MatchedTable], name: str
+) -> bool:
+    """Guess whether a table that is named for a split should move its samples there."""
+    if "" in layout.splits:
+        # One table of labels, such as `train.csv`, is just the table of a source without splits.
+        is_bare_list = not table.columns.labels and not table.columns.metadata
+        named = [other for other in tables if other.document.split and other.columns.split is None]
+        return len(named) > 1 or (is_bare_list and not is_training_split(name))
+    if purpose_of_split(name) in map(purpose_of_split, layout.splits):
+        return False
+    # A `val.txt` of files that lie in the folder `train` holds those out.
+    names = list(layout.splits)
+    folders = set(layout.split[[row.sample for row in table.rows]].tolist())
+    in_training_folder = all(i != NO_SPLIT and is_training_split(names[i]) for i in folders)
+    return in_training_folder and not is_training_split(name)
+
+
+def _lists_only_held_out(tables: Sequence[MatchedTable], listed: Sequence[str | None]) -> bool:
+    names = [name for name in listed if name]
+    if not names or any(table.columns.split is not None for table in tables):
+        return False
+    return all(is_split(name) and not is_training_split(name) for name in names)
