@@ -260,3 +260,26 @@ def test_the_release_reads_what_the_current_code_wrote(release, tmp_path):
     assert release.call(reading.read_whole, packs) == [labelled(files)] * len(FORMATS)
     for pack in packs:
         assert release.call(building.watch, source, "verify", pack, "--json").report["ok"]
+
+
+@pytest.mark.parametrize(
+    ("files", "options"),
+    [
+        ({"seg_train/a/1.txt": b"1", "seg_test/a/2.txt": b"2"}, {}),
+        (dict.fromkeys(["a/1.png", "a/1_mask.png"], picture(1, format="PNG")), {}),
+        ({"1.opus": b"1", "2.opus": b"2", "3.opus": b"3", "4.wav": b"4"}, {}),
+        ({"a.txt": b"a", "b.txt": b"b", "t.csv": b"file,label\na,-1\nb,2"}, {"labels": "t.csv"}),
+        (
+            {"a.txt": b"a", "b.txt": b"b", "trainval.csv": b"a.txt,x", "test.csv": b"b.txt,y"},
+            {"labels": ["trainval.csv", "test.csv"]},
+        ),
+    ],
+    ids=["split folders", "masks", "file types", "label type", "split tables"],
+)
+def test_a_rebuild_keeps_what_the_release_guessed_and_warns(release, tmp_path, files, options):
+    source, pack = write(tmp_path / "source", files), tmp_path / "pack"
+    release.call(building.build, source, "wds", pack, workers=1, **options)
+    report = building.build(source, "wds", pack, workers=1, **options)
+    assert not report["committed"]
+    assert "keeps the pack's guess" in report["warnings"][0]
+    assert building.build(source, "wds", pack, workers=1, reconfigure=True, **options)["committed"]

@@ -7,6 +7,7 @@ from functools import cached_property
 
 from packer.base.guesses import Guesses
 from packer.base.pool import Pool
+from packer.layout.arrange.first_release import implied_guesses
 from packer.layout.listing import Listing
 from packer.layout.tables.documents import DocumentReader
 from packer.options import Options, Switches
@@ -30,7 +31,8 @@ class BuildContext:
 
     def reader_for(self, listing: Listing) -> DocumentReader:
         """Return a reader of this source's tables, which also collects the attempt's guesses."""
-        guesses = Guesses(self.head.guesses if self.head else (), afresh=self.switches.reconfigure)
+        earlier = () if self.head is None else (self.head.guesses or implied_guesses(self.head))
+        guesses = Guesses(earlier, afresh=self.switches.reconfigure)
         return replace(self.documents, source=(self.source, listing), guesses=guesses)
 
     @property

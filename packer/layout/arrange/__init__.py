@@ -2,6 +2,7 @@
 
 Each stage takes a `SampleLayout` and returns a new one. `inputs` reads the tables and lists that
 the options name, and `own_layout` is for sources that already know their samples.
+`first_release` has the guesses of packs that stored none.
 """
 
 from __future__ import annotations

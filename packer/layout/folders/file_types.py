@@ -45,6 +45,11 @@ def note_undecoded_fields(table: FileTable, paired: PairedFiles, guesses: Guesse
                 guesses.note(UNDECODED._replace(flag=flag), f"field {field.name}", answer)
 
 
+def subject_of_type(extension: str, field_name: str) -> str:
+    """Return what a guess calls the files of one type, in all the source or in one `--field`."""
+    return f".{extension} files" + (f" of {field_name}" if field_name else "")
+
+
 def _joins(
     table: FileTable,
     files: np.ndarray,
@@ -67,5 +72,5 @@ def _joins(
         return Answer(True, f"they are {kind.name} files", "they lie among others of that kind")
 
     extension = table.extensions[table.extension[unusual[0]]]
-    subject = f".{extension} files" + (f" of {field_name}" if field_name else "")
+    subject = subject_of_type(extension, field_name)
     return bool(guesses.decide(JOINS, subject, guess, still_fits=lambda _: True))

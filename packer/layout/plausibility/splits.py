@@ -11,7 +11,7 @@ import numpy as np
 from packer.base.arrays import spot_check
 from packer.base.text import count, first_few, printable
 from packer.layout.samples import SampleLayout
-from packer.layout.tables.columns.names import SPLIT_FLAG_NAME
+from packer.layout.splits import SPLIT_FLAG_NAME
 from packer.options import Options
 from packer.pack.snapshot import Snapshot
 

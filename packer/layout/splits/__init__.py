@@ -10,6 +10,11 @@ _VALIDATION = ("val", "valid", "validation", "dev")
 _WORDS = (*_TRAINING, *_VALIDATION, "eval", "test", "testing")
 _SYNONYMS = {"training": "train", "testing": "test", **dict.fromkeys(_VALIDATION, "val")}
 _SPLIT_NAME = re.compile(rf"({'|'.join(_WORDS)})(?:[-_]?(?:set|[0-9]{{4}}))?", re.IGNORECASE)
+# A column with such a name says which samples are held out, but not what its cells stand for.
+SPLIT_FLAG_NAME = re.compile(
+    r"(?:is_?)?(?:train(?:ing)?|val(?:id|idation)?|test(?:ing)?|held_?out)(?:_(?:set|image|img))?"
+    r"|\w+_(?:split|partition)"
+)
 
 
 def is_split(name: str) -> bool:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import errno
 import fcntl
-import hashlib
 import mmap
 import os
 import shutil
@@ -52,6 +51,8 @@ def is_unsupported(error: OSError) -> bool:
 
 def digest_file(path: str | Path) -> str:
     """Return the 32 hex digits of a file's hash, by which shards and indexes are named."""
+    import hashlib  # it loads OpenSSL, which most commands can do without
+
     algorithm: Any = xxh3_128  # it works like hashlib's own, but has another type
     with open(path, "rb", buffering=0) as file:
         return hashlib.file_digest(file, algorithm).hexdigest()

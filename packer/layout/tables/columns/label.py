@@ -10,6 +10,7 @@ from itertools import pairwise
 
 from packer.base.errors import UsageError
 from packer.base.guesses import Answer, Guesses, Question
+from packer.layout.splits import SPLIT_FLAG_NAME
 from packer.layout.tables.columns import TableColumns, show_names
 from packer.layout.tables.columns.file import holds_file_names
 from packer.layout.tables.columns.names import (
@@ -17,7 +18,6 @@ from packer.layout.tables.columns.names import (
     ID_NAME,
     LABEL_NAME,
     REMARK_NAME,
-    SPLIT_FLAG_NAME,
     TRIAL_ROWS,
 )
 from packer.layout.tables.labels.cells import (

@@ -21,8 +21,3 @@ CAPTION_NAME = re.compile(
 REMARK_NAME = re.compile("(?:comment|note|remark)s?")
 # Unlike `split`, these have other meanings too.
 POSSIBLE_SPLIT_NAMES = ("set", "subset", "partition", "fold", "usage", "phase")
-# Such a column says which samples are held out, but not what its cells stand for.
-SPLIT_FLAG_NAME = re.compile(
-    r"(?:is_?)?(?:train(?:ing)?|val(?:id|idation)?|test(?:ing)?|held_?out)(?:_(?:set|image|img))?"
-    r"|\w+_(?:split|partition)"
-)
