@@ -267,7 +267,7 @@ def test_the_release_reads_what_the_current_code_wrote(release, tmp_path):
     [
         ({"seg_train/a/1.txt": b"1", "seg_test/a/2.txt": b"2"}, {}),
         (dict.fromkeys(["a/1.png", "a/1_mask.png"], picture(1, format="PNG")), {}),
-        ({"1.opus": b"1", "2.opus": b"2", "3.opus": b"3", "4.wav": b"4"}, {}),
+        ({f"{i}.{name}": picture(i) for i, name in enumerate(["avif", "avif", "avif", "jpg"])}, {}),
         ({"a.txt": b"a", "b.txt": b"b", "t.csv": b"file,label\na,-1\nb,2"}, {"labels": "t.csv"}),
         (
             {"a.txt": b"a", "b.txt": b"b", "trainval.csv": b"a.txt,x", "test.csv": b"b.txt,y"},

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from packer.base.guesses import Guess
@@ -15,8 +14,7 @@ from packer.pack.snapshot import Action, Changes, Content, Snapshot
 from packer.storage import explained
 
 
-@dataclass(frozen=True)
-class NextSnapshot:
+class NextSnapshot(NamedTuple):
     """A snapshot that is about to be committed, without the facts that depend on its position."""
 
     action: Action

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,8 +22,7 @@ from packer.pack.snapshot import Field, LabelType, Snapshot
 _DESCRIBE_BATCH = 65536
 
 
-@dataclass(frozen=True)
-class PackSchema:
+class PackSchema(NamedTuple):
     """What the samples of a pack look like, whichever samples there are."""
 
     fields: tuple[Field, ...]

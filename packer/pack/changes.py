@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -55,8 +56,7 @@ class SampleTable:
         return self.source_hashes @ factors
 
 
-@dataclass(frozen=True)
-class SampleSplits:
+class SampleSplits(NamedTuple):
     """The split that each sample of a table lies in."""
 
     names: Sequence[str]  # a name may repeat
@@ -69,8 +69,7 @@ class SampleSplits:
         return numbers[self.positions]
 
 
-@dataclass(frozen=True)
-class ComparedSamples:
+class ComparedSamples(NamedTuple):
     """One side of a comparison: the samples in some shards of a snapshot."""
 
     reader: ShardReader  # its ids are positions in `table`

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -23,8 +24,7 @@ from packer.pack.snapshot import Content, Shard
 from packer.storage import Store
 
 
-@dataclass(frozen=True)
-class ExistingShard:
+class ExistingShard(NamedTuple):
     """A shard that was written before this build, under the same options."""
 
     shard: Shard
@@ -34,8 +34,7 @@ class ExistingShard:
     can_stay: bool  # otherwise samples may be copied from it, but it must be written again
 
 
-@dataclass(frozen=True)
-class ExistingSamples:
+class ExistingSamples(NamedTuple):
     """A table of the samples in the existing shards, with the shard that holds each.
 
     An interrupted build's shards come first, so a search by key finds the newer of two copies.

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,8 +14,7 @@ from packer.builder.plan.groups import PlannedShard, plan_split
 from packer.builder.plan.sizes import estimate_sizes
 
 
-@dataclass(frozen=True)
-class BuildPlan:
+class BuildPlan(NamedTuple):
     """The shards of the next snapshot. Their `samples` are positions among the wanted samples."""
 
     comparison: Comparison

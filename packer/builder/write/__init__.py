@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,8 +20,7 @@ from packer.pack.reading.shards import ShardReader
 from packer.pack.snapshot import FileNames, Shard
 
 
-@dataclass(frozen=True)
-class WrittenShards:
+class WrittenShards(NamedTuple):
     """The shards of the next snapshot, all of which now exist."""
 
     by_split: dict[str, list[Shard]]  # in link order

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,8 +14,7 @@ from packer.sources import Source
 from packer.storage import Store
 
 
-@dataclass(frozen=True)
-class WriteSettings:
+class WriteSettings(NamedTuple):
     """What all the shards of one build share."""
 
     store: Store
@@ -27,8 +26,7 @@ class WriteSettings:
     threads: int  # that one task may use
 
 
-@dataclass(frozen=True)
-class ShardTask:
+class ShardTask(NamedTuple):
     """One shard's samples, in key order. Arrays about files are samples x fields."""
 
     settings: WriteSettings
@@ -45,8 +43,7 @@ class ShardTask:
     old_ids: np.ndarray  # each sample's id in `copy_from`, or -1
 
 
-@dataclass(frozen=True)
-class ShardResult:
+class ShardResult(NamedTuple):
     shard: Shard | None  # None if every sample was skipped
     opened: np.ndarray  # which of the task's files were read from the source
     problems: list[Problem]

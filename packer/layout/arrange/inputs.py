@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 from packer.base.errors import UsageError
 from packer.base.text import printable
@@ -13,8 +14,7 @@ from packer.layout.tables.documents import Document, DocumentReader
 from packer.options import Options, parse_table
 
 
-@dataclass(frozen=True)
-class Inputs:
+class Inputs(NamedTuple):
     """The documents of a build, not yet parsed."""
 
     tables: list[Document]
