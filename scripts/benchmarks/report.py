@@ -40,8 +40,7 @@ class Targets(Table):
         if value is None:
             self.rows.append([work, goal, "", "not measured"])
             return
-        figure = f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
-        self.rows.append([work, goal, figure + unit, "met" if met else "**missed**"])
+        self.rows.append([work, goal, figure(value) + unit, "met" if met else "**missed**"])
 
 
 @dataclass(frozen=True)
@@ -50,6 +49,10 @@ class Section:
     tables: list[Table]
     libraries: Sequence[str] = ()
     runs: int | None = None  # for each figure, if not as many as `--repeats` says
+
+
+def figure(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 
 def ratio(top: float | None, bottom: float | None) -> float | None:

@@ -13,7 +13,7 @@ from typing import Any
 import psutil
 
 import readers
-from benchmarks import billion, commands, files, ours, sources
+from benchmarks import billion, commands, files, growth, ours, sources
 from benchmarks.child import first
 from benchmarks.report import DISK, Section, Table, Targets, file_system, megabytes, spread
 from benchmarks.settings import CORES, FORMATS, Settings, log
@@ -94,8 +94,8 @@ def building(
         table.rows.append([fmt, f"{source.count:,}", *cells])
     small, large = sizes
     for fmt in formats:
-        growth = per_file[fmt, large] / per_file[fmt, small]
-        targets.at_most(f"{fmt}, time per file, large against small", growth, 1.3, "x")
+        ratio = per_file[fmt, large] / per_file[fmt, small]
+        targets.at_most(f"{fmt}, time per file, large against small", ratio, 1.3, "x")
         targets.at_most(
             f"{fmt}, peak memory of the large build", peak[fmt, large] / 1e6, 500, " MB"
         )
@@ -151,6 +151,6 @@ def run(settings: Settings) -> Section:
         "pages that it has written to, in one epoch; the mapped pack belongs to the page cache.\n\n"
         f"The layout for {billion.RANKS:,} ranks lists the large pack's shards {billion.TIMES:,} "
         "times over. One rank works out its first batch and reads it, without workers. Its "
-        "memory is the rise in peak RSS."
+        f"memory is the rise in peak RSS.\n\n{growth.METHOD}"
     )
-    return Section(method, [*tables, targets], ["torch"])
+    return Section(method, [*tables, targets, growth.measure(settings)], ["torch"])

@@ -93,9 +93,14 @@ def tiny(settings: Settings, count: int) -> Source:
             jpeg = _encode(pixels[label], "JPEG")
             (folder / f"{label:02}").mkdir()
             for n in range(label, count, 100):
-                (folder / f"{label:02}/{n:07}.jpg").write_bytes(stamp(jpeg))
+                (folder / tiny_path(n)).write_bytes(stamp(jpeg))
 
     return Source(drop_added(once(settings.tiny / f"tiny-{count}", fill)), count)
+
+
+def tiny_path(number: int) -> str:
+    """Return the path of one of the files of `tiny`."""
+    return f"{number % 100:02}/{number:07}.jpg"
 
 
 def stamp(jpeg: bytes) -> bytes:
