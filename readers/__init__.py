@@ -1,6 +1,6 @@
 """Stream packs into PyTorch."""
 
-import packer.base.posix  # noqa: F401
+import packer.base.system.posix  # noqa: F401
 from readers.batches.padding import pad_collate
 from readers.datasets.map_style import MapDataset
 from readers.datasets.mixing import mix

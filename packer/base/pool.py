@@ -12,16 +12,12 @@ from typing import Any, TypeVar
 
 from packer.base.errors import PackerError
 from packer.base.progress import ProgressBar, report_to, reporting
+from packer.base.system.cores import cores
 
 A = TypeVar("A")
 R = TypeVar("R")
 
 ENGINES = ("local", "ray")  # this pool, or its subclass in `packer.builder.ray`
-
-
-def cores() -> int:
-    """Return the number of cores that this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class Pool:

@@ -32,7 +32,7 @@ def build(
         if name not in BUILD_OPTIONS:
             raise TypeError(f"build() got an unexpected keyword argument {name!r}")
 
-    from packer.base import posix  # noqa: F401  it refuses Windows, where the others would fail
+    from packer.base.system import posix  # noqa: F401  it refuses Windows, where others fail
     from packer.builder import steps
     from packer.layout.tables.documents import DocumentReader
     from packer.sources.opening import open_source

@@ -47,7 +47,7 @@ def main() -> None:
 
     Exit codes: 0 done, 1 failed or damage found, 2 wrong usage, 3 the pack is busy.
     """
-    from packer.base import posix  # noqa: F401  it refuses Windows
+    from packer.base.system import posix  # noqa: F401  it refuses Windows
 
     # numpy would start a thread for each core, and we never multiply matrices.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

@@ -34,7 +34,8 @@ def copy(
     each is checked, and readers of DEST see nothing until all have arrived. If it is
     interrupted, run it again.
     """
-    from packer.base.pool import Pool, cores
+    from packer.base.pool import Pool
+    from packer.base.system.cores import cores
     from packer.commands.copy import copy
     from packer.storage import open_store
 

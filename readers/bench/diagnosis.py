@@ -15,7 +15,7 @@ from torchvision import transforms
 
 from packer import media
 from packer.base.errors import UsageError
-from packer.base.pool import cores
+from packer.base.system.cores import cores
 from packer.base.text import printable
 from packer.pack.history import History
 from packer.pack.snapshot import Snapshot

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader
 
-from packer.base.pool import cores
+from packer.base.system.cores import cores
 from readers.bench import clock
 from readers.bench.folder import FolderDataset
 from readers.bench.pipeline import Pipeline

@@ -15,7 +15,7 @@ from urllib.parse import urlsplit
 import ray
 
 from packer.base.errors import PackerError
-from packer.base.pool import cores
+from packer.base.system.cores import cores
 from packer.base.text import printable
 from packer.builder.ray import private_api
 
