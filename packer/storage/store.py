@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
@@ -97,6 +98,10 @@ class Store(ABC):
     @abstractmethod
     def free_space(self) -> int | None:
         """Return the bytes that can still be stored, or None if that is unknown."""
+
+    def temporary_name(self) -> str:
+        """Return an unused name for a stored file that only the running command needs."""
+        return f"tmp/{os.urandom(12).hex()}.part"
 
     @abstractmethod
     def temporary(self) -> AbstractContextManager[str]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 import pickle
 import sys
 import time
@@ -65,7 +64,7 @@ class RayPool(Pool):
         A node may have a folder of its own at the same path, even one that holds a pack.
         """
         before = self._requirements
-        marker = f"tmp/{os.urandom(12).hex()}.part"
+        marker = store.temporary_name()
         store.write(marker, b"A build is running on Ray.\n")
         self._requirements = NodeRequirements(before.source, store, marker)
         try:

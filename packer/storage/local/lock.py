@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import fcntl
 import os
 import time
@@ -34,12 +35,11 @@ def writer_lock(path: str, pack_name: str, command: str) -> Iterator[bool]:
 def _acquire(descriptor: int, pack_name: str, command: str) -> bool:
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        holder = printable(os.pread(descriptor, _NOTE_BYTES, 0).strip()) or "another command"
-        raise PackBusy(
-            f"{pack_name} is held by {holder}. Try again when that has finished."
-        ) from None
     except OSError as error:
+        if error.errno in (errno.EAGAIN, errno.EACCES):  # SMB answers with the second
+            raise PackBusy(
+                f"{pack_name} is held by {_holder(descriptor)}. Try again when that has finished."
+            ) from None
         if not is_unsupported(error):
             raise
         return False
@@ -48,6 +48,13 @@ def _acquire(descriptor: int, pack_name: str, command: str) -> bool:
     with suppress(OSError):  # gc must work on a full disk
         os.pwrite(descriptor, holder.encode().ljust(_NOTE_BYTES), 0)
     return True
+
+
+def _holder(descriptor: int) -> str:
+    note = b""
+    with suppress(OSError):  # on SMB, a lock also keeps others from reading the file
+        note = os.pread(descriptor, _NOTE_BYTES, 0).strip()
+    return printable(note) or "another command"
 
 
 def _close_inherited_locks() -> None:

@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import errno
+import filecmp
 import mmap
 import os
 import shutil
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from packer.base.errors import PackBusy, PackerError
+from packer.base.system.shortages import raise_if_shortage
 from packer.base.text import decode_path, printable
+from packer.storage.local import leftovers
 from packer.storage.local.files import digest_file, is_unsupported, map_file, remove, sync
 from packer.storage.local.lock import writer_lock
 from packer.storage.store import HIDDEN, CacheSettings, Store
 
-_ABANDONED_AFTER = 24 * 3600  # seconds after which a temporary file surely has no living writer
 _COMPARED_BYTES = 1 << 20
 
 
@@ -31,6 +32,7 @@ class LocalStore(Store):
         self.identity = decode_path(os.fsencode(self.root))
         self.cache = cache
         self._hidden_folder = f"{self.root}/{HIDDEN}/"
+        self._writer = leftovers.this_writer()  # a copy of the store in a worker keeps it
 
     def path(self, name: str) -> str:
         return os.path.normpath(os.path.join(self._hidden_folder, name))
@@ -87,20 +89,27 @@ class LocalStore(Store):
             return os.preadv(file.fileno(), [bytearray(1)], offset, os.RWF_NOWAIT) == 1
         return False
 
+    def temporary_name(self) -> str:
+        return f"tmp/{leftovers.new_name(self._writer)}"
+
     @contextmanager
     def temporary(self) -> Iterator[str]:
         os.makedirs(self.path("tmp"), exist_ok=True)
-        path = self.path(f"tmp/{os.urandom(12).hex()}.part")
+        path = self.path(self.temporary_name())
         try:
             yield path
         finally:
             remove(path)
 
     def put(self, temporary: str, name: str, durable: bool = True) -> None:
+        path = self.path(name)
+        # On NFS, replacing a file ends the jobs on other machines that have it open.
+        is_there = _has_same_bytes(path, temporary)
         if durable:
-            sync(temporary)
-        os.makedirs(os.path.dirname(self.path(name)), exist_ok=True)
-        os.replace(temporary, self.path(name))
+            sync(path if is_there else temporary)
+        if not is_there:
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+            os.replace(temporary, path)
 
     def create(self, name: str, data: bytes) -> bool:
         folder = os.path.dirname(self.path(name))
@@ -180,20 +189,11 @@ class LocalStore(Store):
     def locked(self, command: str) -> Iterator[bool]:
         """Lock the pack during the block, and yield whether its file system has locks."""
         with writer_lock(self.path("lock"), self.name, command) as held:
-            self._remove_leftovers(held)
+            leftovers.remove_abandoned(self.path("tmp"), held)
             try:
                 yield held
             finally:
-                self._remove_leftovers(held)
-
-    def _remove_leftovers(self, holds_lock: bool) -> None:
-        """Remove killed writers' temporary files. Without a lock, young ones may be in use."""
-        for name in self.names("tmp"):
-            path = self.path(f"tmp/{name}")
-            with suppress(FileNotFoundError):
-                abandoned = time.time() - os.lstat(path).st_mtime > _ABANDONED_AFTER
-                if name.endswith(".part") and (holds_lock or abandoned):
-                    remove(path)
+                leftovers.remove_abandoned(self.path("tmp"), held)
 
     def link(self, link: str, name: str) -> None:
         with self.temporary() as temporary:
@@ -221,6 +221,14 @@ class LocalStore(Store):
 
     def unlink(self, link: str) -> None:
         (self.root / link).unlink(missing_ok=True)
+
+
+def _has_same_bytes(path: str, other: str) -> bool:
+    try:
+        return filecmp.cmp(path, other, shallow=False)
+    except OSError as error:  # it is missing, or cannot be read any more
+        raise_if_shortage(error)
+        return False
 
 
 def _is_link_or_copy(path: Path, original: str) -> bool:
