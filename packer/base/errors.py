@@ -1,8 +1,5 @@
 """The exceptions that packer raises. Each message names the file, the cause and the fix."""
 
-from importlib import import_module
-from typing import Any
-
 
 class PackerError(Exception):
     """The base of every error that packer and its readers raise on purpose."""
@@ -49,14 +46,3 @@ def require_choice(name: str, value: object, *allowed: str) -> None:
     """Raise a `UsageError` unless the argument `name` has one of the allowed values."""
     if value not in allowed:
         raise UsageError(f"{name} cannot be {value!r}. Choose from {', '.join(allowed)}.")
-
-
-def optional_library(name: str, extra: str, needed_by: str) -> Any:
-    """Import a module that an extra installs, or raise an error that starts with `needed_by`."""
-    try:
-        return import_module(name)
-    except (ImportError, OSError) as error:
-        raise PackerError(
-            f"{needed_by} needs {name}, which cannot be loaded ({error}). "
-            f"Run `pip install 'packer[{extra}]'`."
-        ) from None

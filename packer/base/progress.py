@@ -19,19 +19,14 @@ def advance(count: int) -> None:
         listener(count)
 
 
-def report_to(listener: Listener | None) -> None:
-    """Send the progress of all later tasks in this thread to `listener`."""
-    _current.listener = listener
-
-
 @contextmanager
 def reporting(listener: Listener | None) -> Iterator[None]:
     """Send the progress of the tasks that run in this block to `listener`."""
-    report_to(listener)
+    _current.listener = listener
     try:
         yield
     finally:
-        report_to(None)
+        _current.listener = None
 
 
 class ProgressBar:

@@ -28,7 +28,11 @@ class _CommandGroup(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            from packer.base.system import posix  # noqa: F401  it refuses Windows
+            from packer.base.system.shortages import shortages_explained
+
+            with shortages_explained():
+                return super().invoke(ctx)
         except PackerError as error:
             click.echo(f"Error: {error}", err=True)
             ctx.exit(error.exit_code)
@@ -47,8 +51,6 @@ def main() -> None:
 
     Exit codes: 0 done, 1 failed or damage found, 2 wrong usage, 3 the pack is busy.
     """
-    from packer.base.system import posix  # noqa: F401  it refuses Windows
-
     # numpy would start a thread for each core, and we never multiply matrices.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # A command makes many objects and few cycles. Searching for those as often as Python would,

@@ -15,6 +15,7 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from packer.base.errors import PackerError, Unreadable
+from packer.base.pool import shared_with_workers
 from packer.base.text import printable
 
 _BUFFER_SIZE = 1 << 20
@@ -30,7 +31,7 @@ class Scratch:
     paths' hashes, sorted, and goes on with their locations in the same order.
 
     The files have no names, so they vanish however the build ends. A pickle holds only their
-    descriptors, and so works only in workers that were forked from this process.
+    descriptors, and so works only in the workers that this process starts.
     """
 
     def __init__(self, near: str | os.PathLike[str] | None, stack: ExitStack) -> None:
@@ -41,7 +42,8 @@ class Scratch:
         writable_folder = folder if os.access(folder, os.W_OK) else None
 
         def create_file() -> int:
-            return stack.enter_context(tempfile.TemporaryFile(dir=writable_folder)).fileno()
+            file = tempfile.TemporaryFile(dir=writable_folder)  # noqa: SIM115  `stack` closes it
+            return stack.enter_context(shared_with_workers(stack.enter_context(file).fileno()))
 
         self._spool = create_file()
         self._spool_size = 0
@@ -103,7 +105,7 @@ class Scratch:
 def read_at(file: int, offset: int, size: int) -> bytes:
     """Read `size` bytes, or fewer if the file ends.
 
-    It leaves the file's position alone, which forked workers share.
+    It leaves the file's position alone, which workers share.
     """
     data = os.pread(file, size, offset)
     while len(data) < size and (more := os.pread(file, size - len(data), offset + len(data))):

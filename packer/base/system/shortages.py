@@ -16,8 +16,10 @@ Code that knows what was being done adds that with `shortages_explained`.
 from __future__ import annotations
 
 import errno
+import mmap
 import os
 import re
+import resource
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import Enum
@@ -66,6 +68,9 @@ _BY_WORDS = {
     ),
 }
 _QUOTED = r"""(?<!\w)b?('[^']*'|"[^"]*")"""  # a file's name or content, which could say anything
+_TRY_AGAIN = os.strerror(errno.EAGAIN)
+
+_MEMORY_MARGIN = 32 << 20  # for a decoder's own code and tables
 
 
 class Shortage(PackerError):
@@ -94,6 +99,9 @@ def as_shortage(error: BaseException, doing: str = "") -> Shortage | None:
     The errors that led to this one count too. `doing` is as for `Shortage.of`, and is used unless
     the error already tells what was being done.
     """
+    # A failed fork. A busy lock or socket has the same errno, but is handled where it occurs.
+    if isinstance(error, BlockingIOError) and error.args == (errno.EAGAIN, _TRY_AGAIN):
+        return None if error.filename else Shortage.of(Resource.THREADS, doing)
     for cause in _with_causes(error):
         if isinstance(cause, Shortage):
             if doing and cause.resource and not cause.doing:
@@ -126,12 +134,47 @@ def shortages_explained(doing: str = "") -> Iterator[None]:
         raise
 
 
+def require_spare_memory(size: int = 0) -> None:
+    """Raise `Shortage` unless this process could take `size` more bytes, and a margin.
+
+    Some decoders fail in the same words for a lack of memory as for a broken file. Call this after
+    such a failure, with the most that a sound file would have needed. It touches no memory.
+    """
+    with shortages_explained():
+        mmap.mmap(-1, size + _MEMORY_MARGIN, mmap.MAP_PRIVATE).close()
+
+
+def memory_caps() -> dict[str, int]:
+    """Return each limit on this process's memory that is set, by its flag of `ulimit`."""
+    caps = {"-v": _limit(resource.RLIMIT_AS), "-d": _limit(resource.RLIMIT_DATA)}
+    return {flag: size for flag, size in caps.items() if size}
+
+
+def _limit(kind: int) -> int | None:
+    soft, _ = resource.getrlimit(kind)
+    return None if soft == resource.RLIM_INFINITY else soft
+
+
 def _with_causes(error: BaseException | None) -> list[BaseException]:
     chain: list[BaseException] = []
     while error is not None and not any(error is known for known in chain):
         chain.append(error)
-        error = error.__cause__ or error.__context__
+        error = error.__cause__ or _handled_on_the_way(error)
     return chain
+
+
+def _handled_on_the_way(error: BaseException) -> BaseException | None:
+    """Return the error in whose `except` block this one was raised, unless a caller caught that.
+
+    A program may try again from within `except MemoryError`. What then fails is another matter.
+    """
+    context = error.__context__
+    if context is None or context.__traceback__ is None:
+        return context
+    step = error.__traceback__
+    while step and step.tb_frame is not context.__traceback__.tb_frame:
+        step = step.tb_next
+    return context if step else None
 
 
 def _lacking(error: BaseException) -> Resource | None:
@@ -140,12 +183,7 @@ def _lacking(error: BaseException) -> Resource | None:
     if isinstance(error, PackerError):  # our messages hold the names of files
         return None
     if isinstance(error, OSError) and error.errno:
-        if error.errno in _BY_ERRNO:
-            return _BY_ERRNO[error.errno]
-        # This is how a fork fails.
-        if error.strerror == os.strerror(errno.EAGAIN) and error.filename is None:
-            return Resource.THREADS
-        return None
+        return _BY_ERRNO.get(error.errno)
     words = re.sub(_QUOTED, "", str(error)).lower()
     return next((lack for lack, pattern in _BY_WORDS.items() if re.search(pattern, words)), None)
 
@@ -156,16 +194,8 @@ def _path_of(error: BaseException) -> str:
 
 
 def _advice(lack: Resource) -> str:
-    import resource  # Windows has none, and must get as far as the guard in `posix`
-
-    def limit(kind: int) -> int | None:
-        soft, _ = resource.getrlimit(kind)
-        return None if soft == resource.RLIM_INFINITY else soft
-
-    caps = {"-v": limit(resource.RLIMIT_AS), "-d": limit(resource.RLIMIT_DATA)}
-    capped = " and ".join(
-        f"`ulimit {flag}` (now {show_size(size)})" for flag, size in caps.items() if size
-    )
+    caps = memory_caps().items()
+    capped = " and ".join(f"`ulimit {flag}` (now {show_size(size)})" for flag, size in caps)
     match lack:
         case Resource.MEMORY if capped:
             return f"Raise {capped}, which limits each process."
@@ -180,7 +210,7 @@ def _advice(lack: Resource) -> str:
         case Resource.SHARED_MEMORY:
             return "Free some space there, or enlarge it, as with `docker run --shm-size 2g`."
         case Resource.DESCRIPTORS:
-            return f"Raise `ulimit -n` (now {limit(resource.RLIMIT_NOFILE)})."
+            return f"Raise `ulimit -n` (now {_limit(resource.RLIMIT_NOFILE)})."
         case Resource.THREADS:
             stacks = f" Each thread's stack also counts against {capped}." if capped else ""
             return f"Raise `ulimit -u` or the container's pids limit, or use fewer workers.{stacks}"

@@ -43,5 +43,5 @@ def join(source: Source, workers: int | None, stack: ExitStack) -> tuple[Source,
 
 
 def _is_read_through_the_driver(source: Source) -> bool:
-    """Return whether a source has a `Scratch`, whose open files only forked workers inherit."""
+    """Return whether a source has a `Scratch`, whose open files only local workers inherit."""
     return any(isinstance(attribute, Scratch) for attribute in vars(source).values())

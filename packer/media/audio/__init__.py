@@ -12,8 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from packer.base.errors import BadSample, PackerError, optional_library
+from packer.base.errors import BadSample, PackerError
 from packer.base.limits import MAX_SAMPLE_RATE, Limits
+from packer.base.system.libraries import optional_library
 from packer.media import tiles
 from packer.media.audio import containers, mp3
 from packer.media.kind import DecodeOptions, Kind, Measurement

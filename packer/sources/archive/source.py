@@ -14,7 +14,8 @@ from dataclasses import replace
 from typing import IO
 
 from packer.base.errors import PackerError, Unreadable
-from packer.base.pool import Pool
+from packer.base.pool import Pool, shared_with_workers
+from packer.base.system.shortages import raise_if_shortage
 from packer.base.text import decode_path, printable
 from packer.layout.listing import Listing
 from packer.options import Options
@@ -53,8 +54,10 @@ class Archive:
         try:
             self._file = os.open(path, os.O_RDONLY)
         except OSError as error:
+            raise_if_shortage(error, f"read {self._shown}")
             raise PackerError(f"Cannot read {self._shown}: {error.strerror}.") from None
         stack.callback(os.close, self._file)
+        stack.enter_context(shared_with_workers(self._file))
         status = os.fstat(self._file)
         self._size = status.st_size
         self._mtime = status.st_mtime_ns
@@ -97,6 +100,7 @@ class Archive:
             else:
                 data = zips.unzip(self._file, path, size, location)
         except (*_DAMAGE_ERRORS, struct.error) as error:
+            raise_if_shortage(error)
             self._require_unchanged()
             raise Unreadable(f"cannot be unpacked from the archive ({error})") from None
         self._require_unchanged()
@@ -121,6 +125,7 @@ class Archive:
             except parse.BadTar as error:
                 raise PackerError(f"{self._shown} is damaged: it {error}. Get it again.") from None
             except (*_DAMAGE_ERRORS, RecursionError) as error:
+                raise_if_shortage(error, f"read {self._shown}")
                 if isinstance(error, OSError) and error.errno:  # the disk's fault
                     raise
                 raise PackerError(

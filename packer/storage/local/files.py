@@ -15,6 +15,7 @@ from typing import Any
 from xxhash import xxh3_128
 
 from packer.base.errors import PackerError
+from packer.base.system.shortages import raise_if_shortage
 from packer.base.text import printable
 
 # How file systems say that they lack links or locks. The last two differ on macOS.
@@ -30,13 +31,17 @@ _UNSUPPORTED = {
 
 @contextmanager
 def explained(doing: str) -> Iterator[None]:
-    """Turn an `OSError` in the block into a `PackerError`: "Cannot `doing`", and what to do."""
+    """Turn a shortage or an `OSError` in the block into a `PackerError`.
+
+    Its message starts with "Cannot `doing`", and ends with what to do.
+    """
     try:
         yield
-    except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            fix = "Free some space and run it again; finished work is kept."
-        elif error.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
+    except Exception as error:
+        raise_if_shortage(error, doing)
+        if not isinstance(error, OSError):
+            raise
+        if error.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
             fix = "Check the permissions."
         else:
             fix = "Check the path and the disk, then try again."

@@ -55,3 +55,15 @@ def test_a_shortage_is_found_behind_a_verdict_and_keeps_the_first_description():
             raise BadSample("cannot be decoded") from None
     copy = pickle.loads(pickle.dumps(caught.value))
     assert (str(copy), copy.resource) == (str(caught.value), Resource.MEMORY)
+
+
+def test_an_error_of_a_second_try_is_judged_by_itself():
+    def second_try():
+        with suppress(BadSample), shortages_explained():
+            raise BadSample("cut short")
+        return "skipped"
+
+    try:
+        raise MemoryError
+    except MemoryError:
+        assert second_try() == "skipped"

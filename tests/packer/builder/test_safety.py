@@ -99,7 +99,7 @@ def test_a_write_that_the_kernel_refuses(tmp_path, fmt):
         code=1,
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (99_000,) * 2),
     )
-    assert "Free some space" in run.stderr
+    assert "Raise `ulimit -f`" in run.stderr
     assert "Traceback" not in run.stderr
     assert stored(pack) == labelled(numbers(9))
     assert rebuild(tmp_path, fmt).snapshot == 2

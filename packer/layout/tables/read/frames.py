@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from packer.base.errors import PackerError, optional_library
+from packer.base.errors import PackerError
+from packer.base.system.libraries import optional_library
 from packer.layout.tables.documents import Document, DocumentReader
 from packer.layout.tables.read.cells import Table, clean
 

@@ -6,7 +6,8 @@ import io
 import zipfile
 from typing import Any
 
-from packer.base.errors import PackerError, optional_library
+from packer.base.errors import PackerError
+from packer.base.system.libraries import optional_library
 from packer.base.text import first_few
 from packer.layout.tables.documents import ZIP_MAGIC, Document, DocumentReader
 from packer.layout.tables.read.cells import NamesFile, Table, clean
