@@ -56,7 +56,11 @@ def write(path: str, fields: Sequence[str], samples: Iterable[Sample]) -> np.nda
         ) as env:
             positions = _put_samples(env, samples)
     except lmdb.Error as error:
-        # LMDB reports a short write, as on a full disk, as an I/O error.
+        # LMDB reports a short write as an I/O error. One more write may tell the reason, such as a
+        # quota. If it succeeds, another worker has just freed some of a full disk.
+        if error.code == errno.EIO:
+            with open(path, "ab") as file:
+                file.write(bytes(mmap.PAGESIZE))
         code = errno.ENOSPC if error.code in (errno.EIO, errno.ENOSPC) else error.code
         raise OSError(code, os.strerror(code) if code > 0 else str(error)) from None
     if not positions:
