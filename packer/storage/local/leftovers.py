@@ -45,6 +45,8 @@ def _writer_has_ended(name: str) -> bool:
     The lock shuts out this machine's other builds. But `verify` and readers leave notes without
     it, so the process must be gone too.
     """
+    if "-" not in name:  # earlier releases name no writer, and rely on the lock alone
+        return True
     found = re.match(rf"{_machine()}-([0-9]{{1,9}})-", name)
     if not found:
         return False
