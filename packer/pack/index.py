@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import json
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 _MAGIC = b"PACKIDX1"
 _HEADER = struct.Struct("<8sQQQ")  # magic, samples, fields, bytes of descriptions
+BOUND_SIZE = 8  # the bytes of an offset at which a description starts or ends
 
 # A row is little-endian uint64 columns: these four, then five for each field, then the check.
 _KEY_HIGH, _KEY_LOW, _CLASS_ID, _DESCRIPTION = range(4)
@@ -189,6 +190,12 @@ def parse_description(description: bytes, fields: int) -> tuple[list[bytes], byt
     return parts[:fields], b"".join(parts[fields:])
 
 
+def parse_metadata(stored: Iterable[bytes]) -> list[dict[str, Any]]:
+    """Return the metadata of several samples, given as their descriptions hold it."""
+    entries: list[dict[str, Any]] = json.loads(b"[%s]" % b",".join([s or b"{}" for s in stored]))
+    return entries
+
+
 def hash_descriptions(descriptions: Sequence[bytes]) -> np.ndarray:
     """Return the values that `Rows.description_hashes` has for these descriptions."""
     return hash_pairs(descriptions)[:, 1]
@@ -223,13 +230,13 @@ class Sections(NamedTuple):
     """Where the parts of an index file start. Each is a number, or an array for several files."""
 
     rows: int
-    bounds: Any  # samples + 1 offsets of 8 bytes, between which the descriptions lie
+    bounds: Any  # samples + 1 offsets, between which the descriptions lie
     descriptions: Any
 
 
 def sections(samples: int | np.ndarray, fields: int) -> Sections:
     bounds = _HEADER.size + samples * row_size(fields)
-    return Sections(_HEADER.size, bounds, bounds + 8 * (samples + 1))
+    return Sections(_HEADER.size, bounds, bounds + BOUND_SIZE * (samples + 1))
 
 
 def encode(rows: Rows, descriptions: Sequence[bytes], shard_digest: str) -> bytes:
@@ -242,24 +249,31 @@ def encode(rows: Rows, descriptions: Sequence[bytes], shard_digest: str) -> byte
     return b"".join([header, table.tobytes(), bounds.tobytes(), *descriptions])
 
 
-class IndexFile:
-    """A view of one whole index file. It raises ValueError unless that has the expected shape."""
+def is_header(header: bytes, samples: int, fields: int, file_size: int) -> bool:
+    """Return whether these are the first bytes of an index file of this shape."""
+    text_size = file_size - sections(samples, fields).descriptions
+    return text_size >= 0 and header == _HEADER.pack(_MAGIC, samples, fields, text_size)
 
-    def __init__(self, data: memoryview, samples: int, fields: int) -> None:
-        starts = sections(samples, fields)
-        text_size = len(data) - starts.descriptions
-        if text_size < 0 or data[: starts.rows] != _HEADER.pack(_MAGIC, samples, fields, text_size):
-            raise ValueError("its header or its size is wrong")
-        self._table = np.frombuffer(data[starts.rows : starts.bounds], "<u8").reshape(samples, -1)
-        self._row = np.dtype((np.void, row_size(fields)))
-        self._bounds = np.frombuffer(data[starts.bounds : starts.descriptions], "<u8")
-        self._text = data[starts.descriptions :]
 
-    def stored_rows(self, numbers: np.ndarray | None = None) -> np.ndarray:
-        """Return these rows, or a view of all, unchecked and as `Rows.from_stored` takes them."""
-        table = self._table if numbers is None else self._table.take(numbers, axis=0)
-        return table.view(self._row)[:, 0]
+def description_section(data: bytes, samples: int, fields: int) -> tuple[bytes, np.ndarray]:
+    """Return a whole index file's descriptions, end to end, and the bounds between them."""
+    starts = sections(samples, fields)
+    return data[starts.descriptions :], np.frombuffer(data, "<i8", samples + 1, starts.bounds)
 
-    def descriptions(self, numbers: np.ndarray) -> list[bytes]:
-        spans = zip(self._bounds[numbers].tolist(), self._bounds[numbers + 1].tolist())
-        return [bytes(self._text[start:end]) for start, end in spans]
+
+def description_parts(
+    text: bytes, bounds: np.ndarray, fields: int
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Like `parse_description`, for all that lie end to end in `text`, between these bounds.
+
+    It returns the starts and the ends of the paths of each field, and then those of the metadata.
+    """
+    starts, ends = bounds[:-1], bounds[1:]
+    separators = np.append(np.flatnonzero(np.frombuffer(text, np.uint8) == 0), len(text))
+    first = separators.searchsorted(starts)
+    parts = []
+    for field in range(fields):
+        path_ends = np.minimum(separators.take(first + field, mode="clip"), ends)
+        parts.append((starts, path_ends))
+        starts = np.minimum(path_ends + 1, ends)
+    return [*parts, (starts, ends)]

@@ -28,7 +28,6 @@ from packer.storage.ranges import ByteRanges
 _PREFETCH_BYTES, _PREFETCH_SAMPLES = 512 << 20, 1 << 17  # the most for one call of `prefetch`
 _MAX_OVERFETCH = 1.03  # the bytes that may be downloaded, against the samples' part of their shards
 _DESCRIPTION_GAP_ALLOWANCE = 64
-_BOUND_BYTES = 8  # of each offset in an index between which the descriptions lie
 
 # A section of some indexes is downloaded whole if that takes no more than this share of the bytes
 # of the samples that are asked for, or else no more than these bytes and a tenth of the pack.
@@ -95,6 +94,11 @@ class CachedFiles(ShardFiles):
         numbers = np.arange(self._samples[shard])
         return self.stored_rows(np.full(len(numbers), shard), numbers)
 
+    def whole_index(self, shard: int) -> bytes:
+        start = self._index_addresses[[shard]]
+        (data,) = self._read_ranges(ByteRanges(start, start + self._index_sizes[shard]), False)
+        return bytes(data)
+
     def read(
         self, shard: np.ndarray, offsets: np.ndarray, sizes: np.ndarray, bypass_cache: bool = False
     ) -> list[Any]:
@@ -130,17 +134,20 @@ class CachedFiles(ShardFiles):
     def prefetch(self, locate: Callable[[], Rows], fields: Sequence[int], owner: object) -> None:
         self._cache.prefetch(lambda: self._field_ranges(locate(), fields), owner)
 
+    def drop_pages(self) -> None:
+        self.close()
+
     def close(self) -> None:
         self._cache.close()
 
     def _description_bounds(self, rows: Rows, bypass_cache: bool) -> np.ndarray:
         """Return samples x 2: the start and the end of each description within its section."""
-        offsets = self._sections.bounds[rows.shard] + _BOUND_BYTES * rows.number
+        offsets = self._sections.bounds[rows.shard] + index.BOUND_SIZE * rows.number
         starts = self._index_addresses[rows.shard] + offsets
-        ranges = ByteRanges(starts, starts + 2 * _BOUND_BYTES, _DESCRIPTION_GAP_ALLOWANCE)
+        ranges = ByteRanges(starts, starts + 2 * index.BOUND_SIZE, _DESCRIPTION_GAP_ALLOWANCE)
         if ranges and not bypass_cache and self._cache.missing(ranges):
             self._fill_section_if_cheap(rows.shard, self._sections.bounds, self._index_sizes)
-        pairs = self._cache.gather(ranges, 2 * _BOUND_BYTES, bypass_cache)
+        pairs = self._cache.gather(ranges, 2 * index.BOUND_SIZE, bypass_cache)
         return pairs.view("<i8").reshape(-1, 2)
 
     def _read_ranges(

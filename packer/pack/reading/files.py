@@ -20,7 +20,7 @@ class ShardFiles(Protocol):
 
     prefetch_samples: int  # how many samples to `prefetch` at a time, or 0 if that does nothing
     capacity: float  # how many samples can wait in the cache until they are read
-    max_mapped_bytes: int | None  # if set, `close` should be called after reading this much
+    max_mapped_bytes: int | None  # if set, `drop_pages` is due after reading this much
 
     def stored_rows(
         self, shard: np.ndarray, number: np.ndarray, bypass_cache: bool = False
@@ -29,6 +29,9 @@ class ShardFiles(Protocol):
 
     def all_stored_rows(self, shard: int) -> np.ndarray:
         """Like `stored_rows`, for every sample of one shard."""
+
+    def whole_index(self, shard: int) -> bytes:
+        """Return the bytes of one shard's index file."""
 
     def read(
         self, shard: np.ndarray, offsets: np.ndarray, sizes: np.ndarray, bypass_cache: bool = False
@@ -53,6 +56,9 @@ class ShardFiles(Protocol):
 
     def prefetch(self, locate: Callable[[], Rows], fields: Sequence[int], owner: object) -> None:
         """In the background, call `locate` and download those samples, while `owner` lives."""
+
+    def drop_pages(self) -> None:
+        """Stop counting what was read as this process's memory."""
 
     def close(self) -> None:
         """Unmap every file. They open again when they are needed."""

@@ -3,35 +3,34 @@
 from __future__ import annotations
 
 import math
-import mmap
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
-from packer.base.arrays import groups
+from packer.base.system.shortages import shortages_explained
+from packer.base.text import printable
 from packer.pack import index
-from packer.pack.index import IndexFile, Rows
+from packer.pack.index import Rows
 from packer.pack.reading import adopted
 from packer.pack.reading.damage import INDEX, MISSING, SHARD, damaged, wrong_size
 from packer.pack.reading.files import ShardFiles
 from packer.pack.snapshot import Shard
 from packer.storage import LocalStore
-from packer.storage.local.maps import OpenMaps, gather, sliding_windows
-from packer.storage.ranges import ByteRanges
+from packer.storage.local.ranges import RangeReader
 
-_MAX_ADVICE = 128 << 10  # the kernel cuts longer read-ahead requests short
 _MAX_GAP = 32 << 10  # reading a gap this small costs less than a second request
 # A small pack stays in the page cache, so wider gaps are no waste: their samples are read later.
 _SMALL_PACK, _MAX_GAP_IN_SMALL_PACK = 256 << 20, 1 << 20
-_MIN_RANGES_PER_SHARD = 8  # below this, `read_matrix` is slower than `read`
 
 
 class MappedFiles(ShardFiles):
-    """Reads byte ranges of local shards through memory maps.
+    """Reads byte ranges of local shards and their indexes, with a `RangeReader` for each.
 
-    It checks only file sizes; the caller checks the checksums. `bypass_cache` is ignored,
-    because local files have no cache.
+    It checks only file sizes and index headers; the caller checks the checksums. `bypass_cache`
+    opens the file again, since a repair may have replaced the one that is mapped.
     """
 
     prefetch_samples = 0
@@ -40,47 +39,41 @@ class MappedFiles(ShardFiles):
 
     def __init__(self, store: LocalStore, shards: Sequence[Shard], fields: int) -> None:
         self._store, self._shards, self._fields = store, shards, fields
-        self._shard_maps = OpenMaps(self._open_shard)
-        self._indexes = OpenMaps(self._open_index)
-        self._windows = OpenMaps(self._open_windows)
-        is_small = sum(shard.size for shard in shards) <= _SMALL_PACK
-        self._max_gap = _MAX_GAP_IN_SMALL_PACK if is_small else _MAX_GAP
+        shard_sizes = np.array([shard.size for shard in shards], np.int64)
+        self._index_sizes = np.array([shard.index_size for shard in shards], np.int64)
+        self._data = RangeReader(shard_sizes, self._open_shard)
+        self._indexes = RangeReader(self._index_sizes, self._open_index)
+        self._row_size = index.row_size(fields)
+        self._sections = index.sections(np.array([s.samples for s in shards], np.int64), fields)
+        self._max_gap = _MAX_GAP_IN_SMALL_PACK if shard_sizes.sum() <= _SMALL_PACK else _MAX_GAP
 
     def stored_rows(
         self, shard: np.ndarray, number: np.ndarray, bypass_cache: bool = False
     ) -> np.ndarray:
-        stored = np.empty(len(shard), (np.void, index.row_size(self._fields)))
-        for position, members in groups(shard):
-            stored.put(members, self._indexes[position].stored_rows(number[members]))
-        return stored
+        starts = self._sections.rows + number * self._row_size
+        return self._index_values(shard, starts, self._row_size, bypass_cache)
 
     def all_stored_rows(self, shard: int) -> np.ndarray:
-        return self._open_index(shard).stored_rows()  # this map lasts only as long as the rows
+        start, end = self._sections.rows, self._sections.bounds[shard]
+        return np.frombuffer(self._index_range(shard, start, end), (np.void, self._row_size))
+
+    def whole_index(self, shard: int) -> bytes:
+        return self._index_range(shard, 0, self._index_sizes[shard])
 
     def read(
         self, shard: np.ndarray, offsets: np.ndarray, sizes: np.ndarray, bypass_cache: bool = False
     ) -> list[Any]:
-        maps = self._shard_maps
-        ranges = zip(shard.tolist(), offsets.tolist(), (offsets + sizes).tolist())
-        return [maps[position][start:end] for position, start, end in ranges]
+        return _read(self._data, shard, offsets, offsets + sizes, bypass_cache)
 
     def read_matrix(self, shard: np.ndarray, offsets: np.ndarray, size: int) -> np.ndarray | None:
-        if len(shard) < _MIN_RANGES_PER_SHARD * len(self._shards):
-            return None
-        windows = self._windows
-        first_key = size * len(self._shards)  # see `_open_windows`
-        values = gather(
-            lambda position: windows[first_key + position], shard, offsets.view(np.int64)
-        )
-        return values.view(np.uint8).reshape(-1, size)
+        values = self._data.gather(shard, offsets.view(np.int64), size)
+        return None if values is None else values.view(np.uint8).reshape(-1, size)
 
     def descriptions(self, rows: Rows, bypass_cache: bool = False) -> list[bytes]:
-        descriptions = [b""] * len(rows)
-        for position, members in groups(rows.shard):
-            texts = self._indexes[position].descriptions(rows.number[members])
-            for member, text in zip(members.tolist(), texts):
-                descriptions[member] = text
-        return descriptions
+        starts = self._sections.bounds[rows.shard] + index.BOUND_SIZE * rows.number
+        pairs = self._index_values(rows.shard, starts, 2 * index.BOUND_SIZE, bypass_cache)
+        bounds = pairs.view("<i8").reshape(-1, 2) + self._sections.descriptions[rows.shard, None]
+        return _read(self._indexes, rows.shard, bounds[:, 0], bounds[:, 1], bypass_cache)
 
     def cached(self, rows: Rows, fields: Sequence[int]) -> bool:
         """Guess from up to eight of these samples whether all are in the page cache."""
@@ -90,60 +83,73 @@ class MappedFiles(ShardFiles):
         return all(map(self._store.in_page_cache, names, offsets))
 
     def read_ahead(self, rows: Rows, fields: Sequence[int]) -> None:
-        """Have the kernel start on these samples, in as few reads as they allow."""
-        shard, starts, ends = rows.byte_ranges(fields)
-        for position, members in groups(shard):
-            data = self._shard_maps[position]
-            ends_in_shard = np.minimum(ends[members], len(data))
-            for start, end in _runs(starts[members], ends_in_shard, self._max_gap):
-                _start_reading(data, start, end)
+        self._data.read_ahead(*rows.byte_ranges(fields), self._max_gap)
 
     def prefetch(self, locate: Callable[[], Rows], fields: Sequence[int], owner: object) -> None:
         """Do nothing, since `read_ahead` is early enough for a disk."""
 
+    def drop_pages(self) -> None:
+        self._data.drop_pages()
+        self._indexes.drop_pages()
+
     def close(self) -> None:
-        self._windows.clear()
-        self._shard_maps.clear()
-        self._indexes.clear()
+        self._data.close()
+        self._indexes.close()
 
-    def _open_shard(self, position: int) -> mmap.mmap:
-        data = self._map(position, SHARD)
+    def _index_values(
+        self, shard: np.ndarray, starts: np.ndarray, width: int, bypass_cache: bool
+    ) -> np.ndarray:
+        """Return ranges of one width from the indexes, as an array of opaque values."""
+        values = None if bypass_cache else self._indexes.gather(shard, starts, width)
+        if values is not None:
+            return values
+        pieces = _read(self._indexes, shard, starts, starts + width, bypass_cache)
+        # An index that is being cut just now comes short. Zeros fail the caller's check.
+        joined = b"".join(piece.ljust(width, b"\0") for piece in pieces)
+        return np.frombuffer(joined, (np.void, width))
+
+    def _index_range(self, shard: int, start: int, end: int) -> bytes:
+        (data,) = self._indexes.read_unmapped(*np.array([[shard], [start], [end]], np.int64))
+        return data.ljust(end - start, b"\0")
+
+    @contextmanager
+    def _open_shard(self, position: int) -> Iterator[int]:
         shard = self._shards[position]
-        if len(data) != shard.size:
-            raise damaged(self._store, shard, SHARD, wrong_size(len(data), shard.size))
-        if shard.outside and not adopted.is_unchanged(self._store, shard):
-            raise damaged(self._store, shard, SHARD, adopted.CHANGED)
-        return data
+        with self._open(shard, SHARD, shard.size) as descriptor:
+            if shard.outside and not adopted.is_unchanged(self._store, shard):
+                raise damaged(self._store, shard, SHARD, adopted.CHANGED)
+            yield descriptor
 
-    def _open_windows(self, key: int) -> np.ndarray:
-        """Return a shard's `sliding_windows`. The key is their width x shards + its position."""
-        width, position = divmod(key, len(self._shards))
-        return sliding_windows(self._shard_maps[position], width)
-
-    def _open_index(self, position: int) -> IndexFile:
+    @contextmanager
+    def _open_index(self, position: int) -> Iterator[int]:
         shard = self._shards[position]
-        try:
-            return IndexFile(memoryview(self._map(position, INDEX)), shard.samples, self._fields)
-        except ValueError as error:
-            raise damaged(self._store, shard, INDEX, f"is damaged: {error}") from None
+        with self._open(shard, INDEX, shard.index_size) as descriptor:
+            header = os.pread(descriptor, self._sections.rows, 0)
+            if not index.is_header(header, shard.samples, self._fields, shard.index_size):
+                raise damaged(self._store, shard, INDEX, "is damaged: its header is wrong")
+            yield descriptor
 
-    def _map(self, position: int, part: int) -> mmap.mmap:
-        shard = self._shards[position]
-        try:
-            return self._store.map(shard.names[part])
-        except FileNotFoundError:
-            raise damaged(self._store, shard, part, MISSING) from None
-        except ValueError:
-            raise damaged(self._store, shard, part, "is empty") from None
+    @contextmanager
+    def _open(self, shard: Shard, part: int, expected_size: int) -> Iterator[int]:
+        path = self._store.path(shard.names[part])
+        with shortages_explained(f"read {printable(path)}"):
+            try:
+                descriptor = os.open(path, os.O_RDONLY)
+            except FileNotFoundError:
+                raise damaged(self._store, shard, part, MISSING) from None
+            try:
+                size = os.fstat(descriptor).st_size
+                if size != expected_size:
+                    raise damaged(self._store, shard, part, wrong_size(size, expected_size))
+                yield descriptor
+            finally:
+                os.close(descriptor)
 
 
-def _runs(starts: np.ndarray, ends: np.ndarray, max_gap: int) -> list[tuple[int, int]]:
-    """Return the start and end of each run of ranges that lie at most `max_gap` apart."""
-    runs, _ = ByteRanges(starts, ends, gap_allowance=math.inf).merge(max_gap)
-    return runs.pairs()
-
-
-def _start_reading(data: mmap.mmap, start: int, end: int) -> None:
-    """Ask the kernel to load a range of a mapped file, without waiting for it."""
-    for offset in range(start - start % mmap.PAGESIZE, end, _MAX_ADVICE):
-        data.madvise(mmap.MADV_WILLNEED, offset, min(_MAX_ADVICE, end - offset))
+def _read(
+    reader: RangeReader, files: np.ndarray, starts: np.ndarray, ends: np.ndarray, reopen: bool
+) -> list[bytes]:
+    if not reopen:
+        return reader.read(files, starts, ends)
+    reader.close()
+    return reader.read_unmapped(files, starts, ends)

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterator, Sequence
 from typing import Any, cast
 
 import numpy as np
-from xxhash import xxh3_64_intdigest
+from xxhash import xxh3_64_intdigest, xxh3_128_hexdigest
 
 from packer.base.errors import DamagedPack
 from packer.base.text import printable
@@ -17,10 +16,11 @@ from packer.pack.index import Rows
 from packer.pack.reading.damage import INDEX, SHARD, damaged
 from packer.pack.reading.files import ShardFiles
 from packer.pack.reading.mapped import MappedFiles
-from packer.pack.snapshot import Shard
+from packer.pack.reading.texts import Texts
+from packer.pack.snapshot import Shard, digest_in_name
 from packer.storage import CacheSettings, LocalStore, Store
 
-_RESIDENT = 128 << 20  # touched pages count as a process's memory until they are unmapped
+_RESIDENT = 128 << 20  # touched pages count as a process's memory until they are dropped
 _MOST_REMEMBERED = 1 << 24  # samples whose check `read_pixels` remembers; each takes a byte
 
 
@@ -42,7 +42,7 @@ class ShardReader:
         self.prefetch_samples = self._files.prefetch_samples  # how many to `prefetch` at a time
         self.capacity = self._files.capacity  # how many samples can wait in the cache to be read
         self._resident_limit = min(_RESIDENT, self._files.max_mapped_bytes or _RESIDENT)
-        self._touched = 0  # about the bytes that were read since the files were last unmapped
+        self._touched = 0  # about the bytes that were read since their pages were last dropped
         self._reads_descriptions = False
         self._passed_check: dict[int, np.ndarray] = {}  # by field, a flag for each sample
 
@@ -126,9 +126,22 @@ class ShardReader:
 
     def metadata(self, rows: Rows) -> list[dict[str, Any]]:
         """Return each sample's metadata, with its target if it has one; see `labels`."""
-        parts = (stored or b"{}" for _, stored in self.paths_and_metadata(rows))
-        entries: list[dict[str, Any]] = json.loads(b"[%s]" % b",".join(parts))
-        return entries
+        return index.parse_metadata(stored for _, stored in self.paths_and_metadata(rows))
+
+    def shard_descriptions(self, shard: int) -> tuple[list[Texts], Texts]:
+        """Like `paths_and_metadata` for a whole shard, as columns: paths by field, and metadata.
+
+        It is several times faster, since it checks the index as a whole, by the digest in its name.
+        """
+        record, data = self.shards[shard], self._files.whole_index(shard)
+        if xxh3_128_hexdigest(data) == digest_in_name(record.index):
+            text, bounds = index.description_section(data, record.samples, self.fields)
+        else:  # the checks of single samples replace a bad copy in the cache, or name the damage
+            descriptions = self._descriptions(self.shard_rows(shard))
+            text, bounds = b"".join(descriptions), np.cumsum([0, *map(len, descriptions)])
+        parts = index.description_parts(text, bounds, self.fields)
+        *paths, metadata = (Texts(text, starts, ends) for starts, ends in parts)
+        return paths, metadata
 
     def cached(self, rows: Rows, fields: Sequence[int]) -> bool:
         """Guess whether these samples can be read without waiting for the disk or the network."""
@@ -187,11 +200,12 @@ class ShardReader:
         raise self._damaged(rows.shard[wrong][0], INDEX, "has a path that fails its check")
 
     def _limit_resident(self, sizes: np.ndarray) -> None:
-        """Count these bytes as read, and unmap the files of a large pack now and then."""
+        """Count these bytes as read, and drop the pages of a large pack now and then."""
         if self.size > 2 * self._resident_limit:
             self._touched += int(sizes.sum()) + 4096 * len(sizes)
             if self._touched > self._resident_limit:
-                self.close()
+                self._files.drop_pages()
+                self._touched = 0
 
     def _damaged(self, shard: int, part: int, problem: str) -> DamagedPack:
         return damaged(self.store, self.shards[shard], part, problem)

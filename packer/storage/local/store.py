@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import errno
 import filecmp
-import mmap
 import os
 import shutil
 from collections.abc import Iterator
@@ -72,10 +71,6 @@ class LocalStore(Store):
 
     def download(self, name: str, target: str, size: int | None = None) -> None:
         shutil.copyfile(self.path(name), target)
-
-    def map(self, name: str) -> mmap.mmap:
-        """Map a file for reading. An empty one raises `ValueError`."""
-        return map_file(self.path(name))
 
     def free_space(self) -> int:
         return shutil.disk_usage(self.root).free

@@ -119,8 +119,8 @@ def test_the_download_of_a_killed_job_is_never_used(small, web, cache):
 def test_it_serves_a_slow_mount(heavy, tmp_path, monkeypatch):
     expected = batches(loader(heavy, 64))
     assert batches(loader(heavy, 64, cache_dir=tmp_path)) == expected
-    for name in ("read_range", "map"):
-        monkeypatch.setattr(LocalStore, name, None)
+    monkeypatch.setattr(LocalStore, "read_range", None)
+    monkeypatch.setattr("packer.pack.reading.mapped.RangeReader", None)
     assert batches(loader(heavy, 64, cache_dir=tmp_path)) == expected
 
 

@@ -151,11 +151,11 @@ def test_the_shuffle_is_as_good_as_a_permutation(tmp_path, fmt):
 
 
 def test_a_shuffled_epoch_reads_ahead_in_long_runs(tmp_path, fmt, monkeypatch):
-    from packer.pack.reading import mapped
+    from packer.storage.local import ranges
 
-    runs, real = [], mapped._runs
+    runs, real = [], ranges._runs
     monkeypatch.setattr(ShardReader, "cached", lambda *_: False)
-    monkeypatch.setattr(mapped, "_runs", lambda *a: runs.extend(found := real(*a)) or found)
+    monkeypatch.setattr(ranges, "_runs", lambda *a: runs.extend(found := real(*a)) or found)
     pack = pack_of(tmp_path, {f"a/{i}.bin": b"%01000d" % i for i in range(4096)}, fmt)
     assert len(set(seen(loader(pack, 64)))) == 4096
     assert np.mean([end - start for start, end in runs]) > 50_000
