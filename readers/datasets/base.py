@@ -44,12 +44,17 @@ class SnapshotDataset:
 
     @property
     def classes(self) -> list[str]:
-        """The names of the classes, by id."""
-        return list(self._shared_snapshot.selection.classes)
+        """The names of the classes, by id. As in `ImageFolder`, copy the list to change it."""
+        names = self._shared_snapshot.selection.classes
+        # Within a tuple, the same object is equal at once, however many names it has.
+        return self._compute_once("classes", (names,), lambda: list(names))
 
     @property
     def class_to_idx(self) -> dict[str, int]:
-        return {name: i for i, name in enumerate(self.classes)}
+        names = self._shared_snapshot.selection.classes
+        return self._compute_once(
+            "class_to_idx", (names,), lambda: {name: i for i, name in enumerate(names)}
+        )
 
     def table(self) -> dict[str, list[Any]]:
         """Return each sample's path, split, label, metadata, size and length, as columns.

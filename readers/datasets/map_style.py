@@ -16,6 +16,7 @@ from readers.batches.decoders import Transform, with_pil_images
 from readers.batches.maker import BatchMaker
 from readers.batches.samples import SAMPLE_OPTION_NAMES, SKIPPED, copy_options
 from readers.datasets.base import SinglePackDataset
+from readers.selection.image_folder import image_folder_order
 from readers.selection.part import SelectionPart
 from readers.selection.selection import Selection
 
@@ -125,7 +126,7 @@ class MapDataset(SinglePackDataset, Dataset[Any]):
         return shared.selection_by_key(shared.passes.current_snapshot())
 
     def _ids_by_index(self, part: SelectionPart) -> np.ndarray:
-        return self._compute_once("ids", part.key, lambda: _image_folder_order(part))
+        return self._compute_once("ids", part.key, lambda: image_folder_order(part))
 
     def _column(self, name: str, read: Callable[[Rows], list[Any]]) -> list[Any]:
         """Return a value for each index."""
@@ -155,17 +156,3 @@ def _look_up(ids_by_index: np.ndarray, indices: Sequence[int]) -> np.ndarray:
         f"An index of this dataset is a whole number below {len(ids_by_index):,}, but it was "
         f"asked for {np.array2string(wanted, separator=', ', threshold=8)}."
     )
-
-
-def _image_folder_order(part: SelectionPart) -> np.ndarray:
-    """Return the ids as `ImageFolder` lists files: by class folder, then folder, then name."""
-    paths = [path for rows in part.scan() for path in part.paths(rows)]
-    # Texts that are joined by the lowest character sort like tuples, and much faster.
-    sort_keys = [f"{folder}\0{name}" for folder, _, name in (p.rpartition("/") for p in paths)]
-    if part.label_type == "class":
-        class_names = [part.classes[i] for i in part.class_ids().tolist()]
-        in_class_folders = all(f"/{name}/" in f"/{path}" for name, path in zip(class_names, paths))
-        if in_class_folders:
-            sort_keys = [f"{name}\0{key}" for name, key in zip(class_names, sort_keys)]
-    order = sorted(range(len(paths)), key=sort_keys.__getitem__)
-    return np.array(order, np.min_scalar_type(len(paths)))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,20 +13,26 @@ from packer.base.errors import UsageError
 from packer.base.text import first_few
 
 
-def find_class(wanted: Any, classes: Sequence[Any], argument: str) -> int:
-    """Return the id of the class that the user's `argument` gives by its name or by its id."""
+def find_classes(wanted: Iterable[Any], classes: Sequence[Any], argument: str) -> list[int]:
+    """Return the ids of the classes that the user's `argument` gives by their names or ids."""
+    ids = {name: class_id for class_id, name in reversed(list(enumerate(classes)))}
+    return [_find_class(one, classes, ids, argument) for one in wanted]
+
+
+def _find_class(wanted: Any, classes: Sequence[Any], ids: dict[Any, int], argument: str) -> int:
     # The classes of a `StratifiedBatchSampler` may be numbers. A number is then no id.
     have_names = not classes or isinstance(classes[0], str)
     if have_names and _is_whole_number(wanted) and 0 <= operator.index(wanted) < len(classes):
         class_id = operator.index(wanted)
-        if classes[class_id] != str(class_id) and str(class_id) in classes:
+        if classes[class_id] != str(class_id) and str(class_id) in ids:
             raise UsageError(
                 f"{argument} has {class_id}, which may be the class '{class_id}', or the class "
                 f"{classes[class_id]!r} that has this id. Give the name as a string."
             )
         return class_id
-    if wanted in classes:
-        return classes.index(wanted)
+    name = wanted.tolist() if hasattr(wanted, "tolist") else wanted
+    if isinstance(name, Hashable) and name in ids:
+        return ids[name]
     similar = difflib.get_close_matches(str(wanted), classes) if have_names else []
     raise UsageError(
         f"{argument} names the class {wanted!r}, which does not exist. There are "

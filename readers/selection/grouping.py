@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from packer.base.errors import UsageError
 from readers.order.grouping import ClassArranger, LengthArranger
 from readers.order.shares import Arranger, Pass
-from readers.selection.arguments import find_class
+from readers.selection.arguments import find_classes
 from readers.selection.part import digest_of
 from readers.selection.selection import FieldsByPart, Selection, require_classes
 
@@ -64,6 +64,6 @@ def checked_min_per_class(given: MinPerClass, classes: Sequence[Any]) -> int | d
         )
     if not isinstance(given, Mapping):
         return operator.index(given)
-    class_ids = [find_class(name, classes, "min_per_class=") for name in given]
+    class_ids = find_classes(given, classes, "min_per_class=")
     by_class = {i: operator.index(count) for i, count in zip(class_ids, counts) if count}
     return by_class or 0

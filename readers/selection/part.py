@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from packer.pack import index, labels
 from packer.pack.history import History, record_name
 from packer.pack.index import Rows
 from packer.pack.reading.shards import ShardReader
+from packer.pack.reading.texts import Texts
 from packer.pack.snapshot import Snapshot, Split
 from packer.sources.tars.samples import key_of
 from packer.storage import Store
@@ -113,6 +115,34 @@ class SelectionPart:
         names = self.snapshot.content.metadata
         entries = self.shards.metadata(rows) if names else []
         return {name: [entry.get(name) for entry in entries] for name in names}
+
+    def all_paths(self) -> Texts:
+        """Return the source path of every sample's first field, as the index stores it."""
+        shards = range(len(self.split.shards))
+        paths = Texts.join([self.shards.shard_descriptions(shard)[0][0] for shard in shards])
+        return paths if self._stored_ids is None else paths.take(self._stored_ids)
+
+    def metadata_column(self, name: str) -> list[Any]:
+        """Return one metadata column for every sample, with None for a gap."""
+        cells = []
+        for shard in range(len(self.split.shards)):
+            _, stored = self.shards.shard_descriptions(shard)
+            for start in range(0, len(stored.starts), _SCAN_SAMPLES):
+                some = stored.take(slice(start, start + _SCAN_SAMPLES)).tolist()
+                cells += [entry.get(name) for entry in index.parse_metadata(some)]
+        return cells if self._stored_ids is None else [cells[i] for i in self._stored_ids.tolist()]
+
+    def find_paths(self, wanted: frozenset[bytes]) -> tuple[np.ndarray, set[bytes]]:
+        """Return whether each sample has a file at one of these paths, and those in the split."""
+        has_any = []
+        found: set[bytes] = set()
+        for shard in range(len(self.split.shards)):
+            by_field = [paths.tolist() for paths in self.shards.shard_descriptions(shard)[0]]
+            hits = [list(map(wanted.__contains__, paths)) for paths in by_field]
+            found.update(*map(compress, by_field, hits))
+            has_any.append(np.any(hits, axis=0))
+        matches = np.concatenate(has_any)
+        return matches if self._stored_ids is None else matches[self._stored_ids], found
 
     def key_hashes(self) -> np.ndarray:
         """Return a number for every sample that stays the same through rebuilds."""

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from packer.base.errors import UsageError
+from packer.base.text import decode_path
 from packer.options import normal_column
 from readers.selection.part import SelectionPart
 
@@ -36,7 +37,13 @@ def record_column(part: SelectionPart, name: str) -> list[Any]:
         name = normal_column(str(name))
     if name not in known:
         raise UsageError(f"{part.name} has no column {name!r}. It has {', '.join(known)}.")
-    return [record[name] for record in records(part)]
+    if name == "label" and part.label_type:
+        return [label for rows in part.scan() for label in part.labels(rows)]
+    if name == "key":
+        return [key for rows in part.scan() for key in part.keys(rows)]
+    if name == "path":
+        return list(map(decode_path, part.all_paths().tolist()))
+    return part.metadata_column(name)
 
 
 class RecordFunction:

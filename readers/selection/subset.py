@@ -6,7 +6,7 @@ import logging
 import operator
 import os
 import posixpath
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from itertools import compress
 from numbers import Real
 from typing import Any
@@ -16,7 +16,7 @@ import numpy as np
 from packer.base.errors import UsageError
 from packer.base.text import decode_path, encode_path, first_few
 from readers.order.shuffle import derive, scramble
-from readers.selection.arguments import find_class
+from readers.selection.arguments import find_classes
 from readers.selection.part import SelectionPart
 from readers.selection.records import RecordFunction, SampleRecord, record_column
 from readers.selection.selection import require_classes
@@ -105,7 +105,7 @@ class Subset:
             keep &= self._has_one_of(part, column, values)
         self._has_warned = True
         if self._paths is not None:
-            keep &= [not self._paths.isdisjoint(paths) for paths in _paths_of_all_fields(part)]
+            keep &= part.find_paths(self._paths)[0]
         if self._fraction is not None:
             keep[self._beyond_fraction(part, np.flatnonzero(keep), self._fraction)] = False
         if self._invert:
@@ -119,11 +119,10 @@ class Subset:
 
     def _has_one_of(self, part: SelectionPart, column: str, values: list[Any]) -> list[bool]:
         """Return whether each sample has one of the values in a column. Warn of unused values."""
-        as_text = set(map(str, values))  # a table's cells are text, whatever they look like
         cells = record_column(part, column)
-        matches = [cell in values or str(cell) in as_text for cell in cells]
-        matched = {str(cell): cell for cell in compress(cells, matches)}
-        unused = [v for v in values if str(v) not in matched and v not in matched.values()]
+        matches = _are_among(cells, values)
+        used = _are_among(values, list(compress(cells, matches)))
+        unused = [value for value, is_used in zip(values, used) if not is_used]
         if unused and not self._has_warned:  # with `invert`, a typo would hold nothing out
             log.warning(
                 "No sample of %s has the %s %s, which where= names.",
@@ -143,6 +142,29 @@ class Subset:
         return ranked[round(fraction * len(ids)) :]
 
 
+def _are_among(values: list[Any], others: list[Any]) -> list[bool]:
+    """Return whether each value equals one of the others, or is written the same way.
+
+    The second matters because a table's cells are text, whatever they look like.
+    """
+    known = {*map(_hashable, others), *map(str, others)}
+    return [
+        value in known if type(value) is str else _hashable(value) in known or str(value) in known
+        for value in values
+    ]
+
+
+def _hashable(value: Any) -> Any:
+    """Return a value that can go into a set, and is equal for equal cells."""
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, list | set):
+        return tuple(map(_hashable, value))
+    if isinstance(value, dict):
+        return frozenset((key, _hashable(item)) for key, item in value.items())
+    return value
+
+
 def _as_list(value: Any) -> list[Any]:
     """Return one value or a collection of them, arrays and tensors included, as a list."""
     if hasattr(value, "tolist"):
@@ -155,7 +177,7 @@ def _as_list(value: Any) -> list[Any]:
 def _checked_class_ids(part: SelectionPart, classes: Any, argument: str) -> list[int]:
     if part.label_type != "multi":
         require_classes(part, "subset(classes=...)")
-    return sorted({find_class(wanted, part.classes, argument) for wanted in _as_list(classes)})
+    return sorted(set(find_classes(_as_list(classes), part.classes, argument)))
 
 
 def _in_classes(part: SelectionPart, class_ids: list[int]) -> np.ndarray:
@@ -168,13 +190,6 @@ def _in_classes(part: SelectionPart, class_ids: list[int]) -> np.ndarray:
     return np.isin(part.class_ids(), class_ids)
 
 
-def _paths_of_all_fields(part: SelectionPart) -> Iterator[list[bytes]]:
-    """Yield the paths of each sample's files."""
-    for rows in part.scan():
-        for paths, _ in part.shards.paths_and_metadata(rows):
-            yield paths
-
-
 def _checked_paths(part: SelectionPart, given: Any) -> frozenset[bytes]:
     """Return the user's paths as the index stores them. Each must name a file of some sample."""
     paths = _as_list(given)
@@ -185,8 +200,8 @@ def _checked_paths(part: SelectionPart, given: Any) -> frozenset[bytes]:
             "readers.MapDataset with torch's Subset."
         )
     wanted = frozenset(encode_path(posixpath.normpath(os.fspath(path))) for path in paths)
-    stored = (path for sample_paths in _paths_of_all_fields(part) for path in sample_paths)
-    unknown = [decode_path(path) for path in sorted(wanted.difference(stored))]
+    _, found = part.find_paths(wanted)
+    unknown = [decode_path(path) for path in sorted(wanted - found)]
     if unknown:
         (example,) = part.paths(part.locate(np.zeros(1, np.int64)))
         raise UsageError(

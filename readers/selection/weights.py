@@ -16,7 +16,7 @@ from packer.base.errors import UsageError
 from packer.base.text import first_few
 from packer.sources.objects.values import is_a
 from readers.order.weighted import Strata
-from readers.selection.arguments import checked_weights, find_class
+from readers.selection.arguments import checked_weights, find_classes
 from readers.selection.part import SelectionPart, digest_of
 from readers.selection.records import RecordFunction, SampleRecord, record_column
 from readers.selection.selection import require_classes
@@ -70,7 +70,7 @@ class _ClassWeighting:
 
     def _parse(self, part: SelectionPart, given: ClassWeights) -> None:
         if isinstance(given, Mapping):
-            ids = [find_class(name, part.classes, self._argument) for name in given]
+            ids = find_classes(given, part.classes, self._argument)
             self._weights = dict(zip(ids, checked_weights(given.values(), self._argument).tolist()))
             # Shares of a whole leave nothing for other classes, so those must not default to 1.
             are_shares = len(given) > 1 and math.isclose(sum(self._weights.values()), 1)
@@ -179,7 +179,7 @@ def _in_sample_order(part: SelectionPart, by_path: Mapping[Any, float]) -> list[
         os.fspath(path) if isinstance(path, os.PathLike) else path: weight
         for path, weight in by_path.items()
     }
-    paths = [path for rows in part.scan() for path in part.paths(rows)]
+    paths = record_column(part, "path")
     missing = [path for path in paths if path not in weights]
     if missing:
         raise UsageError(

@@ -1,13 +1,15 @@
 """`MapDataset` in place of `ImageFolder`, under torch's samplers."""
 
 import itertools
+import random
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from torch.utils import data as torch_data
 from torch.utils.data import DataLoader
-from torchvision.datasets import ImageFolder
+from torchvision.datasets import DatasetFolder, ImageFolder
 from torchvision.transforms import PILToTensor
 
 import packer
@@ -79,6 +81,25 @@ def test_it_is_a_drop_in_for_image_folder(folder, monkeypatch):
             ours[wrong]
     with pytest.raises(packer.PackerError, match="StratifiedBatchSampler"):
         readers.MapDataset(folder / "pack", balance=True)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_any_names_have_the_order_of_image_folder(tmp_path, seed):
+    rng = random.Random(seed)
+
+    def name():  # \udce9 is a byte that is not UTF-8; as text it sorts between the two after it
+        return "x" + "".join(rng.choices("a-0\udce9\uff21日", k=rng.randrange(3)))
+
+    classes = ["x", "x-", "xa"]
+    paths = [
+        "/".join([rng.choice(classes), *(name() for _ in range(rng.randint(1, 3)))])
+        for _ in range(200)
+    ]
+    pack = pack_of(
+        tmp_path, {f"{path}.txt": b"%d" % i for i, path in enumerate(paths)}, shard_size="20kB"
+    )
+    theirs = DatasetFolder(tmp_path / "source", lambda path: Path(path).read_text(), (".txt",))
+    assert list(readers.MapDataset(pack)) == list(theirs)
 
 
 def test_a_split_has_the_order_of_its_folder(tmp_path, fmt):

@@ -10,7 +10,8 @@ from torchvision.transforms import PILToTensor
 
 import packer
 import readers
-from tests.support.helpers import images, pack_of, write
+from readers.selection.arguments import find_classes
+from tests.support.helpers import images, numbers, pack_of, write
 from tests.support.loops import dataset, loader, seen
 from tests.support.pages import blocks
 
@@ -132,3 +133,25 @@ def test_conditions_on_columns_as_the_table_has_them(people):
     assert whole.subset(where={"Speaker": "ann"}).total == 10
     with pytest.raises(TypeError, match="CSV table are text"):
         whole.subset(where=lambda sample: sample["age"] > 3)
+
+
+def test_many_classes_are_looked_up_without_searching_the_list():
+    comparisons = []
+
+    class Name(str):
+        __hash__ = str.__hash__
+
+        def __eq__(self, other):
+            comparisons.append(other)
+            return str(self) == str(other)
+
+    classes = tuple(Name(f"n{i}") for i in range(500))
+    wanted = [f"n{i}" for i in range(500)] + list(range(500))
+    assert find_classes(wanted, classes, "classes=") == [*range(500), *range(500)]
+    assert len(comparisons) <= 2 * len(wanted)
+
+
+def test_the_classes_are_not_copied_for_each_access(tmp_path):
+    dataset = readers.open_dataset(pack_of(tmp_path, numbers(6)))
+    assert dataset.classes is dataset.classes and dataset.class_to_idx is dataset.class_to_idx
+    assert dataset.class_to_idx == {"c0": 0, "c1": 1, "c2": 2}
