@@ -24,7 +24,7 @@ from packer.pack.ledger import Ledger
 from packer.pack.reading import transfer
 from packer.pack.reading.damage import INDEX, SHARD, incomplete
 from packer.pack.snapshot import Content, FileNames, GcRecord, Shard, Snapshot, digest_in_name
-from packer.storage import Store, explained, same_place
+from packer.storage import Store, explained, lies_inside, same_place
 
 
 @dataclass(frozen=True)
@@ -45,6 +45,8 @@ def copy(
     """Copy the `requested` snapshot, or else every snapshot after the target's latest."""
     if same_place(source.identity, target.identity):
         raise UsageError(f"{source.name} cannot be copied onto itself. Give another DEST.")
+    if lies_inside(target.identity, source.identity):
+        raise UsageError(f"{target.name} lies inside {source.name}. Give a DEST outside the pack.")
     History(source).resolve(requested)  # a wrong source must not leave an empty target behind
     sent_sizes: list[int] = []  # over all attempts
 

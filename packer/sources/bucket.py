@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable
 from concurrent.futures import Future
 from typing import Any
@@ -15,10 +16,8 @@ from packer.base.text import decode_path, encode_path, printable
 from packer.layout.listing import Listing, ListingBuilder
 from packer.sources import ignored_part
 from packer.storage import HIDDEN, threads
-from packer.storage.remote.client import Client
+from packer.storage.remote.clients import Client
 
-# The keys under which various stores list a value that changes with an object's bytes.
-_VERSION_KEYS = "ETag", "etag", "generation", "LastModified", "last_modified", "mtime", "created"
 _INSIDE_PACK = f"/{HIDDEN}/".encode()
 _IMPOSSIBLE_FOLDERS = {b"", b".", b".."}
 
@@ -44,10 +43,10 @@ class Bucket:
         return {**vars(self), "_downloads": {}}
 
     def scan(self, pool: Pool) -> Listing:
-        try:
-            objects = self._client.call("list", "", _list_objects)
-        except FileNotFoundError:
-            objects = {}
+        objects = {
+            encode_path(name): (size or 0, _stamp(version))
+            for name, size, version in self._client.list_files()
+        }
         if objects.keys() == {b""}:
             raise PackerError(
                 f"The source {printable(self.identity)} is one file. Give a prefix with many, "
@@ -74,17 +73,13 @@ class Bucket:
         return data, stamp
 
     def _download(self, path: bytes) -> bytes:
-        return self._client.call("read", decode_path(path), self._client.whole)
+        return self._client.read(decode_path(path))
 
 
-def _list_objects(filesystem: Any, root: str) -> dict[bytes, tuple[int, int]]:
-    """Return the size and the stamp of each object under `root`, by its relative path."""
-    objects = {}
-    for name, entry in filesystem.find(root, detail=True).items():
-        version = repr([entry["size"], *(str(entry[key]) for key in _VERSION_KEYS if key in entry)])
-        stamp = xxh3_64_intdigest(version.encode()) >> 1 | 1  # it fits an int64, and is not 0
-        objects[encode_path(name.removeprefix(root).removeprefix("/"))] = entry["size"], stamp
-    return objects
+def _stamp(version: str | None) -> int:
+    """Return an object's stamp. Without a version it is new each time, so the object is read."""
+    seed = version.encode() if version else os.urandom(16)
+    return xxh3_64_intdigest(seed) >> 1 | 1  # it fits an int64, and is not 0
 
 
 def _as_listing(objects: dict[bytes, tuple[int, int]]) -> Listing:

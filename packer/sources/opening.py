@@ -66,9 +66,9 @@ def open_source(
 
     if is_url(path):
         from packer.sources.bucket import Bucket
-        from packer.storage.remote.client import Client
+        from packer.storage.remote.clients import open_client
 
-        return Bucket(Client(path, storage_options))
+        return Bucket(open_client(path, storage_options))
 
     from packer.sources.folder import Folder
 

@@ -7,23 +7,26 @@ byte ranges of a slow store on the local disk. Nothing here knows what the files
 from __future__ import annotations
 
 import os
+import posixpath
 from collections.abc import Mapping
 from typing import Any
 
 from packer.base.text import encode_path
 from packer.storage.local.files import digest_file, explained, map_file, replace_file
 from packer.storage.local.store import LocalStore
-from packer.storage.store import HIDDEN, CacheSettings, Store
+from packer.storage.store import HIDDEN, UNKNOWN_SIZE, CacheSettings, Store
 from packer.storage.urls import is_url, local_path
 
 __all__ = [
     "HIDDEN",
+    "UNKNOWN_SIZE",
     "CacheSettings",
     "LocalStore",
     "Store",
     "digest_file",
     "explained",
     "is_url",
+    "lies_inside",
     "map_file",
     "open_store",
     "replace_file",
@@ -52,4 +55,15 @@ def open_store(
 
 def same_place(a: str, b: str) -> bool:
     """Return whether two identities, of stores or of sources, name the same folder or URL."""
-    return os.path.realpath(encode_path(a)) == os.path.realpath(encode_path(b))
+    return _resolved(a) == _resolved(b)
+
+
+def lies_inside(inner: str, outer: str) -> bool:
+    """Return whether one identity names a folder or a URL below another."""
+    return _resolved(inner).startswith(_resolved(outer) + b"/")
+
+
+def _resolved(identity: str) -> bytes:
+    if is_url(identity):
+        return posixpath.normpath(encode_path(identity))
+    return os.path.realpath(encode_path(identity))

@@ -12,6 +12,7 @@ from typing import NamedTuple, TypeVar
 from packer.storage.local.files import digest_file
 
 HIDDEN = ".packer"  # the folder in a pack that holds all its files, except the links
+UNKNOWN_SIZE = -1  # of a file that exists, on a server that does not tell sizes
 
 A = TypeVar("A")
 R = TypeVar("R")
@@ -63,7 +64,7 @@ class Store(ABC):
         return self.size(name) is not None
 
     def sizes(self, names: Sequence[str]) -> list[int | None]:
-        """Return the `size` of many files."""
+        """Return the `size` of many files, or `UNKNOWN_SIZE` where that would take a download."""
         return self.each(self.size, names)
 
     @abstractmethod

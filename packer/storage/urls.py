@@ -12,6 +12,8 @@ from packer.base.errors import UsageError
 _URL = re.compile(r"(?!file://)([A-Za-z][\w+.-]+::)*[A-Za-z][\w+.-]+://")  # fsspec chains with ::
 _ONE_SLASH = re.compile(r"(s3a?|gs|gcs|az|abfss?|hf|https?):/(?!/)", re.IGNORECASE)
 _LOGIN = re.compile(r"(?<=://)(?:[^/@]*|[^/@:]*:[^@]*)@")  # a password may hold a slash
+# In these, what stands before the @ is the container or the bucket.
+_CONTAINER_AT_ACCOUNT = re.compile(r"(abfss?|az|wasbs?|oci)://[^/@:]*@", re.IGNORECASE)
 _HOST_AND_PORT = re.compile(r"[^/]*:[0-9]+/")
 _QUERY = re.compile(r"\?.*", re.DOTALL)
 _SECRET_OPTION = re.compile(r"key|secret|token|pass|auth|cred|sas|connection_string|cookie", re.I)
@@ -25,7 +27,7 @@ def is_url(given: object) -> bool:
 
 def public(url: str) -> str:
     """Return a URL without user, password, query and final slash."""
-    login = _LOGIN.search(url)
+    login = _find_login(url)
     # In `host:8000/a@b`, what looks like a login is a port and then an @ in the path.
     if login and not _HOST_AND_PORT.match(login[0]):
         url = url[: login.start()] + url[login.end() :]
@@ -57,10 +59,15 @@ def hide_secrets(message: str, url: str, options: Mapping[str, object]) -> str:
     return message
 
 
+def _find_login(url: str) -> re.Match[str] | None:
+    container_ends = {container.end() for container in _CONTAINER_AT_ACCOUNT.finditer(url)}
+    return next((at for at in _LOGIN.finditer(url) if at.end() not in container_ends), None)
+
+
 def _secrets_in_url(url: str) -> list[str]:
     """Return the parts of the login and the values in the query, as written and unquoted."""
     parts: list[str] = []
-    if login := _LOGIN.search(url):
+    if login := _find_login(url):
         parts += re.split(r"[:@/]", login[0])
     if query := _QUERY.search(url):
         parts += [pair.rpartition("=")[2] for pair in query[0][1:].split("&")]

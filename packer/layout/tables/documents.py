@@ -101,12 +101,12 @@ class DocumentReader:
             )
 
     def _download(self, url: str) -> bytes:
-        from packer.storage.remote.client import Client
+        from packer.storage.remote.clients import open_client
 
-        client = Client(url, self.storage_options)
-        size = client.call("read", "", lambda filesystem, path: filesystem.size(path))
+        client = open_client(url, self.storage_options)
+        size = client.info("").size
         self.require_small(url, size or 0)  # a web server need not say
-        data = client.call("read", "", client.whole)
+        data = client.read("")
         self.require_small(url, len(data))
         return data
 

@@ -2,6 +2,7 @@
 
 A shard has the datasets `keys` and, if there are class ids, `labels`. Each field is a group with
 the datasets `data`, `offsets` and `extensions`. An empty extension stands for an absent file.
+If a field is called `labels`, it keeps that name, and the class ids are in the dataset `cls`.
 """
 
 from __future__ import annotations
@@ -87,7 +88,8 @@ def write(path: str, fields: Sequence[str], samples: Iterable[Sample]) -> np.nda
         shard = stack.enter_context(h5py.File(output, "w"))
         shard.create_dataset("keys", data=np.array(keys, "S"), track_times=False)
         if class_ids:
-            shard.create_dataset("labels", data=np.array(class_ids, "<i8"), track_times=False)
+            ids = np.array(class_ids, "<i8")
+            shard.create_dataset(_class_ids_name(fields), data=ids, track_times=False)
         data_starts = [
             _write_field(shard.create_group(name), offsets[:, i], extensions[:, i], spools[i])
             for i, name in enumerate(fields)
@@ -108,9 +110,14 @@ def members(path: str, fields: Sequence[str]) -> Iterator[tuple[str, bytes]]:
             for key, extension, (start, end) in zip(keys, shard[name]["extensions"][:], ranges):
                 if extension:
                     yield key, data[start:end].tobytes()
-        if "labels" in shard and "labels" not in fields:
-            for key, class_id in zip(keys, shard["labels"][:].tolist()):
+        if _class_ids_name(fields) in shard:
+            for key, class_id in zip(keys, shard[_class_ids_name(fields)][:].tolist()):
                 yield key, b"%d" % class_id  # `labels.class_id_file`, without the cost of a call
+
+
+def _class_ids_name(fields: Sequence[str]) -> str:
+    """Return the dataset that holds the class ids. No field may be called `cls`."""
+    return "cls" if "labels" in fields else "labels"
 
 
 def _spool_samples(samples: Iterable[Sample], spools: Sequence[IO[bytes]]) -> _Hdf5Columns:

@@ -12,7 +12,7 @@ from packer.base.errors import DamagedPack
 from packer.base.text import count, printable
 from packer.pack.reading import adopted
 from packer.pack.snapshot import Shard
-from packer.storage import Store, explained
+from packer.storage import UNKNOWN_SIZE, Store, explained
 
 SHARD, INDEX = range(2)  # positions in `Shard.names`
 MISSING = "is missing, either lost or removed by `packer gc` with an old snapshot"
@@ -44,7 +44,7 @@ def incomplete(store: Store, shards: Sequence[Shard]) -> list[tuple[Shard, int, 
     for shard in shards:
         for part, expected in ((SHARD, shard.size), (INDEX, shard.index_size)):
             size = next(sizes)
-            if size != expected:
+            if size not in (expected, UNKNOWN_SIZE):
                 faults.append((shard, part, wrong_size(size, expected)))
     return faults
 

@@ -20,7 +20,7 @@ from packer.sources.tars import parse, samples
 from packer.sources.tars.compression import decompressed
 from packer.sources.tars.locate import Tar
 from packer.storage import explained, is_url
-from packer.storage.remote.download import Download
+from packer.storage.remote.clients import open_url
 
 Members = dict[bytes, tuple[bytes, bytes]]  # by extension, each member's path and bytes
 Sample = tuple[bytes, Members]  # a key and its members
@@ -81,7 +81,7 @@ def _key_and_extension(name: bytes) -> tuple[bytes | None, bytes | None]:
 def _open(tar: Tar, storage_options: Mapping[str, Any] | None, stack: ExitStack) -> IO[bytes]:
     """Open a local or remote tar as a stream of its decompressed bytes."""
     with explained(f"read {tar.shown}"):
-        raw = Download(tar.path, storage_options) if is_url(tar.path) else io.FileIO(tar.path)
+        raw = open_url(tar.path, storage_options) if is_url(tar.path) else io.FileIO(tar.path)
         file = stack.enter_context(io.BufferedReader(raw, _BUFFER_SIZE))
         start = file.peek(parse.BLOCK_SIZE)[: parse.BLOCK_SIZE]
         return decompressed(file, start) or file

@@ -8,10 +8,12 @@ from contextlib import suppress
 from packer.base.errors import UsageError
 from packer.base.text import printable
 
+_LONGEST_TIMEOUT = 24 * 3600  # what 0 stands for
+
 
 def timeout_seconds() -> float:
     """Return the seconds for which a server may be silent."""
-    return _number_from_environment("PACKER_TIMEOUT", 15)
+    return _number_from_environment("PACKER_TIMEOUT", 15) or _LONGEST_TIMEOUT
 
 
 def retries() -> int:

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import errno
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from typing import Any
 
 from packer.base.errors import UsageError
+from packer.storage.remote.clients.web import WebClient
 from packer.storage.remote.failures import AccessDenied
-from packer.storage.remote.store import RemoteStore
+from packer.storage.remote.store import RemoteStore, stored
 
 _FIRST_SNAPSHOT = "snapshots/000001.json"  # every pack has it, since a number is never freed
 
@@ -18,23 +17,21 @@ class WebStore(RemoteStore):
     """A pack behind an HTTP URL, which can neither be listed nor written to."""
 
     lists = False
+    _client: WebClient
     _serves_ranges: bool | None = None  # until the server has been asked
 
     def exists(self) -> bool:
-        return self.size(_FIRST_SNAPSHOT) is not None
+        return self._told_size(_FIRST_SNAPSHOT) is not None
 
     def occupied(self) -> bool:
         return self.exists()
 
-    def _list(self, folder: str) -> dict[str, int | None]:
-        return {}
-
     def sizes(self, names: Sequence[str]) -> list[int | None]:
-        return self.each(self.size, names)
+        return self.each(self._told_size, names)
 
-    def size(self, name: str, retry: bool = True) -> int | None:
+    def _told_size(self, name: str, retry: bool = True) -> int | None:
         with self._missing_if_denied(name):
-            return super().size(name, retry)
+            return super()._told_size(name, retry)
         return None
 
     def read(self, name: str) -> bytes | None:
@@ -55,21 +52,9 @@ class WebStore(RemoteStore):
                 raise
 
     def serves_ranges(self) -> bool:
-        def read_one_byte(filesystem: Any, path: str) -> Any:
-            return filesystem.cat_file(path, start=1, end=2)
-
         if self._serves_ranges is None:
-            self._serves_ranges = len(self._call("read", _FIRST_SNAPSHOT, read_one_byte)) == 1
+            self._serves_ranges = self._client.serves_ranges(stored(_FIRST_SNAPSHOT))
         return self._serves_ranges
-
-    def _write(self, name: str, request: Callable[[Any, str], object]) -> None:
-        raise self._read_only()
-
-    def delete(self, name: str) -> None:
-        raise self._read_only()
-
-    def _read_only(self) -> OSError:
-        return OSError(errno.EROFS, "Read-only file system", self.given)
 
     def locked(self, command: str) -> nullcontext[None]:
         raise UsageError(

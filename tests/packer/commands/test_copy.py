@@ -188,3 +188,12 @@ def test_copying_an_older_snapshot_frees_no_class_id(tmp_path):
     shutil.rmtree(tmp_path / "source/later")
     write(tmp_path / "source", {"last/7.bin": b"7"})
     assert packer.build(tmp_path / "source", out=copy, workers=1).classes.index("last") == 4
+
+
+def test_a_pack_is_not_copied_into_itself(tmp_path):
+    pack = pack_of(tmp_path, numbers(3))
+    (tmp_path / "alias").symlink_to(pack)
+    for inside in (pack / "sub", tmp_path / "alias/a/b"):
+        assert "lies inside" in cli("copy", pack, inside, code=2).stderr
+        assert not inside.exists()
+    cli("copy", pack, f"{pack}-copy")

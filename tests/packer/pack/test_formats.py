@@ -35,6 +35,7 @@ from tests.support.helpers import (
     zipped,
 )
 from tests.support.pages import blocks
+from tests.support.tars import write_tar
 
 pytestmark = pytest.mark.every_format
 
@@ -254,3 +255,16 @@ def test_an_index_is_what_the_format_page_says(tmp_path):
         terms = [x ^ x >> 29 for x in row] + [number]
         total = sum(x * (2 * i + 1) * 0x9E3779B97F4A7C15 for i, x in enumerate(terms))
         assert check == (total + int(shard.name[:16], 16)) % 2**64
+
+
+def test_an_hdf5_field_may_be_called_labels(tmp_path):
+    files = {"txt": b"text", "labels.json": b"[7]", "cls": b"1"}
+    write_tar(
+        tmp_path / "data.tar", {f"{i}.{end}": data for i in range(3) for end, data in files.items()}
+    )
+    cli("build", tmp_path / "data.tar", "--format", "hdf5", "--out", tmp_path / "pack")
+    cli("verify", tmp_path / "pack")
+    sample = next(iter(readers.open_dataset(tmp_path / "pack", as_dict=True)))
+    assert (sample["labels"], sample["label"]) == ([7], 1)
+    with h5py.File(links(tmp_path / "pack")[0]) as shard:
+        assert set(shard["cls"][:]) == {1} and bytes(shard["labels/data"][:3]) == b"[7]"

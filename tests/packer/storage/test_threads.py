@@ -1,7 +1,5 @@
 import threading
 
-import pytest
-
 from packer.storage.threads import IoThreads
 
 
@@ -10,7 +8,8 @@ def test_requests_go_on_after_a_thread_could_not_start(monkeypatch):
         raise RuntimeError("can't start new thread")
 
     pool = IoThreads(1)
-    with monkeypatch.context() as patch, pytest.raises(RuntimeError):
+    with monkeypatch.context() as patch:
         patch.setattr(threading.Thread, "start", refuse)
-        pool.submit(abs, -1)
-    assert pool.submit(abs, -2).result(30) == 2
+        assert pool.submit(abs, -1).result(0) == 1  # the caller's own thread made the call
+        assert pool.map(abs, [-2, -3]) == [2, 3]
+    assert pool.submit(lambda _: threading.get_ident(), 0).result(30) != threading.get_ident()

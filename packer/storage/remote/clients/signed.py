@@ -1,7 +1,8 @@
 """A short cut for ranges from S3: sign each file's URL once, then use plain HTTP.
 
-It takes a fraction of the processor time of a request through s3fs. It only ever tries: whatever
-goes wrong, the caller asks s3fs, which knows about retries, regions and renewing credentials.
+It takes a fraction of the processor time of a request through s3fs. A fault of the network or the
+server is raised, for the retry policy. After any other failure the caller asks s3fs, which knows
+about regions, certificates and renewing credentials.
 """
 
 from __future__ import annotations
@@ -15,6 +16,9 @@ from functools import cache
 from urllib.parse import SplitResult, urlsplit
 from urllib.request import getproxies, proxy_bypass
 
+from packer.storage.remote.failures import BadStatus, is_passing_status
+from packer.storage.remote.settings import timeout_seconds
+
 _SIGNATURE_SECONDS = 3600
 _IDLE_SECONDS = 4  # servers close a connection that has been idle for about five seconds
 _FAILURES_TO_GIVE_UP = 3  # if no read has ever worked, as with another region's bucket
@@ -23,45 +27,66 @@ _FAILURES_TO_GIVE_UP = 3  # if no read has ever worked, as with another region's
 class SignedReads:
     """Reads ranges through signed URLs, for all threads of one process.
 
-    `sign(name, seconds)` returns a URL of a file that is valid for that long.
+    `sign(path, seconds)` returns a URL of a file that is valid for that long.
     """
 
-    def __init__(self, sign: Callable[[str, int], str], timeout: float) -> None:
+    def __init__(self, sign: Callable[[str, int], str]) -> None:
         self._sign = sign
-        self._timeout = timeout
         self._urls: dict[str, tuple[SplitResult, float]] = {}  # each with when to renew it
         self._idle: list[tuple[http.client.HTTPConnection, float]] = []  # each with its last use
         self._has_worked = False
         self._failures = 0
 
-    def read(self, name: str, start: int, end: int) -> bytes | None:
+    def read(self, path: str, start: int, end: int) -> bytes | None:
         """Return a range of a file, or None if the caller must ask s3fs."""
         if not self._has_worked and self._failures >= _FAILURES_TO_GIVE_UP:
             return None
-        url = self._signed_url(name)
+        url = self._signed_url(path)
         if _is_proxied(url.scheme, url.netloc):
             return None
         connection = self._connection(url)
-        with suppress(OSError, http.client.HTTPException):
-            headers = {"Range": f"bytes={start}-{end - 1}"}
-            connection.request("GET", f"{url.path}?{url.query}".rstrip("?"), headers=headers)
-            reply = connection.getresponse()
-            if reply.status == 206 and reply.length == end - start:
+        try:
+            reply = self._ask(connection, url, f"bytes={start}-{end - 1}")
+            if reply and reply.status == 206 and reply.length == end - start:
                 data = reply.read()
                 self._has_worked = True
                 self._idle.append((connection, time.monotonic()))
                 return data
+            if reply and is_passing_status(reply.status):
+                raise BadStatus(reply.status, reply.headers)
+        except BaseException:
+            connection.close()
+            raise
         connection.close()
-        self._urls.pop(name, None)
+        self._urls.pop(path, None)
         self._failures += 1
         return None
 
-    def _signed_url(self, name: str) -> SplitResult:
+    def _ask(
+        self, connection: http.client.HTTPConnection, url: SplitResult, byte_range: str
+    ) -> http.client.HTTPResponse | None:
+        """Send a request. Return None if it is this way of connecting that may be at fault."""
+        was_idle = connection.sock is not None
+        if not was_idle and not self._has_worked:
+            try:
+                connection.connect()
+            except OSError:  # as with a certificate that only s3fs was told of
+                return None
+        try:
+            target = f"{url.path}?{url.query}".rstrip("?")
+            connection.request("GET", target, headers={"Range": byte_range})
+            return connection.getresponse()
+        except ConnectionError:
+            if was_idle:  # the server had closed it
+                return None
+            raise
+
+    def _signed_url(self, path: str) -> SplitResult:
         now = time.monotonic()
-        url, renew_at = self._urls.get(name, (None, now))
+        url, renew_at = self._urls.get(path, (None, now))
         if url is None or renew_at < now:
-            url = urlsplit(self._sign(name, _SIGNATURE_SECONDS))
-            self._urls[name] = url, now + _SIGNATURE_SECONDS / 2
+            url = urlsplit(self._sign(path, _SIGNATURE_SECONDS))
+            self._urls[path] = url, now + _SIGNATURE_SECONDS / 2
         return url
 
     def _connection(self, url: SplitResult) -> http.client.HTTPConnection:
@@ -73,9 +98,9 @@ class SignedReads:
                     return connection
                 connection.close()
         if url.scheme == "http":
-            return http.client.HTTPConnection(url.netloc, timeout=self._timeout)
+            return http.client.HTTPConnection(url.netloc, timeout=timeout_seconds())
         return http.client.HTTPSConnection(
-            url.netloc, timeout=self._timeout, context=_tls_context()
+            url.netloc, timeout=timeout_seconds(), context=_tls_context()
         )
 
 
