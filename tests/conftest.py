@@ -15,7 +15,10 @@ from tests.support.helpers import FORMATS
 SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 os.environ.update(
-    HF_HUB_DISABLE_TELEMETRY="1", AWS_EC2_METADATA_DISABLED="true", GLOO_SOCKET_IFNAME="lo"
+    HF_HUB_DISABLE_TELEMETRY="1",
+    AWS_EC2_METADATA_DISABLED="true",
+    GLOO_SOCKET_IFNAME="lo",
+    NO_ALBUMENTATIONS_UPDATE="1",
 )
 
 # Tests run side by side, and torch's threads spin while they wait for one that has no core.

@@ -7,5 +7,6 @@
   each field, and joins the results with `collate`.
 - `maker` runs those stages for the packs of a `Selection`, and names or skips bad samples.
   `mixing` adds what only a mix needs.
-- `cursor` says which rows each step of a pass reads, and seeds its augmentations.
+- `cursor` says which rows each step of a pass reads, and seeds its augmentations with
+  `seeding` and `own_generators`.
 """

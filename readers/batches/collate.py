@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+from collections.abc import Callable, Collection, Mapping, MutableMapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +11,7 @@ import torch
 from torch.utils.data import default_collate
 
 from packer.base.errors import UsageError
+from readers.images.recycling import recycled_empty
 
 
 class CollatedBatch(NamedTuple):
@@ -27,32 +30,48 @@ class Target(float):
     """A numeric label. Its batches are float32, like a model's output, under any loader."""
 
 
-def _register_target_with_torch() -> None:
+def _torch_collate_table() -> dict[Any, Callable[..., Any]]:
     """Private API of torch: the table by which `default_collate` picks a function for each type.
 
-    Its documentation says to extend the table, but no public module exports it. Without this, a
-    plain DataLoader would make float64 batches of numeric labels.
+    Its documentation says to extend the table, but no public module exports it.
     """
     from torch.utils.data._utils.collate import default_collate_fn_map
 
-    default_collate_fn_map[Target] = lambda batch, **_: torch.tensor(batch, dtype=torch.float32)
+    return default_collate_fn_map
 
 
-_register_target_with_torch()
+# Without this, a plain DataLoader would make float64 batches of numeric labels.
+_torch_collate_table()[Target] = lambda batch, **_: torch.tensor(batch, dtype=torch.float32)
+
+
+def stack_in_private_memory() -> None:
+    """Keep `default_collate` out of /dev/shm, where it stacks tensors if it runs in a worker.
+
+    This holds for the whole process, and so for a user's `collate_fn` too.
+    """
+    _torch_collate_table()[torch.Tensor] = _stack
+
+
+def _stack(tensors: list[torch.Tensor], **_: Any) -> torch.Tensor:
+    first = tensors[0]
+    if not first.is_cpu or first.layout != torch.strided or first.is_nested or first.requires_grad:
+        return torch.stack(tensors)
+    return torch.stack(tensors, out=recycled_empty((len(tensors), *first.shape), first.dtype))
 
 
 def collate(items: list[Any]) -> Any:
     """Do what torch's `default_collate` does, and say what to change where that fails.
 
-    Values with gaps stay a list, and so do arrays that cannot be tensors.
+    Values with gaps stay a list, and so do arrays that cannot be tensors. An entry that is a list
+    of strings, such as captions, stays one list for each sample, where torch would transpose it.
     """
     first = items[0]
     if any(item is None for item in items) or _is_array_of_non_numbers(first):
         return items
-    if type(first) is dict and all(type(i) is dict and i.keys() == first.keys() for i in items):
-        return {name: collate([item[name] for item in items]) for name in first}
+    if _are_alike_dicts(items):
+        return {name: _collate_entry([item[name] for item in items]) for name in first}
     if type(first) is tuple and all(type(i) is tuple and len(i) == len(first) for i in items):
-        return [collate(list(column)) for column in zip(*items)]
+        return [_collate_entry(list(column)) for column in zip(*items)]
     try:
         return default_collate(items)
     except (RuntimeError, TypeError, LookupError) as error:
@@ -60,6 +79,28 @@ def collate(items: list[Any]) -> Any:
         if problem is None:
             raise
         raise UsageError(f"Cannot batch these samples: {problem}, or give a collate_fn.") from None
+
+
+def collate_mapped(samples: list[Any], stored_entries: Collection[str | int]) -> Any:
+    """Like `collate`, for what a `map` returned.
+
+    `stored_entries` are the names or positions at which a sample has metadata or JSON. Lists of
+    plain values that are still there stay one for each sample, as they do without a `map`.
+    """
+    first = samples[0]
+    if _are_alike_dicts(samples):
+        keys = list(first)
+    elif all(type(sample) is tuple and len(sample) == len(first) for sample in samples):
+        keys = list(range(len(first)))
+    else:
+        return collate(samples)
+    columns = {
+        key: (_collate_stored if key in stored_entries else _collate_entry)(
+            [sample[key] for sample in samples]
+        )
+        for key in keys
+    }
+    return columns if type(first) is dict else list(columns.values())
 
 
 def collate_metadata(values: list[Any]) -> Any:
@@ -71,6 +112,47 @@ def collate_metadata(values: list[Any]) -> Any:
     if float in types and types <= {int, float}:
         return torch.tensor(values, dtype=torch.float64)
     return values
+
+
+def mapping_like(original: Mapping[Any, Any], items: dict[Any, Any]) -> Mapping[Any, Any]:
+    """Return new values for a mapping's keys in a mapping of its type, such as a tokenizer's."""
+    if type(original) is dict:
+        return items
+    try:
+        if not isinstance(original, MutableMapping):
+            return type(original)(items)  # type: ignore[call-arg]
+        duplicate = copy.copy(original)  # which keeps its other attributes
+        for key, value in items.items():
+            duplicate[key] = value
+        return duplicate
+    except TypeError:  # it cannot be made like that
+        return items
+
+
+def _collate_entry(values: list[Any]) -> Any:
+    are_lists_of_strings = all(
+        type(value) is list and all(type(item) is str for item in value) for value in values
+    )
+    return values if are_lists_of_strings else collate(values)
+
+
+def _collate_stored(values: list[Any]) -> Any:
+    if _are_alike_dicts(values):
+        return {name: _collate_stored([value[name] for value in values]) for name in values[0]}
+    types = set(map(type, values))
+    cannot_be_joined = bool(types & {list, dict}) or (str in types and len(types) > 1)
+    return values if cannot_be_joined and all(map(_is_json, values)) else collate(values)
+
+
+def _is_json(value: Any) -> bool:
+    if type(value) in (list, dict):
+        return all(map(_is_json, value.values() if type(value) is dict else value))
+    return value is None or type(value) in (str, int, float, bool)
+
+
+def _are_alike_dicts(items: list[Any]) -> bool:
+    first = items[0]
+    return all(type(item) is dict and item.keys() == first.keys() for item in items)
 
 
 def _is_array_of_non_numbers(value: Any) -> bool:

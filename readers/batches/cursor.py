@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from packer.base.errors import PackerError, UsageError
-from readers.batches import seeding
+from readers.batches import own_generators, seeding
 from readers.batches.collate import CollatedBatch
 from readers.batches.maker import BatchMaker, CollateFunction
 from readers.order.shares import Arranger, Pass, Share
@@ -47,6 +47,7 @@ class Cursor:
         self._prefetch_samples = selection.prefetch_samples
         self._needs_prefetch = False  # whether a remote sample was found not to be in the cache
         self._prefetched_to = 0  # a position in the share
+        self._pipelines: list[Any] | None = None  # of albumentations; found at the first batch
 
     def batch(self, step: int, collate_fn: CollateFunction | None = None) -> CollatedBatch | None:
         """Return a step's batch, or None if all its samples were skipped and this rank is alone."""
@@ -56,7 +57,9 @@ class Cursor:
             rows = SelectedRows.join([rows, self._selection.locate(extras)])
         if collate_fn is None and not self.maker.runs_user_code:
             return self._batch_or_stand_in(step, rows, collate_fn)
-        with seeding.seeded(batch_seed(self._pass, step)):
+        if self._pipelines is None:
+            self._pipelines = own_generators.find([*self.maker.user_functions, collate_fn])
+        with seeding.seeded(batch_seed(self._pass, step), self._pipelines):
             return self._batch_or_stand_in(step, rows, collate_fn)
 
     def samples(self, worker: int, workers: int, skip: int) -> Iterator[Any]:

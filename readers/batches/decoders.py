@@ -14,7 +14,7 @@ import numpy as np
 import torch
 
 from packer import media
-from packer.base.errors import require_choice
+from packer.base.errors import UsageError, require_choice
 from packer.media.image import decode as image_decoding
 from packer.media.image import raw
 from packer.pack.snapshot import Field
@@ -166,7 +166,10 @@ def field_decoder(
     """
     from PIL import Image
 
-    decode_as = _setting_for(field, decode) or "auto"
+    decode_as = _setting_for(field, decode)
+    if decode_as is False:  # as in Hugging Face datasets
+        raise UsageError('decode cannot be False. For the stored bytes, pass decode="bytes".')
+    decode_as = "auto" if decode_as is None else decode_as
     options = replace(options, mode=_setting_for(field, mode) or field.mode)
     require_choice("decode", decode_as, "auto", "pil", "tensor", "bytes")
     require_choice("mode", options.mode, "unchanged", *Image.MODES)
@@ -200,7 +203,7 @@ def with_pil_images(decode: PerField, fields: tuple[Field, ...]) -> PerField:
     }
 
 
-def _setting_for(field: Field, setting: PerField) -> str | None:
+def _setting_for(field: Field, setting: PerField) -> Any:
     return setting.get(field.name) if isinstance(setting, Mapping) else setting
 
 

@@ -16,7 +16,7 @@ from packer.pack.labels import label_type_of
 from readers.batches import mixing
 from readers.batches.collate import CollatedBatch
 from readers.batches.read import PackReader, RawBatch
-from readers.batches.samples import SKIPPED, SampleDecoder, SampleOptions
+from readers.batches.samples import SKIPPED, SampleDecoder, SampleOptions, user_functions
 from readers.images import Fused
 from readers.selection.part import SelectionPart
 from readers.selection.rows import SelectedRows
@@ -46,6 +46,7 @@ class BatchMaker:
         ]
         self._merger = mixing.BatchMerger(selection, self.decoders) if selection.mix else None
         self.runs_user_code = any(map(_has_user_code, options_by_part))
+        self.user_functions = [f for options in options_by_part for f in user_functions(options)]
 
     def samples(self, rows: SelectedRows) -> Iterator[Any]:
         """Yield a sample or `SKIPPED` for each row. Each is decoded only when it is asked for."""
@@ -142,10 +143,9 @@ def _collate_kept(samples: Iterable[Any], collate_fn: CollateFunction) -> Collat
 
 def _has_user_code(options: SampleOptions) -> bool:
     """Return whether making a sample runs code that might draw random numbers."""
-    functions = (options.transform, options.target_transform, options.map)
-    return any(
-        function is not None and not (isinstance(function, Fused) and function.only_converts)
-        for function in functions
+    return not all(
+        isinstance(function, Fused) and function.only_converts
+        for function in user_functions(options)
     )
 
 
@@ -155,7 +155,15 @@ def _checked_decoder(
     """Return the decoder of one part, unless the options do not fit its pack."""
     limits = Limits.from_recorded(part.snapshot.options)
     class_count = len(selection.classes)
-    decoder = SampleDecoder(options, part.fields, part.name, part.label_type, class_count, limits)
+    decoder = SampleDecoder(
+        options,
+        part.fields,
+        part.name,
+        part.label_type,
+        class_count,
+        limits,
+        selection.metadata_columns,
+    )
     _require_one_sample_rate(part, decoder)
     # torchvision's segmentation datasets give the mask to `target_transform`, so users try that.
     has_labels = label_type_of(part.snapshot.content) is not None

@@ -16,6 +16,7 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 
 from packer.base.errors import UsageError
+from packer.base.system.shortages import raise_if_shortage
 from readers.batches.collate import collate
 
 
@@ -135,7 +136,8 @@ def _as_tensors(column: list[Any], name: Any) -> list[torch.Tensor]:
         tensors = [v if isinstance(v, torch.Tensor) else torch.tensor(v) for v in column]
         # An empty list has neither the dtype nor the shape of the others, so it has no say.
         non_empty = [tensor for tensor in tensors if len(tensor)] or tensors
-    except (TypeError, ValueError, RuntimeError):
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise_if_shortage(error)
         raise UsageError(
             f"pad_collate pads tensors, arrays and lists of numbers, but the entry {name!r} is of "
             f"type {type(column[0]).__name__}. Tokenize or decode it with transform=, or choose "

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
+from torch.utils.data import get_worker_info
 
 from packer import media
 from packer.base.errors import BadSample, UsageError, require_choice
@@ -16,7 +18,15 @@ from packer.base.limits import Limits
 from packer.media.image import decode as image_decoding
 from packer.pack import labels
 from packer.pack.snapshot import Field
-from readers.batches.collate import CollatedBatch, Target, collate, collate_metadata
+from readers.batches import own_generators
+from readers.batches.collate import (
+    CollatedBatch,
+    Target,
+    collate,
+    collate_mapped,
+    collate_metadata,
+    mapping_like,
+)
 from readers.batches.decoders import PerField, Transform, field_decoder
 from readers.batches.read import RawBatch
 from readers.selection.part import SelectionPart
@@ -55,6 +65,12 @@ def copy_options(options: SampleOptions, **changes: Any) -> SampleOptions:
     return SampleOptions(**{name: getattr(options, name) for name in SAMPLE_OPTION_NAMES} | changes)
 
 
+def user_functions(options: SampleOptions) -> list[Transform]:
+    """Return the user's functions that run on each sample."""
+    functions = (options.transform, options.target_transform, options.map)
+    return [function for function in functions if function is not None]
+
+
 @dataclass(slots=True)
 class DecodedColumns:
     """A `RawBatch` after decoding and transforming, still by column."""
@@ -72,7 +88,8 @@ class SampleDecoder:
     - `samples`, then `collate_samples`. The user's `map` and `collate_fn` need whole samples.
     - `columns`, then `collate_columns`. That is faster, since it never makes a sample.
 
-    `source_fields` are all the fields of the source, and `source_name` is for messages.
+    `source_fields` and `metadata_columns` are all that the source has. `source_name` is for
+    messages.
     """
 
     def __init__(
@@ -83,6 +100,7 @@ class SampleDecoder:
         label_type: str | None,
         class_count: int = 0,
         limits: Limits = Limits(),  # noqa: B008  it is immutable
+        metadata_columns: Sequence[str] = (),
     ) -> None:
         require_choice("on_error", options.on_error, "raise", "skip")
         self.options = options
@@ -108,9 +126,16 @@ class SampleDecoder:
             field == 0 and decoder.accepts_matrix
             for field, decoder in zip(self.fields, self.field_decoders)
         )
+        # Where a sample has values as they were stored, by name or by position.
+        self._stored_entries: set[str | int] = set(metadata_columns)
+        for position, decoder in enumerate(self.field_decoders):
+            if not decoder.kind.stacks and decoder.transform is None:
+                self._stored_entries.add(self.names[position] if options.as_dict else position)
+        self._prepared_worker_pid: int | None = None
 
     def samples(self, raw: RawBatch, on_bad_sample: OnBadSample) -> Iterator[Any]:
         """Yield each sample, or `SKIPPED`. A sample is decoded only when it is asked for."""
+        self._prepare_worker()
         options = self.options
         columns = [*raw.files, *raw.details.values()]
         names = [*self.names, *raw.details]
@@ -149,7 +174,7 @@ class SampleDecoder:
     def collate_samples(self, samples: list[Any]) -> Any:
         """Make a batch of what `samples` yielded. Without a `map`, text and JSON stay lists."""
         if self.options.map is not None:
-            return collate(samples)
+            return collate_mapped(samples, self._stored_entries)
         collators: list[Transform] = [decoder.collate for decoder in self.field_decoders]
         if not self.options.as_dict:
             columns = map(list, zip(*samples))
@@ -206,7 +231,7 @@ class SampleDecoder:
         """Return a batch with a function applied to its first field, whatever holds that."""
         if isinstance(data, Mapping):
             first = self.names[0] if self.names[0] in data else next(iter(data))
-            return {**data, first: function(data[first])}
+            return mapping_like(data, {**data, first: function(data[first])})
         if isinstance(data, list | tuple):
             make = getattr(type(data), "_make", type(data))  # a named tuple has `_make`
             return make([function(data[0]), *data[1:]])
@@ -219,6 +244,12 @@ class SampleDecoder:
         if self.options.sample_rate is not None:
             return [self.options.sample_rate]
         return part.sample_rates(self.fields[position])
+
+    def _prepare_worker(self) -> None:
+        """In a DataLoader's worker, make all transforms follow the seed that torch gave it."""
+        if get_worker_info() and self._prepared_worker_pid != os.getpid():
+            self._prepared_worker_pid = os.getpid()
+            own_generators.replace(own_generators.find(user_functions(self.options)))
 
     def _label_column(self, stored: np.ndarray | list[Any] | None) -> np.ndarray | list[Any] | None:
         """Return a batch's transformed labels. An array of class ids stays one if it can."""
@@ -244,7 +275,12 @@ class SampleDecoder:
 def _chosen_fields(options: SampleOptions, known: list[str], source_name: str) -> list[str]:
     """Return the names of the fields to read. Every name in the options must be `known`."""
     given = [options.fields] if isinstance(options.fields, str) else options.fields
-    chosen = list(given or known)
+    chosen = list(known if given is None else given)
+    if not chosen:
+        raise UsageError(
+            f"fields= must name at least one of {', '.join(known)}. For labels and metadata alone, "
+            "use the dataset's targets or table(), which read no file."
+        )
     mentioned = list(chosen)
     for setting in (options.decode, options.mode):
         if isinstance(setting, Mapping):

@@ -6,6 +6,7 @@
 - `crop` folds such steps into a description of the pixels to decode, and `resample` resizes them.
 - `render` decodes those pixels for a batch of images.
 - `convert` has the equals of `ToTensor`, `Normalize` and the like, which work on a `pixel_batch`.
+- `recycling` spares large batches the cost of new memory.
 
 In shapes, N counts images, C channels, H rows and W columns.
 """

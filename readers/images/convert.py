@@ -6,11 +6,9 @@ such as `ToTensor`, `ToDtype` or `Normalize`.
 
 from __future__ import annotations
 
-import math
-import weakref
-from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,12 +16,10 @@ import torch
 from torch import Tensor
 
 from readers.images.pixel_batch import PixelBatch, SampleType
+from readers.images.recycling import recycled_empty
 
 # Floats to work on at a time, so that the operations after the first find them in the cache.
 _CHUNK_SIZE = 1 << 20
-
-# The memory of large batches that nothing refers to any more.
-_spare_buffers: deque[np.ndarray] = deque(maxlen=2)
 
 
 @dataclass(frozen=True)
@@ -41,8 +37,24 @@ class Conversion:
         """Convert a batch."""
         if SampleType.PIL in self.input_types:  # torchvision's own would refuse a batch
             return pixels.to(self.dtype).div_(255) if self.scales else pixels
+        if self.mean_std is not None and not pixels.is_cpu and pixels.is_floating_point():
+            mean, std = self.mean_std
+            if {len(mean), len(std)} <= {1, pixels.shape[1]}:
+                # torchvision uploads both on every call, which makes the host wait for the GPU.
+                shift = _kept_on_device(tuple(mean), pixels.dtype, pixels.device)
+                divisor = _kept_on_device(tuple(std), pixels.dtype, pixels.device)
+                return pixels.sub(shift).div_(divisor)
         changes_values = self.dtype is not None or self.mean_std is not None
         return self.transform(pixels) if changes_values else pixels
+
+
+@lru_cache(maxsize=64)
+def _kept_on_device(
+    per_channel: tuple[float, ...], dtype: torch.dtype, device: torch.device
+) -> Tensor:
+    """Return these numbers as a C x 1 x 1 tensor, which is uploaded only once."""
+    with torch.inference_mode(False):  # it may be made during validation, and used in training
+        return torch.tensor(per_channel, dtype=dtype).view(-1, 1, 1).to(device)
 
 
 class _InPlaceOperation(NamedTuple):
@@ -138,7 +150,7 @@ def _to_float32(pixels: Tensor, operations: list[_InPlaceOperation]) -> Tensor:
     if pixels.numel() <= _CHUNK_SIZE:
         values = pixels.to(torch.float32, memory_format=torch.contiguous_format)
         return _run_in_place(values, operations)
-    out = _recycled_empty(pixels.shape)
+    out = recycled_empty(pixels.shape, torch.float32)
     images_per_chunk = max(1, _CHUNK_SIZE // out[0].numel())
     for source, target in zip(pixels.split(images_per_chunk), out.split(images_per_chunk)):
         _run_in_place(target.copy_(source), operations)
@@ -149,20 +161,3 @@ def _run_in_place(values: Tensor, operations: list[_InPlaceOperation]) -> Tensor
     for method, operand in operations:
         getattr(values, method)(operand)
     return values
-
-
-def _recycled_empty(shape: tuple[int, ...]) -> Tensor:
-    """Return an unset float32 tensor, if possible in the memory of an earlier one.
-
-    Faulting in new pages costs more than filling them.
-    """
-    try:
-        buffer = _spare_buffers.pop()
-    except IndexError:
-        buffer = None
-    if buffer is None or buffer.size != math.prod(shape):
-        buffer = np.empty(math.prod(shape), np.float32)  # unlike torch, asks for huge pages
-    # The tensor's storage owns this view, so it dies only after every tensor that shares it.
-    view = buffer.reshape(shape)
-    weakref.finalize(view, _spare_buffers.append, buffer)
-    return torch.from_numpy(view)

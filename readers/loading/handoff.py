@@ -1,133 +1,157 @@
-"""Sends batches from a worker to the training process more cheaply than torch does.
+"""Carries values between the training process and its workers, in memory that is used again.
 
-torch gives every tensor a new *segment*, a piece of shared memory. For a small tensor the handshake
-costs more than the data, and for a large one the kernel must find and clear fresh pages. So here,
-small values go through the worker's pipe, and large ones through segments that are used again.
+torch gives every tensor a new file in /dev/shm. For a small tensor the handshake costs more than
+the data, for a large one the kernel must find and clear fresh pages, and Docker allows only 64 MB
+there. Here a whole batch is pickled into one *segment*, a nameless file in memory:
 
-A segment is a uint8 tensor: a header, and then the data. The header's first byte says whether the
-segment is in use. The worker sets it, and the receiver clears it once nothing refers to the data.
+    header | pickle | large arrays, each aligned | table of where those arrays lie
+
+The receiver copies what is small. It leaves large arrays in place, so their segment is *lent* to
+the caller until nothing refers to them. They are mapped copy-on-write, and so behave like ordinary
+memory: a change made in one process never shows in another.
 """
 
 from __future__ import annotations
 
+import mmap
 import os
+import pickle
+import struct
 import weakref
-from collections.abc import Callable
-from itertools import accumulate, pairwise
+from collections import deque
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
-_MIN_SHARED_BYTES = 1 << 20  # smaller values go through the pipe
-_MAX_SEGMENTS = 8  # that a worker keeps for reuse
-_HEADER_BYTES = 64  # keeps the data aligned
-_FREE, _IN_USE = 0, 1
+from readers.sync.descriptors import new_nameless_file
+
+_HEADER = struct.Struct("<2Q")  # where the table starts and ends
+_ALIGNMENT = 64
+_LARGE_BYTES = 1 << 20  # smaller arrays are copied, so that keeping labels holds no segment
+_MAX_LENT = 16  # each holds two descriptors, so a caller who keeps more batches gets copies
+
+_fork_events = 0
 
 
-class Handoff:
-    """Prepares one worker's batches for pickling, and owns the segments that carry them."""
+def _count_fork_event() -> None:
+    global _fork_events
+    _fork_events += 1
+
+
+# Both before and after, since another thread may receive a batch between the two.
+os.register_at_fork(before=_count_fork_event, after_in_parent=_count_fork_event)
+
+
+class Segment:
+    """A nameless file that holds one value at a time. It is closed with this object."""
+
+    def __init__(self, descriptor: int | None = None) -> None:
+        self.descriptor = new_nameless_file() if descriptor is None else descriptor
+        weakref.finalize(self, os.close, self.descriptor).atexit = False
+
+    def write(self, value: Any) -> None:
+        """Replace the value. This uses no map, so a lack of memory is an error and not a signal."""
+        large: list[memoryview] = []
+
+        def stays_in_pickle(buffer: pickle.PickleBuffer) -> bool:
+            data = buffer.raw()
+            if len(data) >= _LARGE_BYTES:
+                large.append(data)
+            return len(data) < _LARGE_BYTES
+
+        with open(self.descriptor, "wb", closefd=False) as file:
+            file.seek(_HEADER.size)
+            _TensorPickler(file, protocol=5, buffer_callback=stays_in_pickle).dump(value)
+            spans = []
+            for data in large:
+                file.write(bytes(-file.tell() % _ALIGNMENT))
+                spans.append((file.tell(), file.tell() + len(data)))
+                file.write(data)
+            table_start = file.tell()
+            pickle.dump(spans, file)
+            header = _HEADER.pack(table_start, file.tell())
+        os.pwrite(self.descriptor, header, 0)
+
+    def read(self, copy: bool = True) -> tuple[Any, mmap.mmap]:
+        """Return the value, and the map that its large arrays keep alive unless `copy` is set."""
+        table_start, end = _HEADER.unpack(os.pread(self.descriptor, _HEADER.size, 0))
+        mapped = mmap.mmap(self.descriptor, end, access=mmap.ACCESS_COPY)
+        memory = memoryview(mapped)
+        large = [memory[start:stop] for start, stop in pickle.loads(memory[table_start:])]
+        buffers = map(bytearray, large) if copy else large
+        return pickle.loads(memory[_HEADER.size :], buffers=buffers), mapped
+
+
+class SegmentSupply:
+    """The segments of one set of workers. Only the training process knows which are free."""
 
     def __init__(self) -> None:
-        self._segments: list[torch.Tensor] = []
+        self._free: deque[Segment] = deque()
+        self._lent: set[Segment] = set()
 
-    def wrap(self, value: Any) -> Any:
-        """Return something that arrives as `value` once it is pickled and unpickled.
+    def take(self) -> Segment:
+        """Return a segment that nothing refers to."""
+        return self._free.pop() if self._free else Segment()
 
-        Only plain tensors, dicts, lists and tuples are looked into. Subclasses are left to torch.
-        """
-        value_type = type(value)
-        if value_type is torch.Tensor:
-            return self._wrap_tensor(value)
-        if value_type is dict:
-            return {name: self.wrap(item) for name, item in value.items()}
-        if value_type not in (list, tuple) or not value:
-            return value
-        if type(value[0]) is str:  # such as paths, which are not worth going through
-            return value
-        if value_type is list and set(map(type, value)) == {bytes}:
-            return self._wrap_bytes(value)
-        return value_type(map(self.wrap, value))
+    def give_back(self, segment: Segment) -> None:
+        self._free.append(segment)
 
-    def _wrap_tensor(self, tensor: torch.Tensor) -> Any:
+    def receive(self, segment: Segment) -> Any:
+        """Return a segment's value. The segment comes back once nothing refers to its memory."""
+        fork_events = _fork_events
+        value, mapped = segment.read(copy=len(self._lent) >= _MAX_LENT)
+        self._lent.add(segment)
+        # The supply may be gone by then, and its free segments should not wait for this batch.
+        weakref.finalize(mapped, _end_loan, weakref.ref(self), segment, fork_events).atexit = False
+        return value
+
+
+def _end_loan(reference: weakref.ref[SegmentSupply], segment: Segment, fork_events: int) -> None:
+    supply = reference()
+    if supply is not None:
+        supply._lent.discard(segment)
+        if fork_events == _fork_events:  # otherwise a forked child may still hold the batch
+            supply.give_back(segment)
+
+
+class _TensorPickler(pickle.Pickler):
+    """Pickles tensors as NumPy arrays, whose memory pickle hands over without a copy."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if not isinstance(value, Tensor) or not _is_plain_memory(value):
+            return NotImplemented
+        if type(value) is not Tensor or vars(value):  # such as torchvision's `Mask`
+            return _with_type, (value.as_subclass(Tensor), type(value), vars(value))
+        if not value.is_contiguous():  # such as channels-last, which must stay so
+            axes = sorted(range(value.ndim), key=value.stride, reverse=True)
+            return torch.permute, (value.permute(axes).contiguous(), np.argsort(axes).tolist())
+        if value.dtype == torch.bfloat16:  # NumPy lacks it
+            return _with_dtype, (value.view(torch.int16), value.dtype)
         try:
-            array = tensor.numpy()
+            return torch.from_numpy, (value.numpy(),)
         except (TypeError, RuntimeError):  # NumPy has no such tensor
-            return tensor
-        if array.nbytes < _MIN_SHARED_BYTES:
-            return _CallOnUnpickling(torch.from_numpy, array)
-        if tensor.is_shared() or not tensor.is_contiguous():
-            return tensor
-        segment = self._reserve_segment(array.nbytes)
-        end = _HEADER_BYTES + array.nbytes
-        segment.numpy()[_HEADER_BYTES:end] = array.reshape(-1).view(np.uint8)
-        return _CallOnUnpickling(_receive_tensor, segment, array.shape, array.dtype)
-
-    def _wrap_bytes(self, items: list[bytes]) -> Any:
-        bounds = list(accumulate(map(len, items), initial=_HEADER_BYTES))
-        if bounds[-1] < _MIN_SHARED_BYTES:
-            return items
-        segment = self._reserve_segment(bounds[-1] - _HEADER_BYTES)
-        memory = segment.numpy().data
-        for item, (start, end) in zip(items, pairwise(bounds)):
-            memory[start:end] = item
-        return _CallOnUnpickling(_receive_bytes, segment, bounds)
-
-    def _reserve_segment(self, size: int) -> torch.Tensor:
-        """Return a segment with room for `size` bytes of data, marked as in use."""
-        segment = self._free_segment(size)
-        if segment is None:
-            spare = size // 8  # the next batch may be a little larger
-            segment = _new_shared_tensor(_HEADER_BYTES + size + spare)
-            self._segments.append(segment)
-            del self._segments[:-_MAX_SEGMENTS]
-        segment.numpy()[0] = _IN_USE
-        return segment
-
-    def _free_segment(self, size: int) -> torch.Tensor | None:
-        for segment in self._segments:
-            if len(segment) >= _HEADER_BYTES + size and segment.numpy()[0] == _FREE:
-                return segment
-        return None
+            return NotImplemented
 
 
-def _new_shared_tensor(size: int) -> torch.Tensor:
-    """Private API of torch: allocate `size` zero bytes directly in shared memory.
-
-    The public `share_memory_()` first allocates ordinary memory, and then copies all of it.
-    torch's own `default_collate` avoids that in the same way.
-    """
-    storage = torch.UntypedStorage._new_shared(size)
-    return torch.empty(0, dtype=torch.uint8).set_(storage)
-
-
-class _CallOnUnpickling:
-    """An object that is unpickled as the result of `function(*arguments)`."""
-
-    def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
-        self._function = function
-        self._arguments = arguments
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return self._function, self._arguments
+def _is_plain_memory(tensor: Tensor) -> bool:
+    """Return whether a tensor's numbers, type and attributes are all that there is to it."""
+    tensor_type = type(tensor)
+    return (
+        tensor_type.__reduce_ex__ is Tensor.__reduce_ex__
+        and tensor_type.__torch_dispatch__ is Tensor.__torch_dispatch__
+        and tensor.is_cpu
+        and tensor.layout == torch.strided
+        and not (tensor.requires_grad or tensor.is_nested or tensor.is_quantized)
+    )
 
 
-def _receive_tensor(segment: torch.Tensor, shape: tuple[int, ...], dtype: np.dtype) -> torch.Tensor:
-    """Return the tensor in a segment, without a copy. The segment is freed with that tensor."""
-    array = np.ndarray(shape, dtype, segment.numpy().data, _HEADER_BYTES)
-    # The tensor and all its views keep the array alive, and so keep the segment in use.
-    weakref.finalize(array, _mark_free, segment, os.getpid()).atexit = False
-    return torch.from_numpy(array)
+def _with_type(tensor: Tensor, tensor_type: type[Tensor], attributes: dict[str, Any]) -> Tensor:
+    result = tensor.as_subclass(tensor_type)
+    vars(result).update(attributes)
+    return result
 
 
-def _receive_bytes(segment: torch.Tensor, bounds: list[int]) -> list[bytes]:
-    """Copy the byte strings out of a segment, and free it."""
-    memory = segment.numpy().data
-    items = [memory[start:end].tobytes() for start, end in pairwise(bounds)]
-    _mark_free(segment, os.getpid())
-    return items
-
-
-def _mark_free(segment: torch.Tensor, receiver_pid: int) -> None:
-    if os.getpid() == receiver_pid:  # not in a child that was forked meanwhile
-        segment.numpy()[0] = _FREE
+def _with_dtype(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    return tensor.view(dtype)

@@ -10,34 +10,27 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader, default_collate
 
-from packer.base.errors import UsageError
+from packer.base.system.cores import cores
+from packer.base.text import count
+from readers.batches import seeding
 from readers.batches.collate import CollatedBatch
 from readers.batches.cursor import batch_seed, check_shares
 from readers.batches.decoders import Transform
 from readers.batches.maker import BatchMaker
 from readers.batches.samples import SKIPPED
+from readers.batches.shortages import host_shortages_explained
 from readers.datasets.streaming import StreamingDataset
 from readers.loading import arguments
 from readers.loading import device as devices
+from readers.loading.pool import WorkerPool
 from readers.loading.timing import Stopwatch
-from readers.loading.worker import BatchWorker, PassSteps, StepSampler, unchanged
+from readers.loading.worker import BatchWorker, WorkerJob
 from readers.order.shares import Deal, Pass, Share, Stage
 from readers.order.shuffle import derive
 from readers.selection.grouping import MinPerClass
 from readers.selection.selection import Selection
 from readers.sync import ranks, state
 from readers.sync.progress import PassPlan, Position, Progress
-
-# The arguments of DataLoader that go to the inner one; see `readers.loading.worker`.
-_WORKER_OPTIONS = (
-    "num_workers",
-    "pin_memory",
-    "timeout",
-    "worker_init_fn",
-    "multiprocessing_context",
-    "prefetch_factor",
-    "persistent_workers",
-)
 
 
 class Loader(DataLoader[Any]):
@@ -91,10 +84,13 @@ class Loader(DataLoader[Any]):
         self._seed_question = ranks.topic("seed", shared.dataset_id, self.shuffle)
         self._reported_lengths: set[int] = set()
         self._stopwatch = Stopwatch()
-        self._inner_loader: DataLoader[Any] | None = None
-        self._step_sampler = StepSampler()
+        self._persistent_pool: WorkerPool | None = None
         # Lightning and most DDP loops give the epoch to the sampler.
         self.sampler.set_epoch = self._progress.set_epoch  # type: ignore[attr-defined]
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy has the position, but neither the workers nor a pass that is under way."""
+        return {**vars(self), "_persistent_pool": None}
 
     def __len__(self) -> int:
         """Return the steps of a whole epoch, also while a restored one has fewer left."""
@@ -141,6 +137,16 @@ class Loader(DataLoader[Any]):
         self.seed = saved.seed
         self._synced_progress().restore(saved.position(selection))
 
+    def check_worker_number_rationality(self) -> None:
+        """Warn of more workers than cores. DataLoader's own check overlooks a CPU quota."""
+        if self.num_workers > (usable := cores()):
+            warnings.warn(
+                f"This DataLoader will create {self.num_workers} workers, but this process may use "
+                f"only {count(usable, 'core')}. Unless they wait for remote storage, "
+                f"num_workers={usable} is as fast and needs less memory.",
+                stacklevel=4,
+            )
+
     def _batches(self) -> Iterator[Any]:
         # A generator, so that a `set_epoch` between `iter` and the first batch still counts.
         yield from self._synced_progress().run_pass(self._plan_pass, self._warn_of_old_length)
@@ -172,52 +178,60 @@ class Loader(DataLoader[Any]):
             self._warn_if_ranks_differ(selection)
         maker = self.dataset._batch_maker(selection)
         steps = range(first_step, share.steps)
-        collated = self._collated_batches(PassSteps(selection.key, this_pass, steps))
+        collated = self._collated_batches(selection, this_pass, steps)
         batches = (
             SKIPPED if batch is None else self._finish(batch, maker, this_pass, step)
             for step, batch in zip(steps, devices.moved(collated, self.device), strict=True)
         )
         return PassPlan(this_pass, steps, batches, selection)
 
-    def _collated_batches(self, work: PassSteps) -> Iterator[CollatedBatch | None]:
-        """Return the batches of these steps, as this process or the workers make them."""
+    def _collated_batches(
+        self, selection: Selection, this_pass: Pass, steps: range
+    ) -> Iterator[CollatedBatch | None]:
+        """Yield the batches of these steps, as this process or the workers make them."""
         collate_fn = None if self.collate_fn is default_collate else self.collate_fn
         # Finishing makes a new tensor, which would no longer be pinned.
         finish_in_worker = self.pin_memory and self.device is None
-        worker = BatchWorker(self.dataset, collate_fn, self._grouping, finish_in_worker)
-        self._step_sampler.current = work
-        if not (self.num_workers or self.pin_memory or self.timeout):
-            # This spares the overhead of a DataLoader.
-            return (worker[request] for request in self._step_sampler)
-        if self._inner_loader is None or not self.persistent_workers:
-            seed = derive(self.seed, work.this_pass.epoch, work.this_pass.rank)
-            self._inner_loader = DataLoader(
-                worker,
-                batch_size=None,
-                sampler=self._step_sampler,
-                collate_fn=unchanged,
-                # Without one, DataLoader would draw from the training process's generator.
-                generator=torch.Generator().manual_seed(seed),
-                **{name: getattr(self, name) for name in _WORKER_OPTIONS},
-            )
-        return self._until_taken_over(iter(self._inner_loader), work)
+        make_batch = BatchWorker(self.dataset, collate_fn, self._grouping, finish_in_worker)
+        requests = ((selection.key, this_pass, step) for step in steps)
+        pool = None
+        try:
+            with host_shortages_explained("load a batch"):
+                pool = self._pool_for(make_batch, this_pass) if self.num_workers else None
+                batches = pool.batches(requests) if pool else map(make_batch, requests)
+                yield from devices.pinned(batches, self.device) if self.pin_memory else batches
+        finally:
+            if pool and not self.persistent_workers:
+                pool.close()
 
-    def _until_taken_over(self, batches: Iterator[Any], work: PassSteps) -> Iterator[Any]:
-        """Yield the batches, but raise once the persistent workers serve a newer pass."""
-        for batch in batches:
-            yield batch
-            if self.persistent_workers and self._step_sampler.current is not work:
-                raise UsageError(
-                    "A newer pass has taken over this Loader's persistent workers. "
-                    "Use a second Loader to look at batches during a pass."
-                )
+    def _pool_for(self, make_batch: BatchWorker, this_pass: Pass) -> WorkerPool:
+        """Return the persistent workers if they are running, or else start new ones."""
+        if self._persistent_pool and self._persistent_pool.is_open:
+            return self._persistent_pool
+        # DataLoader draws its workers' seed like this, but from the training process's generator.
+        generator = torch.Generator().manual_seed(
+            derive(self.seed, this_pass.epoch, this_pass.rank)
+        )
+        base_seed = int(torch.empty((), dtype=torch.int64).random_(generator=generator))
+        with host_shortages_explained("start the Loader's workers"):
+            pool = WorkerPool(
+                WorkerJob(make_batch, self.num_workers, base_seed, self.worker_init_fn),
+                self.multiprocessing_context or torch.multiprocessing,
+                self.prefetch_factor or 2,
+                self.timeout,
+            )
+        if self.persistent_workers:
+            self._persistent_pool = pool
+        return pool
 
     def _finish(self, batch: CollatedBatch, maker: BatchMaker, this_pass: Pass, step: int) -> Any:
         """Do what is left for a batch once it is on its device."""
-        data = maker.finish(batch)
+        with host_shortages_explained("load a batch"):
+            data = maker.finish(batch)
         if self.device_transform is None:
             return data
-        with devices.seeded(derive(batch_seed(this_pass, step), "device"), self.device):
+        seed = derive(batch_seed(this_pass, step), "device")
+        with seeding.seeded(seed), devices.seeded(seed, self.device):
             return maker.decoders[0].apply_to_first_field(data, self.device_transform)
 
     def _warn_if_ranks_differ(self, selection: Selection) -> None:

@@ -14,16 +14,15 @@ from __future__ import annotations
 import fcntl
 import json
 import multiprocessing
-import multiprocessing.context
-import multiprocessing.reduction
 import os
-import tempfile
 import threading
 import weakref
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from torch.utils.data import get_worker_info
+
+from readers.sync.descriptors import for_new_process, is_starting_process, new_nameless_file
 
 _REMEMBERED_PASSES = 16  # a slow worker can join one of this many latest passes
 
@@ -112,7 +111,7 @@ class Passes:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A process that is being started shares the log. Any other copy gets its own."""
-        inherited_log = _send_descriptor(self._log) if is_starting_process() else None
+        inherited_log = for_new_process(self._log) if is_starting_process() else None
         return Passes, (self.snapshot, self.epoch, inherited_log)
 
     def set_epoch(self, epoch: int) -> None:
@@ -198,27 +197,6 @@ def _training_process_id() -> int:
 
 def _new_log_file() -> int:
     """Return the descriptor of a new file without a name, to which every write appends."""
-    if hasattr(os, "memfd_create"):  # needs no writable folder
-        descriptor = os.memfd_create("readers")
-    else:
-        with tempfile.TemporaryFile() as temporary:
-            descriptor = os.dup(temporary.fileno())
+    descriptor = new_nameless_file()
     fcntl.fcntl(descriptor, fcntl.F_SETFL, os.O_APPEND)
     return descriptor
-
-
-def is_starting_process() -> bool:
-    """Private API of Python: whether this thread is pickling the arguments of a new process.
-
-    Nothing documented tells that, under spawn and forkserver, from any other pickling or copying.
-    """
-    return multiprocessing.context.get_spawning_popen() is not None
-
-
-def _send_descriptor(descriptor: int) -> Any:
-    """Private API of Python: wrap an open file for the process that is being started.
-
-    There, `detach()` gives its descriptor. The documented objects that can cross to a new process,
-    such as connections, cannot be read at an offset.
-    """
-    return multiprocessing.reduction.DupFd(descriptor)

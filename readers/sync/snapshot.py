@@ -13,7 +13,8 @@ from packer.base.errors import PackerError
 from readers.selection.selection import Selection
 from readers.selection.spec import SelectionSpec
 from readers.sync import ranks
-from readers.sync.passes import Passes, is_starting_process
+from readers.sync.descriptors import is_starting_process
+from readers.sync.passes import Passes
 
 # The `rank` and `world_size` that the user gave.
 RankArguments = tuple[int | None, int | None]

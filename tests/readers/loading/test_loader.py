@@ -1,6 +1,7 @@
 """`Loader`'s arguments, its workers and its waiting time."""
 
 import os
+import socket
 import threading
 from functools import partial
 
@@ -51,18 +52,13 @@ def test_dicts_and_a_collate_fn_give_what_dataloader_gives(pack, drop_last):
 
 
 def test_prefetch_factor_bounds_the_work_ahead(pack, monkeypatch):
-    asked, real = [], readers.loading.worker.StepSampler.__iter__
-    monkeypatch.setattr(
-        readers.loading.worker.StepSampler,
-        "__iter__",
-        lambda tasks: (asked.append(t) or t for t in real(tasks)),
-    )
+    asked, real = [], socket.send_fds
+    monkeypatch.setattr(socket, "send_fds", lambda *request: asked.append(real(*request)))
     next(iter(readers.Loader(dataset(pack), 4, num_workers=2, prefetch_factor=3)))
     assert len(asked) == 2 * 3 + 1
 
 
-def test_a_stuck_worker_times_out(pack, monkeypatch):
-    monkeypatch.setattr(torch.utils.data._utils, "MP_STATUS_CHECK_INTERVAL", 0.1)
+def test_a_stuck_worker_times_out(pack):
     ds = dataset(pack, transform=lambda _: threading.Event().wait())
     with pytest.raises(RuntimeError, match="timed out"):
         next(iter(readers.Loader(ds, 4, num_workers=1, timeout=0.1)))

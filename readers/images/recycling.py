@@ -1,0 +1,35 @@
+"""Gives a large batch the memory of an earlier one, once nothing refers to that any more.
+
+Faulting in new pages costs more than filling them.
+"""
+
+from __future__ import annotations
+
+import math
+import weakref
+from collections import deque
+
+import numpy as np
+import torch
+
+_MIN_BYTES = 1 << 20  # the allocator itself keeps smaller blocks
+
+_spare_buffers: deque[np.ndarray] = deque(maxlen=2)
+
+
+def recycled_empty(shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
+    """Return an unset, contiguous tensor on the CPU."""
+    size = math.prod(shape) * dtype.itemsize
+    if size < _MIN_BYTES:
+        return torch.empty(shape, dtype=dtype, device="cpu")
+    try:
+        buffer = _spare_buffers.pop()
+    except IndexError:
+        buffer = None
+    if buffer is None or buffer.size != size:
+        buffer = np.empty(size, np.uint8)  # unlike torch, asks for huge pages
+    # The tensor's storage owns this view, so it dies only after every tensor that shares it.
+    view = buffer.view()
+    weakref.finalize(view, _spare_buffers.append, buffer)
+    storage = torch.from_numpy(view).untyped_storage()
+    return torch.empty(0, dtype=dtype, device="cpu").set_(storage).resize_(shape)
