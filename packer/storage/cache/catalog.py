@@ -14,8 +14,8 @@ import shutil
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import IO, TypeVar
 
@@ -34,6 +34,14 @@ ExtentRow = tuple[int, int, int, int]  # start and end in the file, segment, off
 _DEFAULT_SIZE = 10 * 10**9
 # What is not data counts towards the cache's size too.
 _BYTES_PER_EXTENT, _BYTES_PER_SEGMENT, _EMPTY_CATALOG_BYTES = 200, 4096, 96 << 10
+
+# Reading goes on without the cache while one of these lasts.
+_PASSING_ERRORS = (errno.ETIMEDOUT, errno.ENOSPC, errno.EDQUOT, errno.EIO)
+_ERRNO_BY_SQLITE_CODE = {
+    sqlite3.SQLITE_FULL: errno.ENOSPC,
+    sqlite3.SQLITE_IOERR: errno.EIO,  # also for a quota
+    sqlite3.SQLITE_CANTOPEN: errno.EIO,  # such as its journal, for lack of inodes or descriptors
+}
 
 # `used` is the time of a segment's last use, and `at` is an extent's offset in its segment.
 _SCHEMA = """
@@ -83,9 +91,12 @@ class Catalog:
         with explained("use the cache, whose place is set by cache_dir= or PACKER_CACHE_DIR"):
             root = os.path.expanduser(given) if given else user_folder("cache")
             self.folder = os.path.join(os.path.abspath(root), "ranges-1")
-            with suppress(TimeoutError):
+            try:
                 self.transact(lambda _: None)  # so that a folder that cannot work is named now
-            self.size = settings.size or min(_DEFAULT_SIZE, shutil.disk_usage(root).total // 10)
+            except OSError as error:
+                if error.errno not in _PASSING_ERRORS:
+                    raise
+            self.size = settings.size or min(_DEFAULT_SIZE, _disk_size(self.folder) // 10)
 
     def transact(self, work: Callable[[Transaction], R]) -> R:
         """Run `work` while no other thread or process uses the catalog, and return its result.
@@ -95,7 +106,7 @@ class Catalog:
         os.makedirs(self.folder, exist_ok=True)
         with _sqlite_lock, open(f"{self.folder}/lock", "ab") as lock_file:
             self._acquire(lock_file)
-            with suppress(sqlite3.Error):
+            with suppress(sqlite3.Error):  # which by now can only be about the catalog itself
                 return self._connect_and_run(work)
             self._remove_files(r"catalog.*")
             try:
@@ -122,8 +133,11 @@ class Catalog:
             time.sleep(min(0.01, 0.0002 + waited / 10))
 
     def _connect_and_run(self, work: Callable[[Transaction], R]) -> R:
-        uri = Path(self.folder, "catalog").as_uri() + "?nolock=1"  # we hold the lock file
-        with closing(sqlite3.connect(uri, uri=True)) as db:
+        path = Path(self.folder, "catalog")
+        if not path.exists():
+            path.touch()  # SQLite would not let the user's group write, whatever the umask
+        uri = path.as_uri() + "?nolock=1"  # we hold the lock file
+        with _machine_errors_as_os_errors(), closing(sqlite3.connect(uri, uri=True)) as db:
             db.executescript("PRAGMA synchronous = OFF; PRAGMA journal_mode = TRUNCATE")
             is_new = db.execute("PRAGMA user_version").fetchone() != (1,)
             if is_new:
@@ -136,6 +150,24 @@ class Catalog:
         for name in os.listdir(self.folder):
             if re.fullmatch(pattern, name):
                 Path(self.folder, name).unlink(missing_ok=True)
+
+
+@contextmanager
+def _machine_errors_as_os_errors() -> Iterator[None]:
+    """Keep a lack of space or descriptors from being taken for a damaged catalog."""
+    try:
+        yield
+    except sqlite3.Error as error:
+        primary_code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        if primary_code in _ERRNO_BY_SQLITE_CODE:
+            raise OSError(_ERRNO_BY_SQLITE_CODE[primary_code], str(error)) from None
+        raise
+
+
+def _disk_size(folder: str) -> int:
+    """Return the size of a folder's disk, which may have had no room to make the folder."""
+    existing = next(path for path in (Path(folder), *Path(folder).parents) if path.exists())
+    return shutil.disk_usage(existing).total
 
 
 class Transaction:

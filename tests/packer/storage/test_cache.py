@@ -218,3 +218,12 @@ def test_a_fork_waits_for_a_transaction_and_leaves_the_catalog_usable(tmp_path):
     child.join()
     assert child.exitcode == 0
     use_and_fork(0)
+
+
+def test_the_catalog_follows_the_umask_so_that_a_group_can_share_it(tmp_path):
+    earlier = os.umask(0o002)
+    try:
+        catalog = Catalog(CacheSettings(str(tmp_path)))
+    finally:
+        os.umask(earlier)
+    assert {entry.stat().st_mode & 0o777 for entry in os.scandir(catalog.folder)} == {0o664}
