@@ -150,6 +150,13 @@ def find_partners(
     return partners
 
 
+def named_like_a_lead(table: FileTable, leads: np.ndarray, candidates: np.ndarray) -> list[bool]:
+    """Return for each candidate whether its stem is a lead's name or stem, as a partner's is."""
+    lead_names = table.names(leads)
+    known = {*lead_names, *_stems(lead_names, False)}
+    return [stem in known for stem in _stems(table.names(candidates), False)]
+
+
 def make_samples(
     table: FileTable,
     fields: Sequence[Field],

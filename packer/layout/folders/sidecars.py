@@ -12,7 +12,9 @@ import numpy as np
 
 from packer import media
 from packer.base.arrays import groups, spot_check
+from packer.base.errors import PackerError
 from packer.base.guesses import Answer, Guesses, Question
+from packer.base.text import first_few
 from packer.layout.folders import roles
 from packer.layout.folders.pairing import (
     FileTable,
@@ -20,6 +22,7 @@ from packer.layout.folders.pairing import (
     commonest_role,
     find_partners,
     make_samples,
+    named_like_a_lead,
 )
 from packer.layout.folders.roles import FileRole
 from packer.layout.samples import NO_FILE
@@ -29,6 +32,7 @@ from packer.pack.snapshot import Field
 LEADS = Question("pairing", "leads", "--include or --field")
 
 _ANY_FILE = "any file"  # in place of the name of a role
+_FEW_TYPES, _MOST_TYPES = 8, 256  # of sidecars
 _SEPARATOR = re.compile(rb"[-_. ]")
 
 
@@ -83,7 +87,19 @@ def _pair_with(table: FileTable, usable: np.ndarray, lead_role: FileRole) -> _Pa
     leads = usable[is_lead]
     others = usable[~is_lead & ~table.has_role(usable, roles.README)]
     found = _Pairing([], [leads], [])
-    for sidecar_type, files in _by_sidecar_type(table, others):
+    by_type = _by_sidecar_type(table, others)
+    if len(by_type) > _FEW_TYPES:  # each costs a pass over the leads
+        has_lead = np.zeros(len(table.paths), bool)
+        has_lead[others] = named_like_a_lead(table, leads, others)
+        by_type = [(key, files) for key, files in by_type if has_lead[files].any()]
+    if len(by_type) > _MOST_TYPES:
+        examples = first_few([table.paths[files[0]] for _, files in by_type[-4:]])
+        raise PackerError(
+            f"Files with {len(by_type):,} different endings are named after samples, such as "
+            f"{examples} Each ending would be a field, and the limit is {_MOST_TYPES}. Remove "
+            "leftovers, or choose the files with --include or --exclude."
+        )
+    for sidecar_type, files in by_type:
         partners = find_partners(table, leads, files)
         if (partners != NO_FILE).any():
             found.types.append(sidecar_type)

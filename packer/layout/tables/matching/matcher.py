@@ -29,6 +29,8 @@ class PathMatcher:
         self.paths = list(map(path_as_text, paths))  # by sample
         self._most_parts = max(path.count(b"/") for path in paths) + 1
         self._by_tail: dict[tuple[int, bool], _SamplesByText] = {}  # see `_tails`
+        # Searching a name's namesakes again for each of their rows would take quadratic time.
+        self._ambiguous: dict[tuple[str, str], tuple[list[int], str]] = {}
         self._by_path: _SamplesByText = {}
         for sample, path in enumerate(self.paths):
             _add(self._by_path, path, sample)
@@ -64,7 +66,12 @@ class PathMatcher:
             return [], ""
         if is_bare_name and isinstance(sample := self._tails(1, False).get(cell), int):
             return [sample], ""
-        return self._find_by_tail(parts, folder)
+        if found := self._ambiguous.get((cell, folder)):
+            return found
+        samples, prefix = self._find_by_tail(parts, folder)
+        if len(samples) > 1:
+            self._ambiguous[cell, folder] = samples, prefix
+        return samples, prefix
 
     def names_file(self, cell: Any, folder: str) -> bool:
         samples, _ = self.find(cell, folder)

@@ -76,6 +76,7 @@ def match_rows(columns: TableColumns, matcher: PathMatcher, source_name: str) ->
         narrowed = _keep_bare_names_in(scope, all_candidates, columns, matcher.paths)
 
     rows, unmatched = [], []
+    namesakes: dict[str, _Namesakes] = {}  # by file cell
     width = len(columns.names)
     for candidates, cells, line in zip(narrowed, table.rows, table.lines):
         if not candidates:
@@ -84,9 +85,10 @@ def match_rows(columns: TableColumns, matcher: PathMatcher, source_name: str) ->
             continue
         row = TableRow(candidates[0], table.document, line, cells)
         if len(candidates) > 1:
-            row = row._replace(
-                sample=_choose_by_other_cells(row, columns.file, candidates, matcher.paths)
-            )
+            cell = str(cells[columns.file])
+            if cell not in namesakes:
+                namesakes[cell] = _Namesakes(candidates, matcher.paths)
+            row = row._replace(sample=namesakes[cell].choose(row, columns.file))
         if any(cells[width:]):
             raise PackerError(
                 f"{row.location()} has {len(cells)} cells, but the table has {width} columns. "
@@ -162,25 +164,41 @@ def _keep_bare_names_in(
     scope: str, candidates: list[list[int]], columns: TableColumns, paths: list[str]
 ) -> Iterator[list[int]]:
     """Yield each row's candidates. A name without a folder must not reach outside `scope`."""
+    ambiguous: dict[str, list[int]] = {}  # many rows may have such a name, so it is narrowed once
     for samples, cells in zip(candidates, columns.table.rows):
-        has_folder = "/" in str(cells[columns.file]).replace("\\", "/").removeprefix("./")
-        yield samples if has_folder else [i for i in samples if paths[i].startswith(scope)]
+        cell = str(cells[columns.file])
+        if "/" in cell.replace("\\", "/").removeprefix("./"):
+            yield samples
+        elif cell in ambiguous:
+            yield ambiguous[cell]
+        else:
+            inside = [i for i in samples if paths[i].startswith(scope)]
+            if len(samples) > 1:
+                ambiguous[cell] = inside
+            yield inside
 
 
-def _choose_by_other_cells(
-    row: TableRow, file_column: int, candidates: list[int], paths: list[str]
-) -> int:
-    """Return the one candidate whose folder another cell names, such as the split or the label."""
-    words = set(map(str, row.cells))
-    chosen = [i for i in candidates if words.intersection(paths[i].split("/")[:-1])]
-    if len(chosen) != 1:
-        cell = printable(str(row.cells[file_column]))
-        first, second, *_ = sorted(printable(paths[i]) for i in candidates)
-        raise PackerError(
-            f"{row.location()}: {cell} may be {first} or {second}. Write more of the path in the "
-            "table, or leave the others out with --exclude."
-        )
-    return chosen[0]
+class _Namesakes:
+    """The candidates of one file cell, if it has several. Other cells of a row tell them apart."""
+
+    def __init__(self, candidates: list[int], paths: list[str]) -> None:
+        self._candidates, self._paths = candidates, paths
+        self._by_folder_name: dict[str, list[int]] = {}
+        for i in candidates:
+            for name in set(paths[i].split("/")[:-1]):
+                self._by_folder_name.setdefault(name, []).append(i)
+
+    def choose(self, row: TableRow, file_column: int) -> int:
+        """Return the one whose folder another cell names, such as the split or the label."""
+        chosen = {i for cell in row.cells for i in self._by_folder_name.get(str(cell), ())}
+        if len(chosen) != 1:
+            cell = printable(str(row.cells[file_column]))
+            first, second, *_ = sorted(printable(self._paths[i]) for i in self._candidates)
+            raise PackerError(
+                f"{row.location()}: {cell} may be {first} or {second}. Write more of the path in "
+                "the table, or leave the others out with --exclude."
+            )
+        return chosen.pop()
 
 
 def conflict(
