@@ -31,7 +31,10 @@ def common_prefix(names: list[bytes]) -> bytes:
 
 def printable(path: str | bytes | os.PathLike[str]) -> str:
     """Spell a name so that printing it can neither fail nor send commands to the terminal."""
-    data = path if isinstance(path, bytes) else encode_path(os.fspath(path))
+    try:
+        data = path if isinstance(path, bytes) else encode_path(os.fspath(path))
+    except UnicodeEncodeError:  # text with half an emoji, which JSON can hold
+        data = str(path).encode("utf-8", "backslashreplace")
     text = data.decode("utf-8", "backslashreplace")
     if text.isprintable():
         return text

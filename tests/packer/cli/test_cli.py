@@ -15,7 +15,7 @@ from click.testing import CliRunner
 import packer
 import readers
 from packer.cli import main
-from tests.support.helpers import ROOT, cli, images, links, pack_of, tree
+from tests.support.helpers import ROOT, cli, images, links, pack_of, tree, write
 
 
 @pytest.fixture(scope="module")
@@ -160,3 +160,17 @@ def test_completion(typed, offered):
         "COMP_CWORD": str(len(typed.split())),
     }
     assert CliRunner().invoke(main, env=env, prog_name="packer").stdout.split() == [offered]
+
+
+def test_half_an_emoji_in_a_table_stops_no_command(tmp_path, fmt, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    row = rb'{"file": "%d.txt", "label": "%s \ud83d", "note \ud83d": "cut \ud83d"}'
+    for night, labels in enumerate([(b"sad", b"happy"), (b"happy", b"glad")]):
+        write("source", {f"{i}.txt": b"%d" % (i + night) for i in range(4)})
+        write(".", {"labels.jsonl": b"\n".join(row % (i, labels[i % 2]) for i in range(4))})
+        cli("build", "source", "-o", "pack", "--format", fmt, "--labels", "labels.jsonl")
+    assert r"happy \ud83d" in cli("info", "pack").stdout
+    for command in ("diff", "table", "preview", "verify", "log"):
+        cli(command, "pack")
+    cli("unpack", "pack", "unpacked")
+    assert packer.build("pack", out="again").classes[0] == "happy \ud83d"
