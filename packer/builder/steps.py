@@ -104,8 +104,9 @@ def _scan(source: Source, store: Store, options: Options, pool: Pool) -> Listing
 
 
 def _checked_content(context: BuildContext, plan: BuildPlan, shards: WrittenShards) -> Content:
-    guards.may_publish(context, shards.split_sizes(), shards.problems)
-    return make_content(context.options.format, plan.comparison.wanted.schema, shards.by_split)
+    schema = plan.comparison.wanted.schema
+    guards.may_publish(context, schema, shards.split_sizes(), shards.problems)
+    return make_content(context.options.format, schema, shards.by_split)
 
 
 def _publish(

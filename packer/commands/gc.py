@@ -11,16 +11,19 @@ import re
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Any
 
 import msgspec
 
+from packer.base.errors import DamagedPack
+from packer.base.system.shortages import with_room_made
 from packer.pack import links, snapshot
 from packer.pack.history import History, record_name, retrying
 from packer.pack.ledger import Ledger
-from packer.pack.snapshot import GcRecord, Removed, Shard, Snapshot
+from packer.pack.snapshot import Changes, GcRecord, Record, Removed, Shard, Snapshot
 from packer.storage import Store, explained
+
+_CLOCK_SKEW = 3600  # seconds by which a sound clock may be ahead of this machine's
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,8 @@ class _Inventory:
     """What the pack held before gc announced itself."""
 
     snapshots: list[Snapshot]
+    damaged: dict[int, DamagedPack]  # the records that cannot be read, by number
+    stubs: list[Removed]  # what would be left of each of those two
     files: list[str]  # shards and indexes
     uncommitted: list[Shard]  # finished by a build that was killed; the next one uses them
 
@@ -36,7 +41,7 @@ class _Inventory:
 class _Garbage:
     """What gc is going to delete."""
 
-    snapshots: list[Snapshot]
+    snapshots: list[Removed]  # as they will be left
     file_sizes: dict[str, int]
 
     @property
@@ -57,11 +62,19 @@ def _collect(store: Store, keep: float, dry_run: bool) -> dict[str, Any]:
     history = History(store)
     now = time.time()
     head = history.head
-    records = [r for r in history.newest_first() if isinstance(r, Snapshot | Removed)]
-    expired = {older.number for newer, older in pairwise(records) if now - newer.time >= keep}
-    expired |= history.condemned()  # by a gc that was interrupted
+    records, damaged = history.sound_and_damaged()
+    superseded = _times_superseded(records, damaged, now)
+    expired = {number for number, when in superseded.items() if max(0, now - when) >= keep}
+    # A gc that was interrupted may have left some of those that it announced.
+    expired |= {n for record in records if isinstance(record, GcRecord) for n in record.removes}
+    # The records after the latest snapshot are gc's own, and use no files.
+    damaged = {number: error for number, error in damaged.items() if number < head.number}
+    stubs = [_stub(record) for record in records if isinstance(record, Snapshot)]
+    stubs += [Removed(n, superseded[n], "damaged", "", 0, Changes()) for n in damaged]
     inventory = _Inventory(
         snapshots=[record for record in records if isinstance(record, Snapshot)],
+        damaged=damaged,
+        stubs=stubs,
         files=_stored_files(history),
         uncommitted=[note.shard for note in Ledger(store).finished()],
     )
@@ -70,10 +83,10 @@ def _collect(store: Store, keep: float, dry_run: bool) -> dict[str, Any]:
     if not dry_run:
         if garbage.snapshots or garbage.file_sizes:
             announcement = GcRecord(history.next, now, head.number, garbage.numbers)
-            garbage = _announce(history, inventory, announcement)
+            garbage = _announce(history, inventory, announcement, garbage)
             _delete(store, garbage)
         links.update(store)
-    all_numbers = {each.number for each in inventory.snapshots}
+    all_numbers = {each.number for each in inventory.stubs}
     return {
         "pack": store.given,
         "dry_run": dry_run,
@@ -82,6 +95,34 @@ def _collect(store: Store, keep: float, dry_run: bool) -> dict[str, Any]:
         "files_removed": len(garbage.file_sizes),
         "bytes_freed": sum(garbage.file_sizes.values()),
     }
+
+
+def _times_superseded(
+    records: Iterable[Record], damaged: Iterable[int], now: float
+) -> dict[int, float]:
+    """Return, for each snapshot or damaged record, when the next sound snapshot was made.
+
+    A record is dated by the machine that wrote it, whose clock may be behind. But it cannot be
+    older than the records before it, so their dates count too, unless they lie in the future.
+    """
+    by_number = {record.number: record for record in records}
+    superseded: dict[int, float] = {}
+    waiting: list[int] = []
+    latest_time = 0.0
+    for number in sorted([*by_number, *damaged]):
+        record = by_number.get(number)
+        if record and record.time <= now + _CLOCK_SKEW:
+            latest_time = max(latest_time, record.time)
+        if isinstance(record, Snapshot | Removed):
+            superseded |= dict.fromkeys(waiting, max(latest_time, record.time))
+            waiting = []
+        if not isinstance(record, GcRecord):
+            waiting.append(number)
+    return superseded
+
+
+def _stub(old: Snapshot) -> Removed:
+    return Removed(old.number, old.time, old.action, old.id, old.samples, old.changes)
 
 
 def _stored_files(history: History) -> list[str]:
@@ -103,19 +144,28 @@ def _generation(file_name: str) -> int:
 def _find_garbage(history: History, inventory: _Inventory, expired: Iterable[int]) -> _Garbage:
     """Return the expired snapshots that have no tag just now, and the files that no other uses."""
     going = set(expired) - set(history.tags().values())
+    for number, error in inventory.damaged.items():
+        if number not in going:
+            raise error  # nothing says which files it needs
     staying = [each for each in inventory.snapshots if each.number not in going]
     needed = [shard for each in staying for shard in each.content.shards] + inventory.uncommitted
     used = {name for shard in needed for name in shard.names}
     unused = [name for name in inventory.files if name not in used]
     return _Garbage(
-        snapshots=[each for each in inventory.snapshots if each.number in going],
+        snapshots=[stub for stub in inventory.stubs if stub.number in going],
         file_sizes={name: size or 0 for name, size in zip(unused, history.store.sizes(unused))},
     )
 
 
-def _announce(history: History, inventory: _Inventory, announcement: GcRecord) -> _Garbage:
+def _announce(
+    history: History, inventory: _Inventory, announcement: GcRecord, planned: _Garbage
+) -> _Garbage:
     """Commit the announcement, and return what is still garbage after it."""
-    history.commit(announcement)
+    # No shard may go yet, but a pack is right without its notes.
+    with_room_made(
+        step=lambda: history.commit(announcement),
+        make_room=lambda: _forget_stamps(history.store, planned),
+    )
     # A tag may have come in before the announcement did.
     garbage = _find_garbage(history, inventory, announcement.removes)
     if len(garbage.snapshots) < len(announcement.removes):
@@ -124,13 +174,29 @@ def _announce(history: History, inventory: _Inventory, announcement: GcRecord) -
     return garbage
 
 
-def _delete(store: Store, garbage: _Garbage) -> None:
-    links.update(store)  # a killed build may have left links to the shards that go now
-    for old in garbage.snapshots:
-        stub = Removed(old.number, old.time, old.action, old.id, old.samples, old.changes)
-        store.write(record_name(old.number), snapshot.encode(stub))
-        store.delete(f"released/{old.number}")
+def _forget_stamps(store: Store, garbage: _Garbage) -> None:
+    for name in garbage.file_sizes:
+        if name.startswith("indexes/"):
+            Ledger(store).forget("stamps", name.removeprefix("indexes/"))
 
+
+def _delete(store: Store, garbage: _Garbage) -> None:
+    """Delete the files last, so that nothing names a missing one, unless the disk is full."""
+    with_room_made(
+        step=lambda: _remove_references(store, garbage),
+        make_room=lambda: _delete_files(store, garbage),
+    )
+    _delete_files(store, garbage)
+
+
+def _remove_references(store: Store, garbage: _Garbage) -> None:
+    links.update(store)  # a killed build may have left links to the shards that go now
+    for stub in garbage.snapshots:
+        store.write(record_name(stub.number), snapshot.encode(stub))
+        store.delete(f"released/{stub.number}")
+
+
+def _delete_files(store: Store, garbage: _Garbage) -> None:
     def delete_with_note(name: str) -> None:
         folder, _, file = name.partition("/")
         Ledger(store).forget("damaged" if folder == "shards" else "stamps", file)

@@ -13,6 +13,7 @@ from xxhash import xxh3_64_intdigest
 from packer.base.errors import DamagedPack, Unreachable
 from packer.base.pool import Pool
 from packer.base.progress import advance
+from packer.base.system.shortages import raise_if_shortage
 from packer.base.text import decode_path
 from packer.pack import formats, labels, links
 from packer.pack.history import History
@@ -97,6 +98,7 @@ def _check_shard(store: Store, format: str, fields: list[str], shard: Shard) -> 
         except PermissionError:
             raise  # that says nothing about the shard
         except OSError as error:
+            raise_if_shortage(error)
             return _ShardDamage(f"cannot be read: {error.strerror}")
         finally:
             advance(shard.samples)

@@ -13,6 +13,7 @@ import numpy as np
 
 from packer.base.errors import BadSample
 from packer.base.limits import Limits
+from packer.base.system.shortages import raise_if_shortage, require_spare_memory
 from packer.media import tiles
 from packer.media.kind import DecodeOptions, Kind, Measurement
 
@@ -130,6 +131,7 @@ def _parse_header(header: bytes) -> _Header:
     try:
         shape, fortran_order, dtype = parse(io.BytesIO(header[8:]))
     except Exception as error:  # Python's parser raises all kinds
+        require_spare_memory()  # a MemoryError alone may mean that the header is nested too deeply
         raise BadSample(f"not a NumPy array ({error})") from None
     if dtype.hasobject:
         raise BadSample(_PICKLED)
@@ -149,4 +151,5 @@ def _open_npz(data: bytes, limits: Limits) -> Iterator[Any]:
     except BadSample:
         raise
     except Exception as error:  # each compression method has its own errors
+        raise_if_shortage(error)
         raise BadSample(f"not a NumPy archive ({error})") from None

@@ -10,6 +10,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
+from itertools import starmap
 from typing import TypeVar
 
 from packer.base.errors import DamagedPack, PackBusy, PackerError
@@ -22,6 +23,9 @@ TAG = re.compile(r"(?![0-9]+\Z)[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
 
 _MOST_RECORDS = 999_999
 _ATTEMPTS = 5
+_GC_REMOVES_DAMAGE = (
+    "If it is an old snapshot without a tag, `packer gc` removes it once --keep has passed."
+)
 
 T = TypeVar("T")
 
@@ -63,11 +67,17 @@ class History:
         return self._decode(number, self._read(number))
 
     def newest_first(self) -> Iterator[Record]:
-        numbers, done = self.numbers[::-1], 0
-        # Most searches end soon, so the batches of requests start small.
-        while batch := numbers[done : done + min(done + 1, 32)]:
-            yield from map(self._decode, batch, self.store.each(self._read, batch))
-            done += len(batch)
+        return starmap(self._decode, self._files_newest_first())
+
+    def sound_and_damaged(self) -> tuple[list[Record], dict[int, DamagedPack]]:
+        """Return the sound records, newest first, and the error of each other one by its number."""
+        sound, damaged = [], {}
+        for number, data in self._files_newest_first():
+            try:
+                sound.append(self._decode(number, data))
+            except DamagedPack as error:
+                damaged[number] = error
+        return sound, damaged
 
     @cached_property
     def head(self) -> Snapshot:
@@ -174,13 +184,25 @@ class History:
             cause = "does not exist. Check the path, or make the pack with `packer build`"
         raise PackerError(f"{self.store.name} {cause}.")
 
+    def _files_newest_first(self) -> Iterator[tuple[int, bytes | None]]:
+        numbers, done = self.numbers[::-1], 0
+        # Most searches end soon, so the batches of requests start small.
+        while batch := numbers[done : done + min(done + 1, 32)]:
+            yield from zip(batch, self.store.each(self._read, batch))
+            done += len(batch)
+
     def _read(self, number: int) -> bytes | None:
         with explained(f"read {self._shown_path(number)}"):
             return self.store.read(record_name(number))
 
     def _decode(self, number: int, data: bytes | None) -> Record:
         path = self._shown_path(number)
-        record = None if data is None else snapshot.decode(data, path)
+        try:
+            record = None if data is None else snapshot.decode(data, path)
+        except DamagedPack as error:
+            if number == self.numbers[-1]:
+                raise
+            raise DamagedPack(f"{error} {_GC_REMOVES_DAMAGE}") from None
         if record is None or record.number != number:
             raise DamagedPack(f"{path} is missing or misnamed. Copy the pack again.")
         return record

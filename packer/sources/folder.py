@@ -21,6 +21,7 @@ from packer.base.limits import MAX_FILE_SIZE
 from packer.base.pool import Pool
 from packer.base.problems import Outcome
 from packer.base.progress import advance
+from packer.base.system.shortages import raise_if_shortage
 from packer.base.text import decode_path, printable
 from packer.layout.listing import Listing, ListingBuilder
 from packer.sources import is_hidden_or_system
@@ -106,6 +107,7 @@ class Folder:
             finally:
                 os.close(file)
         except OSError as error:
+            raise_if_shortage(error, f"read {printable(self._root + path)}")
             raise Unreadable(_reason(error)) from None
         if stamp_now != stamp or len(data) != size:
             raise Unreadable("changed while it was being read; the next build takes it")
@@ -115,7 +117,8 @@ class Folder:
         """Return the stamp that a file or folder has now, or 0 if it cannot be opened."""
         try:
             file = os.open(self._root + path, _OPEN_FLAGS)
-        except OSError:
+        except OSError as error:
+            raise_if_shortage(error)
             return 0
         try:
             return _stamp(os.fstat(file))
@@ -162,6 +165,7 @@ class _FolderScan:
                     ancestors = self._ancestors(prefix)
                 entries = self._list(prefix, ancestors)
             except OSError as error:
+                raise_if_shortage(error, f"list {printable(self._root + prefix)}")
                 listing.leave_out(prefix[:-1], Outcome.UNREADABLE, _reason(error))
                 continue
             listing.extend(entries.listing)
@@ -224,6 +228,7 @@ class _FolderScan:
             try:
                 status = os.stat(name, dir_fd=folder)
             except OSError as error:
+                raise_if_shortage(error, f"list {printable(self._root + prefix)}")
                 just_deleted = error.errno == errno.ENOENT and not os.path.islink(self._root + path)
                 if not just_deleted:
                     listing.leave_out(path, Outcome.UNREADABLE, _reason(error))

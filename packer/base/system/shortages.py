@@ -20,13 +20,16 @@ import mmap
 import os
 import re
 import resource
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from enum import Enum
+from typing import TypeVar
 
 from packer.base.errors import PackerError
 from packer.base.text import printable
 from packer.base.units import show_size
+
+T = TypeVar("T")
 
 
 class Resource(Enum):
@@ -41,7 +44,8 @@ class Resource(Enum):
     THREADS = "threads or processes"
 
 
-DISK_RESOURCES = (Resource.DISK, Resource.QUOTA)  # deleting files gives these back
+DISK_RESOURCES = (Resource.DISK, Resource.QUOTA)
+_FREED_BY_DELETING = (*DISK_RESOURCES, Resource.SHARED_MEMORY)  # a pack may lie in /dev/shm
 
 _BY_ERRNO = {
     errno.ENOMEM: Resource.MEMORY,
@@ -119,6 +123,23 @@ def raise_if_shortage(error: BaseException, doing: str = "") -> None:
     """Raise `as_shortage` of the error, if it is one. Call it first in an `except` block."""
     if shortage := as_shortage(error, doing):
         raise shortage from None
+
+
+def is_disk_full(error: BaseException) -> bool:
+    """Return whether an error is a shortage that deleting files would end."""
+    shortage = as_shortage(error)
+    return shortage is not None and shortage.resource in _FREED_BY_DELETING
+
+
+def with_room_made(step: Callable[[], T], make_room: Callable[[], object]) -> T:
+    """Run `step`. If the disk is full, call `make_room` and run it once more."""
+    try:
+        return step()
+    except Exception as error:
+        if not is_disk_full(error):
+            raise
+    make_room()
+    return step()
 
 
 @contextmanager

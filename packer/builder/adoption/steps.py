@@ -173,7 +173,7 @@ def _may_publish(
     if head and not options.allow_shrink:
         split_sizes = {split.name: split.samples for split in content.splits}
         advice = "Give all the pack's tars each time, not just the new ones."
-        guards.not_shrunk(head, split_sizes, may_drop_split=False, advice=advice)
+        guards.not_shrunk(head, head.source, split_sizes, may_drop_split=False, advice=advice)
 
 
 def _update_notes(store: Store, tars: list[Tar], shards: list[Shard], problems: Problems) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -151,6 +151,15 @@ def list_unreadable_files(context: BuildContext, listing: Listing) -> Listing:
         stamps=np.append(listing.stamps, np.full(len(sizes), UNREAD, np.int64)),
         problems=Problems(map(revised, listing.problems)),
     )
+
+
+def about_packed_files(context: BuildContext, problems: Sequence[Problem]) -> list[Problem]:
+    """Return those problems whose file is in the latest snapshot."""
+    if not problems or context.head is None:
+        return []
+    by_path = {encode_path(problem.path): problem for problem in problems}
+    packed = _packed_files(context.store, context.head.content)
+    return [by_path[path] for path, _ in packed if path in by_path]
 
 
 def _path_and_parents(path: bytes) -> Iterator[bytes]:

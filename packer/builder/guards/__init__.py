@@ -14,7 +14,7 @@ from packer.base.errors import PackerError
 from packer.base.problems import Outcome, Problem, Problems, listed
 from packer.base.text import count, printable
 from packer.base.units import show_size
-from packer.builder.compare.existing import reusable_content
+from packer.builder.compare.existing import about_packed_files, reusable_content
 from packer.builder.context import BuildContext
 from packer.layout.listing import Listing
 from packer.layout.wanted import PackSchema, WantedSamples
@@ -58,14 +58,25 @@ def may_pack_samples(context: BuildContext, wanted: WantedSamples) -> None:
         same_schema(context.store, context.head.content, wanted.schema)
     outdated = wanted.problems.with_outcome(Outcome.OUTDATED)
     if outdated and reusable_content(context, wanted.schema) is None:
-        raise PackerError(
-            "These options need every file from the source again, and would lose the samples "
-            f"in:\n{listed(outdated, 10)}\nMake them readable, or remove them from the source."
-        )
+        raise _would_lose(outdated)
 
 
-def may_publish(context: BuildContext, split_sizes: Mapping[str, int], problems: Problems) -> None:
+def _would_lose(unreadable: Sequence[Problem]) -> PackerError:
+    return PackerError(
+        "These options need every file from the source again, and would lose the samples "
+        f"in:\n{listed(unreadable, 10)}\nMake them readable, or remove them from the source."
+    )
+
+
+def may_publish(
+    context: BuildContext, schema: PackSchema, split_sizes: Mapping[str, int], problems: Problems
+) -> None:
     """After writing, when all bad files are known, so that one run of `--strict` names them all."""
+    # The source may have gone since the scan, and then no packed copy can stand in for a file.
+    unreadable = problems.with_outcome(Outcome.UNREADABLE)
+    has_no_copies = reusable_content(context, schema) is None
+    if has_no_copies and (lost := about_packed_files(context, unreadable)):
+        raise _would_lose(lost)
     _enough_samples(context, split_sizes, problems)
     if context.switches.strict:
         bad = problems.with_outcome(Outcome.BAD, Outcome.UNREADABLE, Outcome.OUTDATED)
@@ -156,14 +167,15 @@ def _enough_samples(
     head, switches, total = context.head, context.switches, sum(split_sizes.values())
     if not total:
         raise no_samples(context.source.identity, problems.skipped())
-    if head and not context.source_changed and not switches.allow_shrink:
+    if head and not switches.allow_shrink:
         # If no fewer samples are left, those of a split that has gone may be in other splits now.
         may_drop_split = switches.reconfigure or total >= head.samples
-        not_shrunk(head, split_sizes, may_drop_split, "Is a disk not mounted?")
+        advice = "Is it complete?" if context.source_changed else "Is a disk not mounted?"
+        not_shrunk(head, context.source.identity, split_sizes, may_drop_split, advice)
 
 
 def not_shrunk(
-    head: Snapshot, split_sizes: Mapping[str, int], may_drop_split: bool, advice: str
+    head: Snapshot, source: str, split_sizes: Mapping[str, int], may_drop_split: bool, advice: str
 ) -> None:
     """The pack keeps at least half its samples, and all its splits."""
     total = sum(split_sizes.values())
@@ -176,7 +188,7 @@ def not_shrunk(
     else:
         return
     raise PackerError(
-        f"{printable(head.source)} {loss}. {advice} If the loss is intended, add --allow-shrink."
+        f"{printable(source)} {loss}. {advice} If the loss is intended, add --allow-shrink."
     )
 
 

@@ -12,6 +12,7 @@ from packer.base.errors import BadSample, DamagedPack, NeedsExtra, Unreadable
 from packer.base.limits import OverLimit
 from packer.base.problems import Outcome, Problem, rest_of_sample
 from packer.base.progress import advance
+from packer.base.system.shortages import memory_caps
 from packer.base.text import decode_path
 from packer.builder.encode import FieldEncoder
 from packer.builder.plan.groups import cut
@@ -137,8 +138,7 @@ class SampleCollector:
             except Unreadable as error:
                 contents |= self._keep_old_copy(i, field, str(error))
             except BadSample as error:
-                # A higher limit or an extra would let the file in, so the next build looks again.
-                final_stamp = 0 if isinstance(error, OverLimit | NeedsExtra) else stamp
+                final_stamp = stamp if _is_final(error) else 0
                 self._skip(i, Problem(decode_path(paths[i]), Outcome.BAD, str(error), final_stamp))
             else:
                 if self._checks_masks:
@@ -169,3 +169,12 @@ class SampleCollector:
         self.packed[sample] = False
         paths = [column[sample] for column in self._task.paths]
         self.problems.extend([cause, *rest_of_sample(paths, cause)])
+
+
+def _is_final(verdict: BadSample) -> bool:
+    """Return whether later builds may skip a bad file unread, as long as it does not change.
+
+    A higher limit or an extra would let some files in. And under a cap on memory, a decoder may
+    have called a good file broken, without any sign of the real cause.
+    """
+    return not isinstance(verdict, OverLimit | NeedsExtra) and not memory_caps()

@@ -190,7 +190,7 @@ def _check_outputs(file: Path, jobs_file: JobsFile) -> None:
     """Refuse two outputs at one path, and a report or metrics that cannot be a file."""
     outputs = {"report": jobs_file.report, "metrics": jobs_file.metrics}
     for job in jobs_file.jobs:
-        outputs[f"out in [jobs.{job.name}]"] = _pack_path(job, jobs_file.folder)
+        outputs[f"out in [jobs.{job.name}]"] = pack_path(job, jobs_file.folder)
     owners = {os.path.realpath(file): "the jobs file"}
     for output, path in outputs.items():
         owner = owners.setdefault(os.path.realpath(path), output)
@@ -201,7 +201,8 @@ def _check_outputs(file: Path, jobs_file: JobsFile) -> None:
             raise UsageError(f"{path} is a folder. Name a file for the report and the metrics")
 
 
-def _pack_path(job: PackJob, folder: Path) -> Path:
+def pack_path(job: PackJob, folder: Path) -> Path:
+    """Return where a job's pack lies if it is local, and the jobs file is in `folder`."""
     source_name = os.path.basename(os.path.abspath(folder / job.arguments["source"]))
     default = f"{source_name}-{job.arguments.get('format', Options.format)}"
     return Path(folder, job.arguments.get("out", default))

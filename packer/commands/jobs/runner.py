@@ -12,13 +12,14 @@ from typing import Any
 from packer.base import guesses
 from packer.base.errors import DamagedPack, PackerError
 from packer.base.pool import Pool
+from packer.base.system.shortages import with_room_made
 from packer.base.text import count, first_few, printable
 from packer.base.units import show_size
 from packer.builder import build
 from packer.builder.report import Report
 from packer.commands.gc import collect
 from packer.commands.jobs import metrics
-from packer.commands.jobs.jobs_file import JobsFile, PackJob
+from packer.commands.jobs.jobs_file import JobsFile, PackJob, pack_path
 from packer.commands.verify import verify
 from packer.pack.history import History
 from packer.pack.ledger import Ledger
@@ -33,8 +34,10 @@ def run(jobs_file: JobsFile, log: Log) -> dict[str, Any]:
     with chdir(jobs_file.folder):
         results = [_run_job(job, last_successes.get(job.name, 0), log) for job in jobs_file.jobs]
     report = {"ok": all(result["ok"] for result in results), "jobs": results}
-    _write(jobs_file.report, json.dumps(report, indent=2))
-    _write(jobs_file.metrics, metrics.render(results))
+    try:
+        _write(jobs_file.report, json.dumps(report, indent=2))
+    finally:
+        _write_metrics(jobs_file.metrics, metrics.render(results))
     return report
 
 
@@ -60,7 +63,7 @@ def _run_job(job: PackJob, last_success: float, log: Log) -> dict[str, Any]:
 
 def _run_steps(job: PackJob, result: dict[str, Any], log: Log) -> None:
     """Build, verify and gc. Each step adds to `result` at once, since the next may fail."""
-    built = _build(job, log)
+    built = with_room_made(step=lambda: _build(job, log), make_room=lambda: _gc_early(job, log))
     result["build"] = vars(built)
 
     store = open_store(job.arguments.get("out") or built.pack)
@@ -72,6 +75,14 @@ def _run_steps(job: PackJob, result: dict[str, Any], log: Log) -> None:
 
     result["gc"] = collect(store, job.keep, dry_run=False)
     log(f"freed {show_size(result['gc']['bytes_freed'])}")
+
+
+def _gc_early(job: PackJob, log: Log) -> None:
+    """Run gc for a build that found the disk full, or else no later run would get as far as gc."""
+    store = open_store(job.arguments.get("out") or pack_path(job, Path.cwd()))
+    if History(store).numbers:
+        freed = collect(store, job.keep, dry_run=False)["bytes_freed"]
+        log(f"the disk is full; freed {show_size(freed)}, and trying again")
 
 
 def _build(job: PackJob, log: Log) -> Report:
@@ -120,3 +131,8 @@ def _last_successes(report: Path) -> dict[str, float]:
 def _write(path: Path, text: str) -> None:
     with explained(f"write {printable(path)}, which the jobs file can name otherwise"):
         replace_file(path, (text + "\n").encode())
+
+
+def _write_metrics(path: Path, text: str) -> None:
+    """On a full disk the old file goes first. No metrics are better than last night's success."""
+    with_room_made(lambda: _write(path, text), make_room=lambda: path.unlink(missing_ok=True))

@@ -13,6 +13,7 @@ from typing import Any
 from packer.base import limits
 from packer.base.errors import PackerError, Unreadable
 from packer.base.guesses import Answer, Guesses, Question
+from packer.base.system.shortages import raise_if_shortage
 from packer.base.text import decode_path, encode_path, printable
 from packer.base.units import show_size
 from packer.layout.listing import FileReader, Listing
@@ -90,6 +91,7 @@ class DocumentReader:
                 return self._parse(name, self._read_outside(path))
             return self._read_inside(path, name, *self.source)
         except (OSError, Unreadable) as error:
+            raise_if_shortage(error, f"read {name}")
             cause = getattr(error, "strerror", error) or "there is no such file"
             raise PackerError(f"Cannot read {name}: {cause}. Check the path.") from None
 

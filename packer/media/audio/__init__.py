@@ -15,6 +15,7 @@ import numpy as np
 from packer.base.errors import BadSample, PackerError
 from packer.base.limits import MAX_SAMPLE_RATE, Limits
 from packer.base.system.libraries import optional_library
+from packer.base.system.shortages import Shortage, require_spare_memory
 from packer.media import tiles
 from packer.media.audio import containers, mp3
 from packer.media.kind import DecodeOptions, Kind, Measurement
@@ -56,6 +57,8 @@ class AudioKind(Kind):
         """Show the waveform, with the first seconds to listen to."""
         try:
             soundfile, soxr = _library("soundfile"), _library("soxr")
+        except Shortage:
+            raise
         except PackerError:
             raise BadSample("to hear it, pip install 'packer[audio]'") from None
         frames, rate = _read(data, limits)
@@ -127,6 +130,7 @@ def _open(data: bytes, limits: Limits) -> Iterator[Any]:
             limits.require_decoded_size(4 * sound.frames * sound.channels)
             yield sound
     except soundfile.SoundFileError as error:
+        require_spare_memory()
         cause = getattr(error, "error_string", str(error)).rstrip(".")
         raise BadSample(f"not audio that can be decoded ({cause})") from None
 

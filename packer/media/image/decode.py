@@ -20,6 +20,7 @@ import simplejpeg
 
 from packer.base.errors import BadSample, NeedsExtra
 from packer.base.limits import MAX_PIXELS, OverLimit
+from packer.base.system.shortages import raise_if_shortage, require_spare_memory
 from packer.media.image import jpeg_header
 
 if TYPE_CHECKING:
@@ -36,6 +37,7 @@ _PADDED_MARKER = b"\xff\xff"
 _ORIENTATION_TAG = 0x0112
 _BITS_TAG, _BANDS_TAG = 258, 277  # of a TIFF
 _PNG_DEPTH_OFFSET = 24
+_DECODER_BYTES_PER_PIXEL = 16  # the most that a decoder needs beside the image: JPEG 2000's
 _HEIC_BRANDS = (b"ftypheic", b"ftypheix", b"ftypheim", b"ftypheis", b"ftyphevc", b"ftypmif1")
 _IGNORE_PILLOW = ("ignore", None, Warning, re.compile(r"PIL\.|pillow_heif|packer\.media\."), 0)
 # For each orientation but 1, the member of Pillow's `Transpose` that turns the image upright.
@@ -168,7 +170,8 @@ def image_orientation(image: Image) -> int:
     """Return an opened image's EXIF orientation, or 1 if it has no valid one."""
     try:
         value = image.getexif().get(_ORIENTATION_TAG, 1)
-    except Exception:  # broken metadata does not spoil the pixels
+    except Exception as error:  # broken metadata does not spoil the pixels
+        raise_if_shortage(error)
         return 1
     return int(value) if value in range(1, 9) else 1
 
@@ -197,6 +200,7 @@ def _raise_if_damaged(error: ValueError) -> str | None:
 
     Otherwise Pillow may try. Return the message if it is worth a remark.
     """
+    raise_if_shortage(error)
     message = str(error)
     if "extraneous bytes" in message:
         return message
@@ -232,16 +236,22 @@ def pillow(data: bytes) -> Iterator[Image]:
         raise BadSample("PostScript, not an image")
     if data[4:12] in _HEIC_BRANDS and b"avif" not in data[:64]:
         _teach_pillow_heic()
+    pixels = 0
     try:
         with _pillow_muted():
-            yield Image.open(io.BytesIO(data))
+            image = Image.open(io.BytesIO(data))
+            pixels = image.width * image.height
+            yield image
     except UnidentifiedImageError:
+        require_spare_memory()  # Pillow passes over a plugin that it could not load
         raise BadSample("not an image") from None
     except Image.DecompressionBombError:
         raise OverLimit.pixels(2 * int(Image.MAX_IMAGE_PIXELS or 0)) from None
     except BadSample:
         raise
     except Exception as error:  # Pillow's plugins raise all kinds, SyntaxError included
+        raise_if_shortage(error)
+        require_spare_memory(_DECODER_BYTES_PER_PIXEL * pixels)
         raise BadSample(f"cannot be decoded ({error})") from None
 
 
@@ -261,6 +271,7 @@ def _pillow_muted() -> Iterator[None]:
 def _teach_pillow_heic() -> None:
     try:
         import pillow_heif
-    except ImportError:
+    except ImportError as error:
+        raise_if_shortage(error, "load pillow_heif")
         raise NeedsExtra("HEIC images need the `heic` extra: pip install 'packer[heic]'") from None
     pillow_heif.register_heif_opener()

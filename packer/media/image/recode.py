@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import io
 import shutil
+import signal
 import subprocess
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -15,6 +16,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from packer.base.errors import BadSample, PackerError, UsageError
+from packer.base.system.shortages import Resource, Shortage, raise_if_shortage
 from packer.media.image import decode, jpeg, raw
 
 if TYPE_CHECKING:
@@ -145,6 +147,7 @@ class ImageOptions:
                 return _encode_raw(image)
             return _encode_losslessly(image)
         except (OSError, ValueError) as error:
+            raise_if_shortage(error)
             raise BadSample(f"cannot be re-encoded ({error})") from None
 
     def _must_change(self, image: Image) -> bool:
@@ -249,6 +252,9 @@ def _tile(data: bytes) -> bytes:
     if result.returncode == _JPEGTRAN_WARNED:
         return result.stdout
     cause = result.stderr.decode(errors="replace").strip() or f"exit {result.returncode}"
+    if result.returncode == -signal.SIGKILL:  # as the kernel does when memory runs out
+        raise Shortage.of(Resource.MEMORY, "run jpegtran")
+    raise_if_shortage(RuntimeError(cause), "run jpegtran")
     raise BadSample(f"jpegtran cannot tile it ({cause})")
 
 

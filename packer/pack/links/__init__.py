@@ -11,6 +11,7 @@ import re
 from contextlib import suppress
 from functools import cache
 
+from packer.base.system.shortages import shortages_explained
 from packer.pack import formats
 from packer.pack.history import History
 from packer.pack.links import dataset_card
@@ -101,7 +102,7 @@ def _link_pattern() -> re.Pattern[str]:
 
 def _digest(store: Store, link: str) -> str | None:
     """Return the digest of what a link shows, or None if that is empty or cannot be read."""
-    with suppress(OSError):
+    with suppress(OSError), shortages_explained():
         if store.size(f"../{link}"):  # reading a pipe would block
             return store.digest(f"../{link}")
     return None

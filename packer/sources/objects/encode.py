@@ -11,6 +11,7 @@ import numpy as np
 
 from packer import media
 from packer.base.errors import BadSample
+from packer.base.system.shortages import raise_if_shortage
 from packer.media.image.recode import PNG_MODES
 from packer.sources.objects.values import is_a, is_array, plain_value, to_numpy
 
@@ -79,6 +80,7 @@ def _encode_image(image: Any, kind: media.Kind) -> EncodedValue:
             if Image.open(io.BytesIO(out.getvalue())).mode != image.mode:
                 raise ValueError("no file type keeps it")
     except (OSError, ValueError, KeyError, SystemError) as error:
+        raise_if_shortage(error)
         raise BadSample(
             f"is an image in mode {image.mode} that cannot be saved ({error})"
         ) from None

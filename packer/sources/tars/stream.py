@@ -15,6 +15,7 @@ from contextlib import ExitStack
 from typing import IO, Any
 
 from packer.base.errors import DamagedPack, PackerError
+from packer.base.system.shortages import as_shortage
 from packer.base.text import encode_path, printable
 from packer.sources.tars import parse, samples
 from packer.sources.tars.compression import decompressed
@@ -127,6 +128,8 @@ class _CheckedTarFile:
     def _explain(self, error: Exception) -> PackerError:
         if isinstance(error, PackerError):
             return error
+        if shortage := as_shortage(error, f"read {self._tar.shown}"):
+            return shortage
         # gzip and bzip2 report damage as an `OSError` without an `errno`.
         if isinstance(error, _DAMAGE_ERRORS) or (isinstance(error, OSError) and not error.errno):
             problem = error if isinstance(error, parse.BadTar) else f"is damaged ({error})"

@@ -142,3 +142,44 @@ def test_diff_shows_labels_of_every_type(tmp_path, old, new, shown):
         table = f"file,label\na.bin,{label}\nb.bin,{old}\n".encode()
         pack = pack_of(tmp_path, {"a.bin": b"a", "b.bin": b"b", "t.csv": table}, labels="t.csv")
     assert cli("diff", pack, 1, 2).stdout.splitlines()[0] == f"relabelled a.bin  ({shown})"
+
+
+def nights(folder, monkeypatch, days_ago):
+    """Build one snapshot for each number, on a clock that is so many days behind."""
+    now = time.time()
+    for night, days in enumerate(days_ago):
+        with monkeypatch.context() as patch:
+            patch.setattr(time, "time", lambda days=days: now - days * 86400)
+            pack = pack_of(folder, {"a/0.bin": b"%d" % night})
+    return pack
+
+
+@pytest.mark.parametrize(
+    ("days_ago", "removed"),
+    [
+        ([20, 10, 0], [1]),
+        ([0, 30, 30], []),  # a clock that is behind
+        ([20, 10, 1, 30, 0], [1]),
+        ([30, -900, 20, 10, 0], [2, 3]),  # one that is ahead does not keep all later snapshots
+    ],
+)
+def test_gc_does_not_trust_a_wrong_clock(tmp_path, monkeypatch, days_ago, removed):
+    pack = nights(tmp_path, monkeypatch, days_ago)
+    assert cli_json("gc", pack, "--keep", "7d")["snapshots_removed"] == removed
+
+
+def test_gc_removes_a_damaged_snapshot_once_it_has_expired(tmp_path, monkeypatch):
+    pack = nights(tmp_path, monkeypatch, [30, 20, 10, 0])
+    cli("tag", pack, "v2", 2)
+    os.truncate(pack / ".packer/snapshots/000002.json", 0)
+    before = tree(pack / ".packer/shards")
+    assert "`packer gc` removes it" in cli("log", pack, code=1).stderr
+    assert "000002.json is damaged" in cli("gc", pack, code=1).stderr
+    cli("tag", pack, "v2", "--delete")
+    assert "000002.json is damaged" in cli("gc", pack, "--keep", "15d", code=1).stderr
+    assert tree(pack / ".packer/shards") == before
+
+    assert cli_json("gc", pack)["snapshots_removed"] == [1, 2]
+    assert [entry["removed"] for entry in cli_json("log", pack)] == [False, False, True, True]
+    assert stored(pack, 3) == labelled({"a/0.bin": b"2"})
+    assert len(tree(pack / ".packer/shards")) == 2

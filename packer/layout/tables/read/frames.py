@@ -13,6 +13,7 @@ import numpy as np
 
 from packer.base.errors import PackerError
 from packer.base.system.libraries import optional_library
+from packer.base.system.shortages import raise_if_shortage
 from packer.layout.tables.documents import Document, DocumentReader
 from packer.layout.tables.read.cells import Table, clean
 
@@ -41,6 +42,7 @@ def read_parquet(document: Document, reader: DocumentReader) -> Table:
         table = file.read(use_threads=False)
         rows = list(zip(*(column.to_pylist() for column in table.columns)))
     except (arrow.ArrowException, OSError, ValueError) as error:
+        raise_if_shortage(error, f"read {document.name}")
         raise PackerError(
             f"{document.name} is not a Parquet file that can be read ({error}). Get it again."
         ) from None

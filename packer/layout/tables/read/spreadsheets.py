@@ -8,6 +8,7 @@ from typing import Any
 
 from packer.base.errors import PackerError
 from packer.base.system.libraries import optional_library
+from packer.base.system.shortages import raise_if_shortage
 from packer.base.text import first_few
 from packer.layout.tables.documents import ZIP_MAGIC, Document, DocumentReader
 from packer.layout.tables.read.cells import NamesFile, Table, clean
@@ -44,6 +45,7 @@ def _sheets(document: Document, reader: DocumentReader) -> dict[str, list[list[A
             for name in book.sheet_names
         }
     except (calamine.CalamineError, zipfile.BadZipFile, OSError) as error:
+        raise_if_shortage(error, f"read {document.name}")
         raise PackerError(
             f"{document.name} is not a spreadsheet that can be read ({error}). Save it again as "
             ".xlsx, or as CSV in UTF-8."
