@@ -18,8 +18,8 @@ def host_shortages_explained(doing: str) -> Iterator[None]:
     """
     try:
         yield
-    except torch.OutOfMemoryError:
-        raise
     except Exception as error:
-        raise_if_shortage(error, doing)
+        # Not a clause of its own: a generator may be closed at exit, when torch's names are gone.
+        if not isinstance(error, torch.OutOfMemoryError):
+            raise_if_shortage(error, doing)
         raise
