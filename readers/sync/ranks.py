@@ -2,6 +2,9 @@
 
 A collective call would hang if only some ranks made it. So ranks agree through the key-value store
 of torch's process group: the first rank to answer a question decides it for all.
+
+That store outlives the ranks when torchrun restarts them. So each key belongs to one *attempt*, a
+number that is kept in the store too. torchrun's own count can differ between nodes.
 """
 
 from __future__ import annotations
@@ -12,9 +15,11 @@ from collections import Counter
 
 import torch.distributed as dist
 
-from packer.base.errors import UsageError
+from packer.base.errors import PackerError, UsageError
 
 _topic_counts = Counter[str]()
+_process_token = os.urandom(8).hex()  # with the pid, it tells this process from a restarted one
+_answers: dict[str, tuple[str, str]] = {}  # by topic: the attempt in which it was asked, and answer
 
 
 def in_group() -> tuple[int, int] | None:
@@ -75,9 +80,48 @@ def topic(*parts: object) -> str:
 def agree(topic: str, proposal: str) -> str:
     """Propose an answer to a question, and return the proposal of the first rank that made one."""
     group = in_group()
-    if group is None or group[1] == 1:
+    if group is None or group[1] == 1 or dist.get_backend() == "mpi":  # MPI has no real store
         return proposal
-    return _group_store().compare_set(f"packer/{topic}", "", proposal).decode()
+    attempt = _join_attempt(rank=group[0])
+    _carry_answers_over(attempt)
+    answer = _first_value(f"{attempt}/{topic}", proposal)
+    _answers[topic] = attempt, answer
+    return answer
+
+
+def _join_attempt(rank: int) -> str:
+    """Return the running attempt. Start the next if this rank or its node has been restarted."""
+    node = os.environ.get("GROUP_RANK", "0")
+    claims = {
+        f"rank {rank}": f"{_process_token}-{os.getpid()}",
+        f"node {node}": os.environ.get("TORCHELASTIC_RESTART_COUNT", "0"),
+    }
+    while True:
+        attempt = _first_value("attempt", "0")
+        if all(_first_value(f"{attempt}/{key}", value) == value for key, value in claims.items()):
+            return attempt
+        _group_store().compare_set("packer/attempt", attempt, str(int(attempt) + 1))
+
+
+def _carry_answers_over(attempt: str) -> None:
+    """Propose again the answers that this rank took from an earlier attempt.
+
+    A node that had asked nothing before a restart cannot tell that there was one, until a rank of
+    another node starts the next attempt.
+    """
+    for topic, (asked_in, answer) in _answers.items():
+        if asked_in != attempt:
+            if _first_value(f"{attempt}/{topic}", answer) != answer:
+                raise PackerError(
+                    "This rank took its snapshot or seed from before the job's restart, and the "
+                    "others did not, so their shares would overlap. Start the job again."
+                )
+            _answers[topic] = attempt, answer
+
+
+def _first_value(key: str, value: str) -> str:
+    """Store a value unless the key has one, and return the key's value."""
+    return _group_store().compare_set(f"packer/{key}", "", value).decode()
 
 
 def _group_store() -> dist.Store:

@@ -10,6 +10,8 @@ import torch
 import torch.distributed as dist
 from torch.utils.data import DataLoader
 
+import packer
+from readers.sync import ranks as agreement
 from tests.support.helpers import corrupt, numbers, pack_of, python, rebuild, write
 from tests.support.loops import batches, dataset, flat, loader, seen
 from tests.support.ranks import run_ranks
@@ -160,3 +162,47 @@ def test_under_torchrun(tmp_path):
     python("-m", "torch.distributed.run", *options, script, pack_of(tmp_path, numbers(41)), env=env)
     shares = [json.loads(file.read_text()) for file in tmp_path.glob("job.py.*")]
     assert sorted(flat(shares)) == list(range(41))
+
+
+def restarted(folder):
+    """Stand for one attempt of a job whose store outlives its ranks, as under torchrun."""
+    dist.init_process_group()
+    agreement._group_store = lambda: dist.FileStore(str(folder / "lasting store"), -1)
+    samples = dataset(folder / "pack")
+    opened = samples.total
+    samples.refresh()
+    dist.barrier()
+    return opened, samples.total
+
+
+@pytest.mark.slow
+def test_restarted_ranks_agree_afresh(tmp_path):
+    for count in (20, 30):
+        pack_of(tmp_path, numbers(count))
+        assert run_ranks(restarted, tmp_path) == [(count, count)] * 2
+
+
+def test_a_node_that_took_an_answer_from_before_a_restart_finds_out(monkeypatch):
+    store = dist.HashStore()
+    monkeypatch.setattr(agreement, "_group_store", lambda: store)
+    monkeypatch.setattr(dist, "get_backend", lambda: "gloo")
+
+    def process(rank, restarts):
+        """Return `agree` as a new process sees it, which is alone on its node."""
+        state = {"_process_token": os.urandom(8).hex(), "_answers": {}}
+
+        def agree(topic, proposal):
+            for name, value in {**state, "in_group": lambda: (rank, 3)}.items():
+                monkeypatch.setattr(agreement, name, value)
+            monkeypatch.setenv("GROUP_RANK", str(rank))
+            monkeypatch.setenv("TORCHELASTIC_RESTART_COUNT", str(restarts))
+            return agreement.agree(topic, proposal)
+
+        return agree
+
+    assert process(0, restarts=0)("snapshot", "old") == "old"
+    first, second, third = process(0, 1), process(1, 0), process(2, 0)
+    assert second("snapshot", "new") == "old"
+    assert (first("snapshot", "new"), third("snapshot", "newer")) == ("new", "new")
+    with pytest.raises(packer.PackerError, match="Start the job again"):
+        second("seed", "0")
