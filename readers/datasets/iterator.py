@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import traceback
 import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
@@ -13,7 +12,7 @@ from packer.base.errors import UsageError
 from readers.batches.cursor import Cursor, check_shares
 from readers.batches.samples import SKIPPED
 from readers.order.shares import Pass, Stage
-from readers.sync import state
+from readers.sync import frameworks, state
 from readers.sync.snapshot import SharedSnapshot
 
 
@@ -35,6 +34,7 @@ class WorkerIterator(Iterator[Any]):
 
     def __init__(self, dataset: Any, batch_size: int = 0, drop_last: bool = False) -> None:
         shared: SharedSnapshot = dataset._shared_snapshot
+        frameworks.refuse_lossy_wrapper(shared)
         shared.agree_with_ranks()
         info = get_worker_info()
         worker, workers = (info.id, info.num_workers) if info else (0, 1)
@@ -112,14 +112,8 @@ class WorkerIterator(Iterator[Any]):
                 "plain DataLoader",
                 f"This dataset gives each of {ranks} ranks its own share, but in a plain "
                 "DataLoader the ranks can take unequal steps and hang. Use readers.Loader. If "
-                "something else splits the data, as Accelerate's prepare() does, all but one "
-                "share is lost: use readers.Loader, or open the dataset with world_size=1.",
-            )
-        if self._shared_snapshot.has_loader and _called_by_accelerate():
-            self._warn_once(
-                "skip_first_batches",
-                "Accelerate's skip_first_batches() drops a readers.Loader and its position, so "
-                "samples are repeated and lost. Restore the loader's state instead.",
+                "something else splits the data again, all but one share is lost: then open the "
+                "dataset with world_size=1.",
             )
         if ranks > 1 and self._turn > 0 and self._selection.weighted_order:
             self._warn_once(
@@ -131,12 +125,3 @@ class WorkerIterator(Iterator[Any]):
     def _warn_once(self, topic: str, message: str) -> None:
         if self._shared_snapshot.passes.first_time(topic):
             warnings.warn(message, stacklevel=5)  # at the caller of the dataset's `__iter__`
-
-
-def _called_by_accelerate() -> bool:
-    """Private API of Accelerate: return whether the module of its loaders is on the call stack.
-
-    Its `skip_first_batches` wraps our dataset in a loader of its own, and leaves no other sign.
-    """
-    modules = (frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(None))
-    return "accelerate.data_loader" in modules

@@ -17,7 +17,7 @@ from readers.order.shuffle import Order, Stored, derive, noise
 from readers.selection.arguments import checked_batch_size
 from readers.selection.grouping import Grouping, MinPerClass, checked_min_per_class
 from readers.selection.part import digest_of
-from readers.sync import ranks, state
+from readers.sync import frameworks, ranks, state
 from readers.sync.progress import PassPlan, Position, Progress
 
 
@@ -79,6 +79,7 @@ class StratifiedBatchSampler(Sampler[list[int]]):
 
     def _rank_and_stage(self) -> tuple[int, Stage]:
         rank, world_size = ranks.find(*self._rank_arguments, None)
+        frameworks.refuse_second_split(world_size)
         if len(self._class_ids) < world_size:
             raise UsageError(f"{len(self._class_ids)} samples are too few for {world_size} ranks.")
         return rank, Stage(world_size, self.batch_size, self.drop_last)

@@ -14,6 +14,7 @@ from readers.order.shares import Deal, Pass, Share, Stage
 from readers.selection.arguments import checked_batch_size
 from readers.selection.rows import SelectedRows
 from readers.selection.selection import Selection
+from readers.sync import frameworks
 
 _LIST_SAMPLES = 65536  # located at a time, for `paths` and `targets`
 
@@ -52,6 +53,8 @@ class StreamingDataset(SnapshotDataset, IterableDataset[Any]):
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the next pass's order. Without this, each pass still has a new one."""
+        # Accelerate calls this on every rank, even if only one of them goes on to read.
+        frameworks.refuse_lossy_wrapper(self._shared_snapshot)
         self._shared_snapshot.set_epoch(operator.index(epoch))
 
     def batched(self, batch_size: int, drop_last: bool = False) -> IterableDataset[Any]:

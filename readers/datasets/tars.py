@@ -23,7 +23,7 @@ from readers.batches.decoders import PerField, Transform
 from readers.batches.read import UnindexedReader
 from readers.batches.samples import SKIPPED, SampleDecoder, SampleOptions
 from readers.order.shuffle import derive
-from readers.sync import ranks
+from readers.sync import frameworks, ranks
 from readers.sync.passes import Passes
 
 _SCHEMA_SAMPLES, _SCHEMA_BYTES = 256, 16 << 20  # the most that are read to decide the fields
@@ -158,6 +158,7 @@ class TarStream(SampleOptions, IterableDataset[Any]):
     def __iter__(self) -> Iterator[Any]:
         _, epoch, turn = self._passes.begin()
         rank, world_size = ranks.find(*self._rank_arguments, self._parent_group)
+        frameworks.refuse_second_split(world_size)
         info = get_worker_info()
         worker, workers = (info.id, info.num_workers) if info else (0, 1)
         slices = list(map(TarSlice, self._tars))
@@ -173,6 +174,8 @@ class TarStream(SampleOptions, IterableDataset[Any]):
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the next pass's order. Without this, each pass still has a new one."""
+        _, world_size = ranks.find(*self._rank_arguments, self._parent_group)
+        frameworks.refuse_second_split(world_size)
         self._passes.set_epoch(operator.index(epoch))
 
     def needs_index(self, what: str) -> str:

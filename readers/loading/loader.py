@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 import warnings
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import torch
@@ -29,7 +30,7 @@ from readers.order.shares import Deal, Pass, Share, Stage
 from readers.order.shuffle import derive
 from readers.selection.grouping import MinPerClass
 from readers.selection.selection import Selection
-from readers.sync import ranks, state
+from readers.sync import frameworks, ranks, state
 from readers.sync.progress import PassPlan, Position, Progress
 
 
@@ -42,10 +43,6 @@ class Loader(DataLoader[Any]):
 
     dataset: StreamingDataset
     batch_size: int
-
-    # Private API of Accelerate: its prepare() returns a loader with this mark as it is. It would
-    # otherwise rebuild it and split the data a second time, which loses all but one rank's share.
-    _is_accelerate_prepared = True
 
     def __init__(
         self,
@@ -85,8 +82,8 @@ class Loader(DataLoader[Any]):
         self._reported_lengths: set[int] = set()
         self._stopwatch = Stopwatch()
         self._persistent_pool: WorkerPool | None = None
-        # Lightning and most DDP loops give the epoch to the sampler.
-        self.sampler.set_epoch = self._progress.set_epoch  # type: ignore[attr-defined]
+        set_epoch = partial(frameworks.set_epoch_from_sampler, self._progress)
+        self.sampler.set_epoch = set_epoch  # type: ignore[attr-defined]
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy has the position, but neither the workers nor a pass that is under way."""
@@ -146,6 +143,18 @@ class Loader(DataLoader[Any]):
                 f"num_workers={usable} is as fast and needs less memory.",
                 stacklevel=4,
             )
+
+    @property
+    def _is_accelerate_prepared(self) -> bool:
+        """Private API of Accelerate: its `prepare` returns a loader with this mark as it is.
+
+        It would otherwise rebuild it and split the data again, losing all but one rank's share.
+        """
+        return True
+
+    @_is_accelerate_prepared.setter
+    def _is_accelerate_prepared(self, _: bool) -> None:
+        frameworks.warn_of_short_schedule()  # `prepare` sets the mark when it has seen everything
 
     def _batches(self) -> Iterator[Any]:
         # A generator, so that a `set_epoch` between `iter` and the first batch still counts.

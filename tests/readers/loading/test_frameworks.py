@@ -3,12 +3,15 @@
 import os
 import signal
 import time
+import warnings
 
 import pytest
 import torch
 import torch.distributed as dist
 from torch.utils.data import DataLoader
 
+import packer
+import readers
 from tests.support.helpers import numbers, pack_of
 from tests.support.loops import augment, dataset, flat, loader, seen
 from tests.support.pages import blocks
@@ -51,6 +54,7 @@ def check(recipe, tmp_path, fmt, stops):
     ]
     assert [sorted(epoch) for epoch in epochs] == [list(range(SAMPLES))] * 3
     assert len(set(map(tuple, epochs))) == 3
+    assert any(flat(unbroken[0][0])) and unbroken[0][0] == unbroken[1][0]  # it has trained
 
     for steps in stops:
         assert run_ranks(train, recipe, tmp_path / "broken", steps) is None
@@ -64,9 +68,16 @@ def test_plain_ddp(tmp_path, fmt):
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(600)  # eight processes import a framework
 @pytest.mark.parametrize(
     ("recipe", "fmt"),
-    [("Lightning", "wds"), ("Accelerate", "lmdb"), ("StatefulDataLoader", "hdf5")],
+    [
+        ("Lightning", "wds"),
+        ("Fabric", "hdf5"),
+        ("Accelerate", "lmdb"),
+        ("The Trainer of transformers", "wds"),
+        ("StatefulDataLoader", "hdf5"),
+    ],
 )
 def test_frameworks(tmp_path, recipe, fmt):
     check(recipe, tmp_path, fmt, [STEPS, 2])  # after an epoch's last batch, then mid-epoch
@@ -128,9 +139,48 @@ def test_lightning_resumes_from_an_epoch_end_and_predicts(tmp_path):
     assert predicted == seen(DataLoader(dataset(pack, shuffle=False), 8))
 
 
-def test_accelerates_own_way_to_resume_warns(tmp_path):
+def test_accelerates_own_way_to_resume_is_refused(tmp_path):
     import accelerate
 
     skipping = accelerate.skip_first_batches(loader(pack_of(tmp_path, numbers(20)), 4), 2)
-    with pytest.warns(UserWarning, match="skip_first_batches"):
+    with pytest.raises(packer.PackerError, match="skip_first_batches"):
         list(skipping)
+
+
+def under_accelerate(pack):
+    import accelerate
+
+    def schedule_warnings(**options):
+        data = loader(pack, 4)
+        optimizer = torch.optim.SGD([torch.nn.Parameter(torch.zeros(1))], 1.0)
+        decay = torch.optim.lr_scheduler.LinearLR(optimizer, 1.0, 0.0, len(data))
+        with warnings.catch_warnings(record=True, action="always") as said:
+            accelerate.Accelerator(**options).prepare(optimizer, data, decay)
+        return [each for each in said if "ends early" in str(each.message)]
+
+    assert len(schedule_warnings()) == 1
+    assert schedule_warnings(step_scheduler_with_optimizer=False) == []
+
+    found = []
+    for dispatch in (True, False):
+        options = accelerate.DataLoaderConfiguration(dispatch_batches=dispatch)
+        prepare = accelerate.Accelerator(dataloader_config=options).prepare
+        with pytest.raises(packer.PackerError, match="world_size=1"):
+            list(prepare(DataLoader(dataset(pack), 4)))
+        found.append(seen(prepare(DataLoader(dataset(pack, world_size=1), 4))))
+
+    prepare = accelerate.Accelerator().prepare
+    indexed = readers.MapDataset(pack)
+    for split_already in (
+        DataLoader(indexed, batch_sampler=readers.StratifiedBatchSampler(indexed, 4)),
+        DataLoader(readers.open_dataset(f"{pack}/*.tar"), 4),
+    ):
+        with pytest.raises(packer.PackerError, match="world_size=1"):
+            list(prepare(split_already))
+    return found
+
+
+@pytest.mark.slow
+def test_accelerate_neither_splits_twice_nor_shortens_a_schedule_silently(tmp_path):
+    first, second = run_ranks(under_accelerate, pack_of(tmp_path, numbers(32)))
+    assert [sorted(a + b) for a, b in zip(first, second)] == [list(range(32))] * 2
