@@ -46,15 +46,14 @@ def seeded(seed: int, pipelines: Sequence[Any] = ()) -> Iterator[None]:
         return
     python_state = random.getstate()
     numpy_state = np.random.get_state(legacy=False)
-    torch_state = torch.get_rng_state()
-    try:
-        # All three are Mersenne Twisters, which equal seeds would keep in lockstep.
-        random.seed(seed)
-        np.random.seed(seed >> 32)
-        torch.default_generator.manual_seed(seed)  # `torch.manual_seed` would seed the GPUs too
-        with own_generators.replaced(pipelines):
-            yield
-    finally:
-        random.setstate(python_state)
-        np.random.set_state(numpy_state)
-        torch.set_rng_state(torch_state)
+    with torch.random.fork_rng(devices=[]):
+        try:
+            # All three are Mersenne Twisters, which equal seeds would keep in lockstep.
+            random.seed(seed)
+            np.random.seed(seed >> 32)
+            torch.default_generator.manual_seed(seed)  # `torch.manual_seed` would seed GPUs too
+            with own_generators.replaced(pipelines):
+                yield
+        finally:
+            random.setstate(python_state)
+            np.random.set_state(numpy_state)

@@ -50,17 +50,14 @@ def seeded(seed: int, device: torch.device | None) -> Iterator[None]:
 
     This does nothing for the CPU's, which `seeding.seeded` covers, or where that seeds nothing.
     """
-    backend = None if device is None or device.type == "cpu" else getattr(torch, device.type, None)
-    if backend is None or not seeding.owns_generators():
+    backend = getattr(torch, device.type, None) if device and device.type != "cpu" else None
+    if device is None or backend is None or not seeding.owns_generators():
         yield
         return
-    state = backend.get_rng_state(device)
-    with backend.device(device) if hasattr(backend, "device") else nullcontext():  # MPS has one
-        backend.manual_seed(seed)
-    try:
+    with torch.random.fork_rng(devices=[device], device_type=device.type):
+        with backend.device(device) if hasattr(backend, "device") else nullcontext():  # MPS has one
+            backend.manual_seed(seed)
         yield
-    finally:
-        backend.set_rng_state(state, device)
 
 
 def _pinning_device_index(device: torch.device | None) -> int | None:
