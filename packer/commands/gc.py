@@ -18,7 +18,7 @@ import msgspec
 from packer.base.errors import DamagedPack
 from packer.base.system.shortages import with_room_made
 from packer.pack import links, snapshot
-from packer.pack.history import History, record_name, retrying
+from packer.pack.history import History, condemned_by, record_name, retrying
 from packer.pack.ledger import Ledger
 from packer.pack.snapshot import Changes, GcRecord, Record, Removed, Shard, Snapshot
 from packer.storage import Store, explained
@@ -32,7 +32,7 @@ class _Inventory:
 
     snapshots: list[Snapshot]
     damaged: dict[int, DamagedPack]  # the records that cannot be read, by number
-    stubs: list[Removed]  # what would be left of each of those two
+    stubs: list[Removed]  # the record that gc would leave of each snapshot, sound or damaged
     files: list[str]  # shards and indexes
     uncommitted: list[Shard]  # finished by a build that was killed; the next one uses them
 
@@ -65,14 +65,14 @@ def _collect(store: Store, keep: float, dry_run: bool) -> dict[str, Any]:
     records, damaged = history.sound_and_damaged()
     superseded = _times_superseded(records, damaged, now)
     expired = {number for number, when in superseded.items() if max(0, now - when) >= keep}
-    # A gc that was interrupted may have left some of those that it announced.
-    expired |= {n for record in records if isinstance(record, GcRecord) for n in record.removes}
+    expired |= condemned_by(records)  # by a gc that was interrupted
     # The records after the latest snapshot are gc's own, and use no files.
     damaged = {number: error for number, error in damaged.items() if number < head.number}
-    stubs = [_stub(record) for record in records if isinstance(record, Snapshot)]
+    snapshots = [record for record in records if isinstance(record, Snapshot)]
+    stubs = [Removed(s.number, s.time, s.action, s.id, s.samples, s.changes) for s in snapshots]
     stubs += [Removed(n, superseded[n], "damaged", "", 0, Changes()) for n in damaged]
     inventory = _Inventory(
-        snapshots=[record for record in records if isinstance(record, Snapshot)],
+        snapshots=snapshots,
         damaged=damaged,
         stubs=stubs,
         files=_stored_files(history),
@@ -119,10 +119,6 @@ def _times_superseded(
         if not isinstance(record, GcRecord):
             waiting.append(number)
     return superseded
-
-
-def _stub(old: Snapshot) -> Removed:
-    return Removed(old.number, old.time, old.action, old.id, old.samples, old.changes)
 
 
 def _stored_files(history: History) -> list[str]:
@@ -176,8 +172,14 @@ def _announce(
 
 def _forget_stamps(store: Store, garbage: _Garbage) -> None:
     for name in garbage.file_sizes:
-        if name.startswith("indexes/"):
-            Ledger(store).forget("stamps", name.removeprefix("indexes/"))
+        if name.startswith("indexes/"):  # a note of damage must last as long as its shard
+            _forget_note(store, name)
+
+
+def _forget_note(store: Store, name: str) -> None:
+    """Delete what the ledger has noted about a shard or an index."""
+    folder, _, file = name.partition("/")
+    Ledger(store).forget("damaged" if folder == "shards" else "stamps", file)
 
 
 def _delete(store: Store, garbage: _Garbage) -> None:
@@ -198,8 +200,7 @@ def _remove_references(store: Store, garbage: _Garbage) -> None:
 
 def _delete_files(store: Store, garbage: _Garbage) -> None:
     def delete_with_note(name: str) -> None:
-        folder, _, file = name.partition("/")
-        Ledger(store).forget("damaged" if folder == "shards" else "stamps", file)
+        _forget_note(store, name)
         store.delete(name)
 
     store.each(delete_with_note, garbage.file_sizes)

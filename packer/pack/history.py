@@ -7,7 +7,7 @@ rival command has won, and the loser plans again. So a pack stays right without 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from itertools import starmap
@@ -44,6 +44,11 @@ def retrying(store: Store, attempt: Callable[[], T]) -> T:
 
 def record_name(number: int) -> str:
     return f"snapshots/{number:06d}.json"
+
+
+def condemned_by(records: Iterable[Record]) -> set[int]:
+    """Return the snapshots whose removal these records announce."""
+    return {n for record in records if isinstance(record, GcRecord) for n in record.removes}
 
 
 class History:
@@ -144,7 +149,7 @@ class History:
 
     def condemned(self) -> set[int]:
         """Return the snapshots whose removal `gc` announced, whether or not it has finished."""
-        return {n for r in self.newest_first() if isinstance(r, GcRecord) for n in r.removes}
+        return condemned_by(self.newest_first())
 
     def commit(self, record: Record) -> None:
         """Store a record under its number, or raise `Overtaken` if that is taken."""

@@ -125,18 +125,13 @@ def raise_if_shortage(error: BaseException, doing: str = "") -> None:
         raise shortage from None
 
 
-def is_disk_full(error: BaseException) -> bool:
-    """Return whether an error is a shortage that deleting files would end."""
-    shortage = as_shortage(error)
-    return shortage is not None and shortage.resource in _FREED_BY_DELETING
-
-
 def with_room_made(step: Callable[[], T], make_room: Callable[[], object]) -> T:
     """Run `step`. If the disk is full, call `make_room` and run it once more."""
     try:
         return step()
     except Exception as error:
-        if not is_disk_full(error):
+        shortage = as_shortage(error)
+        if shortage is None or shortage.resource not in _FREED_BY_DELETING:
             raise
     make_room()
     return step()

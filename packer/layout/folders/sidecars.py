@@ -32,7 +32,8 @@ from packer.pack.snapshot import Field
 LEADS = Question("pairing", "leads", "--include or --field")
 
 _ANY_FILE = "any file"  # in place of the name of a role
-_FEW_TYPES, _MOST_TYPES = 8, 256  # of sidecars
+_FEW_TYPES = 8  # of sidecars; with more, it pays to rule out first those that cannot pair
+_MOST_TYPES = 256
 _SEPARATOR = re.compile(rb"[-_. ]")
 
 
@@ -93,7 +94,7 @@ def _pair_with(table: FileTable, usable: np.ndarray, lead_role: FileRole) -> _Pa
         has_lead[others] = named_like_a_lead(table, leads, others)
         by_type = [(key, files) for key, files in by_type if has_lead[files].any()]
     if len(by_type) > _MOST_TYPES:
-        examples = first_few([table.paths[files[0]] for _, files in by_type[-4:]])
+        examples = first_few([table.paths[files[0]] for _, files in by_type])
         raise PackerError(
             f"Files with {len(by_type):,} different endings are named after samples, such as "
             f"{examples} Each ending would be a field, and the limit is {_MOST_TYPES}. Remove "

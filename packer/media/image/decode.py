@@ -37,7 +37,7 @@ _PADDED_MARKER = b"\xff\xff"
 _ORIENTATION_TAG = 0x0112
 _BITS_TAG, _BANDS_TAG = 258, 277  # of a TIFF
 _PNG_DEPTH_OFFSET = 24
-_DECODER_BYTES_PER_PIXEL = 16  # the most that a decoder needs beside the image: JPEG 2000's
+_DECODER_BYTES_PER_PIXEL = 16  # an estimate of what a decoder needs beside the image
 _HEIC_BRANDS = (b"ftypheic", b"ftypheix", b"ftypheim", b"ftypheis", b"ftyphevc", b"ftypmif1")
 _IGNORE_PILLOW = ("ignore", None, Warning, re.compile(r"PIL\.|pillow_heif|packer\.media\."), 0)
 # For each orientation but 1, the member of Pillow's `Transpose` that turns the image upright.
