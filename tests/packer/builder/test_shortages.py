@@ -27,6 +27,8 @@ from tests.support.helpers import (
     write,
 )
 
+pytestmark = pytest.mark.every_format
+
 
 def failing(error):
     def fail(*_, **__):
@@ -52,13 +54,13 @@ def npz():
     ids=["decoding", "orientation", "encoding", "array", "reading"],
 )
 def test_a_file_that_met_a_shortage_is_packed_next_time(
-    tmp_path, monkeypatch, name, data, owner, method, options
+    tmp_path, fmt, monkeypatch, name, data, owner, method, options
 ):
     write(tmp_path / "source", {name: data})
     with monkeypatch.context() as patch, pytest.raises(packer.PackerError, match="ut of memory"):
         patch.setattr(owner, method, failing(OSError(errno.ENOMEM, "no memory")))
-        rebuild(tmp_path, **options)
-    report = rebuild(tmp_path, **options)
+        rebuild(tmp_path, fmt, **options)
+    report = rebuild(tmp_path, fmt, **options)
     assert (report.samples, report.skipped) == (1, [])
 
 
@@ -79,24 +81,24 @@ def test_a_large_image_under_a_real_cap_on_memory(tmp_path, extension):
     assert json.loads(python(*build).stdout)["samples"] == 4
 
 
-def test_a_folder_that_cannot_be_listed_for_a_shortage_is_not_skipped(tmp_path, monkeypatch):
+def test_a_folder_that_cannot_be_listed_for_a_shortage_is_not_skipped(tmp_path, fmt, monkeypatch):
     write(tmp_path / "source", numbers(9))
     listdir, fail = os.listdir, failing(OSError(errno.EMFILE, "too many"))
     monkeypatch.setattr(os, "listdir", lambda p: fail() if p[-3:] == b"c1/" else listdir(p))
     with pytest.raises(packer.PackerError, match=r"c1/: out of file descriptors"):
-        rebuild(tmp_path)
+        rebuild(tmp_path, fmt)
 
 
-def test_verify_notes_no_damage_for_a_shortage(tmp_path, monkeypatch):
-    pack = pack_of(tmp_path, numbers(9))
+def test_verify_notes_no_damage_for_a_shortage(tmp_path, fmt, monkeypatch):
+    pack = pack_of(tmp_path, numbers(9), fmt)
     monkeypatch.setattr(verify, "_check_content", failing(OSError(errno.EMFILE, "too many")))
     assert "ulimit -n" in cli("verify", pack, "--workers", 1, code=1).stderr
-    assert rebuild(tmp_path).shards_repaired == 0
+    assert rebuild(tmp_path, fmt).shards_repaired == 0
 
 
-def test_a_source_that_goes_while_it_is_read_again_loses_no_sample(tmp_path, monkeypatch):
+def test_a_source_that_goes_while_it_is_read_again_loses_no_sample(tmp_path, fmt, monkeypatch):
     files, source, away = images(20), tmp_path / "source", tmp_path / "away"
-    pack, read, paths = pack_of(tmp_path, files), Folder.read, []
+    pack, read, paths = pack_of(tmp_path, files, fmt), Folder.read, []
 
     def read_until_unmounted(self, path, *rest):
         paths.append(path)
@@ -106,14 +108,15 @@ def test_a_source_that_goes_while_it_is_read_again_loses_no_sample(tmp_path, mon
 
     monkeypatch.setattr(Folder, "read", read_until_unmounted)
     with pytest.raises(packer.PackerError, match="would lose the samples"):
-        rebuild(tmp_path, max_side=8, reconfigure=True)
+        rebuild(tmp_path, fmt, max_side=8, reconfigure=True)
     assert stored(pack) == labelled(files)
     away.rename(source)
-    assert rebuild(tmp_path, max_side=8, reconfigure=True).samples == 20
+    assert rebuild(tmp_path, fmt, max_side=8, reconfigure=True).samples == 20
 
 
-def test_another_source_may_not_shrink_the_pack_either(tmp_path):
-    pack, restored = pack_of(tmp_path, numbers(30)), write(tmp_path / "restored", numbers(3))
+def test_another_source_may_not_shrink_the_pack_either(tmp_path, fmt):
+    pack = pack_of(tmp_path, numbers(30), fmt)
+    restored = write(tmp_path / "restored", numbers(3))
     with pytest.raises(packer.PackerError, match=r"restored gives 3 samples.*--allow-shrink"):
-        packer.build(restored, out=pack, reconfigure=True)
-    assert packer.build(restored, out=pack, reconfigure=True, allow_shrink=True).samples == 3
+        packer.build(restored, fmt, pack, reconfigure=True)
+    assert packer.build(restored, fmt, pack, reconfigure=True, allow_shrink=True).samples == 3

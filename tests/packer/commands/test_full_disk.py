@@ -32,6 +32,7 @@ def gc_steps(fmt):
     assert cli_json("verify", "disk/pack", "--workers", 1)["stale_links"] == []
 
 
+@pytest.mark.every_format
 def test_gc_frees_a_full_disk(tmp_path, fmt):
     on_small_disk(tmp_path, "10m", gc_steps, fmt)
 

@@ -144,13 +144,13 @@ def test_diff_shows_labels_of_every_type(tmp_path, old, new, shown):
     assert cli("diff", pack, 1, 2).stdout.splitlines()[0] == f"relabelled a.bin  ({shown})"
 
 
-def nights(folder, monkeypatch, days_ago):
+def nights(folder, fmt, monkeypatch, days_ago):
     """Build one snapshot for each number, on a clock that is so many days behind."""
     now = time.time()
     for night, days in enumerate(days_ago):
         with monkeypatch.context() as patch:
             patch.setattr(time, "time", lambda days=days: now - days * 86400)
-            pack = pack_of(folder, {"a/0.bin": b"%d" % night})
+            pack = pack_of(folder, {"a/0.bin": b"%d" % night}, fmt)
     return pack
 
 
@@ -163,13 +163,13 @@ def nights(folder, monkeypatch, days_ago):
         ([30, -900, 20, 10, 0], [2, 3]),  # one that is ahead does not keep all later snapshots
     ],
 )
-def test_gc_does_not_trust_a_wrong_clock(tmp_path, monkeypatch, days_ago, removed):
-    pack = nights(tmp_path, monkeypatch, days_ago)
+def test_gc_does_not_trust_a_wrong_clock(tmp_path, fmt, monkeypatch, days_ago, removed):
+    pack = nights(tmp_path, fmt, monkeypatch, days_ago)
     assert cli_json("gc", pack, "--keep", "7d")["snapshots_removed"] == removed
 
 
-def test_gc_removes_a_damaged_snapshot_once_it_has_expired(tmp_path, monkeypatch):
-    pack = nights(tmp_path, monkeypatch, [30, 20, 10, 0])
+def test_gc_removes_a_damaged_snapshot_once_it_has_expired(tmp_path, fmt, monkeypatch):
+    pack = nights(tmp_path, fmt, monkeypatch, [30, 20, 10, 0])
     cli("tag", pack, "v2", 2)
     os.truncate(pack / ".packer/snapshots/000002.json", 0)
     before = tree(pack / ".packer/shards")
