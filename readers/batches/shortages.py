@@ -10,16 +10,20 @@ import torch
 from packer.base.system.shortages import raise_if_shortage
 
 
-@contextmanager
-def host_shortages_explained(doing: str) -> Iterator[None]:
-    """Like `shortages_explained`, for a block that runs the user's functions.
+def raise_if_host_shortage(error: Exception, doing: str) -> None:
+    """Like `raise_if_shortage`, for an error from code that may use a GPU.
 
     A GPU's lack of memory passes unchanged, since trainers catch it to find their batch size.
     """
+    if not isinstance(error, torch.OutOfMemoryError):
+        raise_if_shortage(error, doing)
+
+
+@contextmanager
+def host_shortages_explained(doing: str) -> Iterator[None]:
+    """Like `shortages_explained`, with `raise_if_host_shortage`."""
     try:
         yield
     except Exception as error:
-        # Not a clause of its own: a generator may be closed at exit, when torch's names are gone.
-        if not isinstance(error, torch.OutOfMemoryError):
-            raise_if_shortage(error, doing)
+        raise_if_host_shortage(error, doing)
         raise

@@ -19,7 +19,7 @@ from readers.batches.cursor import batch_seed, check_shares
 from readers.batches.decoders import Transform
 from readers.batches.maker import BatchMaker
 from readers.batches.samples import SKIPPED
-from readers.batches.shortages import host_shortages_explained
+from readers.batches.shortages import host_shortages_explained, raise_if_host_shortage
 from readers.datasets.streaming import StreamingDataset
 from readers.loading import arguments
 from readers.loading import device as devices
@@ -235,8 +235,11 @@ class Loader(DataLoader[Any]):
 
     def _finish(self, batch: CollatedBatch, maker: BatchMaker, this_pass: Pass, step: int) -> Any:
         """Do what is left for a batch once it is on its device."""
-        with host_shortages_explained("load a batch"):
+        try:  # a context manager would take 2% of the time of an undecoded batch
             data = maker.finish(batch)
+        except Exception as error:
+            raise_if_host_shortage(error, "load a batch")
+            raise
         if self.device_transform is None:
             return data
         seed = derive(batch_seed(this_pass, step), "device")

@@ -48,13 +48,17 @@ class FileMapping:
         self.data = mmap.mmap(-1, int(rooms.sum()), mmap.MAP_PRIVATE, mmap.PROT_READ)
         self._address = np.frombuffer(self.data, np.uint8).ctypes.data
 
+    def has_all(self, files: np.ndarray) -> bool:
+        """Return whether the files at these positions have been added."""
+        return self.file_count == len(self.has_file) or bool(self.has_file[files].all())
+
     def add(self, file: int, descriptor: int) -> None:
         """Map the file at this position of the list. Its descriptor can be closed afterwards."""
         # A file system that refuses maps would leave a hole in ours, so it is asked first.
         mmap.mmap(descriptor, 1, access=mmap.ACCESS_READ).close()
         self._replace(int(self.starts[file]), int(self.ends[file]), mmap.MAP_SHARED, descriptor)
         self.has_file[file] = True
-        self.file_count += 1
+        self.file_count = int(np.count_nonzero(self.has_file))  # two threads may add one file
 
     def lose(self) -> None:
         """Put zeros in the place of all files."""

@@ -130,7 +130,7 @@ class RangeReader:
         """Return a mapping that has these files, or None if there can be none."""
         self._reads += len(files)
         mapping = self._mapping
-        if mapping and not mapping.lost and mapping.has_file[files].all():
+        if mapping and not mapping.lost and mapping.has_all(files):
             return mapping
         if not self._can_map:
             return None
