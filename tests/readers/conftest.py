@@ -4,8 +4,9 @@ import pytest
 
 from tests.support.helpers import numbers, pack_of
 
-# Otherwise each forkserver worker spends seconds importing torch.
-multiprocessing.set_forkserver_preload(["readers", "torch._dynamo"])
+# Otherwise each forkserver worker spends seconds importing torch, and each rank seconds more on
+# the libraries that Lightning and transformers share, which torchmetrics imports.
+multiprocessing.set_forkserver_preload(["readers", "torch._dynamo", "torchmetrics"])
 
 
 @pytest.fixture(scope="session")
