@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
@@ -13,25 +13,34 @@ from packer.base.problems import SKIPPED, Problem, Problems
 from packer.base.text import count, decode_path, printable
 from packer.layout.listing import Listing, compose_accents
 from packer.options import Options
+from packer.pack.reading.texts import Texts
 
 # A pattern consists of wildcards, sets of characters such as `[!a-z]`, and single characters.
 _TOKEN = re.compile(r"\*\*/|\*\*|\[!?\]?[^\]]*\]|.", re.DOTALL)
 _WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 
 
-def select(paths: Sequence[bytes], options: Options) -> tuple[np.ndarray, list[str]]:
+def select(paths: Texts, options: Options) -> tuple[np.ndarray, list[str]]:
     """Return a mask of the paths that stay, and a warning for each pattern that matches none."""
     stays = np.full(len(paths), not options.include)
     if not options.include and not options.exclude:
         return stays, []
-    names = list(map(compose_accents, map(decode_path, paths)))
-    warnings = []
-    for flag, patterns in (("include", options.include), ("exclude", options.exclude)):
-        for pattern in patterns:
-            matches = np.fromiter(map(bool, map(_compile(pattern).search, names)), bool, len(names))
-            stays[matches] = flag == "include"
-            if not matches.any():
-                warnings.append(f"--{flag} '{printable(pattern)}' matches no file.")
+    given = [("include", pattern) for pattern in options.include]
+    given += [("exclude", pattern) for pattern in options.exclude]
+    searches = [_compile(pattern).search for _, pattern in given]
+    has_match = np.zeros(len(given), bool)
+    start = 0
+    for batch in paths.batches():
+        names = list(map(compose_accents, map(decode_path, batch)))
+        for i, (flag, _) in enumerate(given):
+            matches = np.fromiter(map(bool, map(searches[i], names)), bool, len(names))
+            stays[start : start + len(batch)][matches] = flag == "include"
+            has_match[i] |= matches.any()
+        start += len(batch)
+    warnings = [
+        f"--{flag} '{printable(pattern)}' matches no file."
+        for flag, pattern in compress(given, ~has_match)
+    ]
     if not stays.any():
         raise PackerError(
             f"--include and --exclude leave none of the source's {count(len(paths), 'file')}, "

@@ -15,6 +15,7 @@ from packer.base.guesses import Guess
 from packer.base.problems import Outcome, Problem, Problems
 from packer.base.text import decode_path, encode_path
 from packer.layout.samples import SampleLayout
+from packer.pack.reading.texts import Texts, TextsBuilder
 
 UNREAD = 0  # the stamp of a file that cannot be read just now, and whose packed copy stays
 
@@ -42,7 +43,7 @@ class Listing:
     such as a hash of its size and times. A rebuild reads only the files that have a new stamp.
     """
 
-    paths: list[bytes]
+    paths: Texts
     sizes: np.ndarray
     stamps: np.ndarray
     problems: Problems  # what the scan met and did not list
@@ -62,7 +63,7 @@ class ListingBuilder:
     """Collects files during a scan. `finish` turns them into a `Listing`."""
 
     def __init__(self) -> None:
-        self.paths: list[bytes] = []
+        self.paths = TextsBuilder()
         self.sizes, self.stamps = array("q"), array("q")
         self.problems: list[Problem] = []
         self.warnings: list[str] = []
@@ -82,7 +83,7 @@ class ListingBuilder:
             self.leave_out(path, Outcome.IGNORED)
 
     def extend(self, other: ListingBuilder) -> None:
-        self.paths += other.paths
+        self.paths.extend(other.paths)
         self.sizes += other.sizes
         self.stamps += other.stamps
         self.problems += other.problems
@@ -93,7 +94,7 @@ class ListingBuilder:
     def finish(self, **details: Any) -> Listing:
         """`details` are the `wrapper`, the `layout` and the `guesses` of the listing."""
         return Listing(
-            self.paths,
+            self.paths.finish(),
             np.frombuffer(self.sizes, np.int64),
             np.frombuffer(self.stamps, np.int64),
             Problems(self.problems),

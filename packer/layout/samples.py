@@ -11,6 +11,7 @@ import numpy as np
 
 from packer.base.problems import Outcome, Problem, Problems, problems_for
 from packer.pack.labels import NO_LABEL, is_class_id
+from packer.pack.reading.texts import Texts
 from packer.pack.snapshot import Field, LabelType
 
 NO_FILE = -1  # in `SampleLayout.files`, where a sample lacks a field
@@ -58,9 +59,9 @@ class SampleLayout:
     def __len__(self) -> int:
         return len(self.files)
 
-    def first_paths(self, paths: Sequence[bytes], samples: Any = slice(None)) -> list[bytes]:
+    def first_paths(self, paths: Texts, samples: Any = slice(None)) -> Texts:
         """Return the paths of these samples' first files. `paths` are the listing's."""
-        return [paths[i] for i in self.files[samples, 0].tolist()]
+        return paths.take(self.files[samples, 0])
 
     def files_of(self, samples: np.ndarray) -> set[int]:
         """Return the positions in the listing of all the files of these samples."""
@@ -108,7 +109,7 @@ class SampleLayout:
             metadata=None if self.metadata is None else list(compress(self.metadata, flags)),
         )
 
-    def without(self, unwanted: np.ndarray, paths: Sequence[bytes], reason: str) -> SampleLayout:
+    def without(self, unwanted: np.ndarray, paths: Texts, reason: str) -> SampleLayout:
         """Return the layout without the samples of this mask, and with their files as problems."""
         left_out = (paths[i] for i in self.files_of(unwanted))
         problems = problems_for(left_out, Outcome.NOT_A_SAMPLE, reason)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +17,7 @@ from packer.layout.tables.documents import DocumentReader
 from packer.options import Options
 from packer.pack import index
 from packer.pack.changes import SampleTable, key_order
+from packer.pack.reading.texts import Texts
 from packer.pack.snapshot import Field, LabelType, Snapshot
 
 _DESCRIBE_BATCH = 65536
@@ -36,7 +37,7 @@ class PackSchema(NamedTuple):
 class SampleFiles:
     """The source files of some samples. Each array is samples x fields."""
 
-    all_paths: list[bytes]  # the listing's
+    all_paths: Texts  # the listing's
     positions: np.ndarray  # of each file in `all_paths`, or `NO_FILE`
     sizes: np.ndarray
     stamps: np.ndarray
@@ -45,10 +46,14 @@ class SampleFiles:
     def present(self) -> np.ndarray:
         return self.positions != NO_FILE
 
-    def paths(self, samples: np.ndarray) -> list[list[bytes]]:
+    def paths(self, samples: np.ndarray) -> list[Texts]:
         """Return, for each field, these samples' paths. A path is empty for an absent file."""
-        by_field = self.positions[samples].T.tolist()
-        return [[self.all_paths[i] if i >= 0 else b"" for i in column] for column in by_field]
+        by_field = []
+        for positions in self.positions[samples].T:
+            paths = self.all_paths.take(positions)
+            ends = np.where(positions == NO_FILE, paths.starts, paths.ends)
+            by_field.append(replace(paths, ends=ends))
+        return by_field
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from packer.pack.changes import SampleTable, key_order
 from packer.pack.history import History
 from packer.pack.index import Rows
 from packer.pack.reading.shards import ShardReader
+from packer.pack.reading.texts import Texts, TextsBuilder
 from packer.pack.snapshot import Field
 from packer.sources.scratch import Scratch
 from packer.storage import Store
@@ -77,7 +78,7 @@ class PackSource:
         listing = ListingBuilder()
         files = np.full((len(self._reader), self._reader.fields), NO_FILE, np.int64)
         class_ids = np.empty(len(self._reader), np.uint64)
-        metadata: list[bytes] = []
+        metadata = TextsBuilder()
         listed_sidecars: dict[bytes, int] = {}  # samples can share one, and it is listed once
         for rows in self._reader.scan():
             first = len(metadata)
@@ -95,10 +96,11 @@ class PackSource:
                     if position == end:
                         listing.add(path, sizes[i][field], stamps[i][field] or 1)
             advance(len(rows))
-        self._save_locations(listing.paths, files)
-        return listing.finish(layout=self._layout(files, class_ids, metadata))
+        listed = listing.finish(layout=self._layout(files, class_ids, metadata.finish()))
+        self._save_locations(listed.paths, files)
+        return listed
 
-    def _save_locations(self, paths: list[bytes], files: np.ndarray) -> None:
+    def _save_locations(self, paths: Texts, files: np.ndarray) -> None:
         """Note, for each listed file, the rank and the field of the first sample that has it."""
         _, first_cells = np.unique(files, return_index=True)
         ids, fields = np.divmod(first_cells[-len(paths) :], self._reader.fields)  # not `NO_FILE`
@@ -109,14 +111,12 @@ class PackSource:
             ranks = ids_by_rank.argsort()[ids]
         self._scratch.save_locations(paths, ranks, fields)
 
-    def _layout(
-        self, files: np.ndarray, class_ids: np.ndarray, metadata: list[bytes]
-    ) -> SampleLayout:
+    def _layout(self, files: np.ndarray, class_ids: np.ndarray, metadata: Texts) -> SampleLayout:
         content = self._content
         targets = None
         if not labels.is_class_id(content.label_type):
             pairs = list(map(labels.extract_target, metadata))
-            metadata = [rest for rest, _ in pairs]
+            metadata = Texts.of(rest for rest, _ in pairs)
             targets = [target for _, target in pairs]
         split_sizes = [split.samples for split in content.splits]
         return SampleLayout(

@@ -28,9 +28,7 @@ def _in_code_point_order(paths: Texts) -> Texts:
     """Return paths whose bytes sort as their text does. Valid UTF-8 is like that already."""
     if paths.data.isascii() or _sortable(paths.data) == paths.data:
         return paths
-    converted = list(map(_sortable, paths.tolist()))
-    bounds = np.cumsum([0, *map(len, converted)])
-    return Texts(b"".join(converted), bounds[:-1], bounds[1:])
+    return Texts.of(map(_sortable, paths))
 
 
 def _sortable(path: bytes) -> bytes:

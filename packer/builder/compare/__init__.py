@@ -126,7 +126,7 @@ def hash_files(context: BuildContext, files: SampleFiles, which: np.ndarray) -> 
     task_numbers = effort.cumsum() // _BYTES_PER_TASK
     tasks = (
         _HashTask(
-            [files.all_paths[i] for i in positions[part].tolist()],
+            files.all_paths.take(positions[part]).tolist(),
             sizes[part].tolist(),
             stamps[part].tolist(),
         )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import NamedTuple
 
 import msgspec
@@ -20,6 +21,7 @@ from packer.pack.changes import SampleTable
 from packer.pack.ledger import FinishedShard, Ledger
 from packer.pack.reading.damage import incomplete
 from packer.pack.reading.shards import ShardReader
+from packer.pack.reading.texts import Texts
 from packer.pack.snapshot import Content, Shard
 from packer.storage import Store
 
@@ -146,7 +148,7 @@ def list_unreadable_files(context: BuildContext, listing: Listing) -> Listing:
 
     return replace(
         listing,
-        paths=[*listing.paths, *sizes],
+        paths=Texts.of(chain(listing.paths, sizes)),
         sizes=np.append(listing.sizes, np.fromiter(sizes.values(), np.int64)),
         stamps=np.append(listing.stamps, np.full(len(sizes), UNREAD, np.int64)),
         problems=Problems(map(revised, listing.problems)),

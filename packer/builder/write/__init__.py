@@ -89,7 +89,7 @@ def _task(
         keys=comparison.table.keys[samples],
         class_ids=comparison.table.class_ids[samples],
         metadata=comparison.wanted.metadata_of(samples),
-        paths=files.paths(samples),
+        paths=[paths.tolist() for paths in files.paths(samples)],
         sizes=files.sizes[samples],
         stamps=files.stamps[samples],
         changed=comparison.changed[samples],

@@ -34,6 +34,7 @@ from packer.layout.tables.documents import Document as Document
 from packer.layout.tables.documents import DocumentReader
 from packer.options import Options
 from packer.pack import labels
+from packer.pack.reading.texts import Texts
 from packer.pack.snapshot import Snapshot
 from packer.pack.warnings import missing_field_warning
 
@@ -141,7 +142,7 @@ def _require_images_to_recode(layout: SampleLayout, options: Options, source_nam
         )
 
 
-def _warn_of_missing_fields(layout: SampleLayout, paths: list[bytes]) -> SampleLayout:
+def _warn_of_missing_fields(layout: SampleLayout, paths: Texts) -> SampleLayout:
     warnings = []
     for field, files in zip(layout.fields[1:], layout.files.T[1:]):
         if lacking := layout.first_paths(paths, files == NO_FILE):

@@ -9,10 +9,11 @@ import numpy as np
 from packer import media
 from packer.layout.samples import NO_FILE, SampleLayout
 from packer.options import Options
+from packer.pack.reading.texts import Texts
 from packer.pack.snapshot import Field
 
 
-def adapt_own_layout(layout: SampleLayout, paths: list[bytes], options: Options) -> SampleLayout:
+def adapt_own_layout(layout: SampleLayout, paths: Texts, options: Options) -> SampleLayout:
     """Return the layout as `--kind`, `--no-labels` and `--split-column none` change it."""
     if kinds := options.given_kinds():
         fields = [
@@ -29,10 +30,8 @@ def adapt_own_layout(layout: SampleLayout, paths: list[bytes], options: Options)
     return layout
 
 
-def _with_given_kind(
-    field: Field, files: np.ndarray, paths: list[bytes], kinds: dict[str, str]
-) -> Field:
+def _with_given_kind(field: Field, files: np.ndarray, paths: Texts, kinds: dict[str, str]) -> Field:
     """Return the field with the kind that `--kind` gives to its files, if it gives them one."""
-    extensions = {media.extension_of(paths[i]) for i in files[files != NO_FILE].tolist()}
+    extensions = set(map(media.extension_of, paths.take(files[files != NO_FILE])))
     given = {kinds[extension] for extension in extensions if extension in kinds}
     return Field(field.name, given.pop()) if len(given) == 1 else field

@@ -8,10 +8,11 @@ from packer.base.text import count, decode_path, first_few, printable
 from packer.layout.samples import SampleLayout, has_label_field
 from packer.layout.tables.labels import parse_column
 from packer.layout.tables.labels.patterns import capture_labels
+from packer.pack.reading.texts import Texts
 
 
 def label_by_paths(
-    layout: SampleLayout, paths: list[bytes], pattern: str, label_type: str | None, guesses: Guesses
+    layout: SampleLayout, paths: Texts, pattern: str, label_type: str | None, guesses: Guesses
 ) -> SampleLayout:
     """Return the layout with the labels that the pattern captures.
 

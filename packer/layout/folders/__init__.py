@@ -22,10 +22,11 @@ from packer.layout.folders.sidecars import pair_sidecars
 from packer.layout.listing import has_tar_suffix
 from packer.layout.samples import SampleLayout
 from packer.options import Options
+from packer.pack.reading.texts import Texts
 
 
 def find_samples(
-    paths: list[bytes],
+    paths: Texts,
     usable: np.ndarray,
     split_folders: Mapping[bytes, str],
     options: Options,

@@ -143,7 +143,7 @@ def _pair_with_lead(
 
 def _no_pairs(table: FileTable, lead: _FolderField, other: _FolderField) -> PackerError:
     def example(entry: _FolderField) -> str:
-        return printable(min(table.paths[i] for i in entry.files.tolist()))
+        return printable(min(table.paths.take(entry.files)))
 
     return PackerError(
         f"No file of the field {other.field.name}, such as {example(other)}, has the name of "

@@ -33,8 +33,12 @@ def with_masks(table: FileTable, usable: np.ndarray, guesses: Guesses) -> FileTa
         guesses.note(MASKS, "", _without_masks("none is named like one", obvious=True))
         return table
 
-    matches = {i: match for i in images.tolist() if (match := _MASK_PATH.fullmatch(table.paths[i]))}
-    stems = {table.paths[i].rpartition(b".")[0] for i in images.tolist() if i not in matches}
+    matches, stems = {}, set()  # of the names that are like those of masks, and of the others
+    for i, path in zip(images.tolist(), table.paths.take(images)):
+        if match := _MASK_PATH.fullmatch(path):
+            matches[i] = match
+        else:
+            stems.add(path.rpartition(b".")[0])
     paired = [i for i, match in matches.items() if match["stem"] in stems]
     example = printable(min((table.paths[i] for i in paired), default=b""))
 

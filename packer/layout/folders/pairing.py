@@ -9,8 +9,10 @@ Files are named by their positions in the listing, and handled as arrays of thos
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -21,11 +23,11 @@ from packer.base.text import common_prefix, decode_path
 from packer.layout.folders import roles
 from packer.layout.folders.roles import FileRole
 from packer.layout.samples import NO_FILE
+from packer.pack.reading.texts import Texts
 from packer.pack.snapshot import Field
 
 _AMBIGUOUS = -2  # in place of a partner, where several files could be it
 _README_PATH = re.compile(rb"(?:\A|/)(?:readme|licen[cs]e)(?:\.txt|\.md)?\Z", re.IGNORECASE)
-_README_BATCH = 4096
 
 _Name = tuple[int, bytes]  # a file's folder, and its name or stem
 
@@ -34,8 +36,8 @@ _Name = tuple[int, bytes]  # a file's folder, and its name or stem
 class FileTable:
     """The folder, the extension and the role of every file in the listing."""
 
-    paths: list[bytes]
-    pairing_paths: list[bytes]  # those by which files find their partners; see `renamed`
+    paths: Texts
+    pairing_paths: Texts  # those by which files find their partners; see `renamed`
     folders: list[bytes]  # sorted; each ends in /, except the top folder b""
     folder: np.ndarray  # each file's, as a position in `folders`
     extensions: list[str]
@@ -44,11 +46,11 @@ class FileTable:
     given_kinds: Mapping[str, str]  # by extension, from `--kind`
 
     @classmethod
-    def of(cls, paths: list[bytes], given_kinds: Mapping[str, str]) -> FileTable:
-        folders, folder = factorize([path[: path.rfind(b"/") + 1] for path in paths])
+    def of(cls, paths: Texts, given_kinds: Mapping[str, str]) -> FileTable:
+        folders, folder = _folders_of(paths)
         # Files are many and their endings few, so each ending is looked at only once.
-        endings, ending = factorize([path[path.rfind(b".") :] for path in paths])
-        extensions, extension_of_ending = factorize(list(map(media.extension_of, endings)))
+        endings, ending = factorize(path[path.rfind(b".") :] for path in paths)
+        extensions, extension_of_ending = factorize(map(media.extension_of, endings))
         extension = extension_of_ending[ending]
         role_by_extension = [
             roles.role_of_kind(media.kind_named(given_kinds[name]))
@@ -65,10 +67,8 @@ class FileTable:
 
         That is how `a_mask.png` finds `a.jpg`: it is taken for `a.png`.
         """
-        paths = list(self.pairing_paths)
-        for file, path in new_paths.items():
-            paths[file] = path
-        folders, folder = factorize([path[: path.rfind(b"/") + 1] for path in paths])
+        paths = Texts.of(new_paths.get(file, path) for file, path in enumerate(self.pairing_paths))
+        folders, folder = _folders_of(paths)
         return replace(self, pairing_paths=paths, folders=folders, folder=folder)
 
     def with_new_role(self, files: np.ndarray, role: FileRole) -> FileTable:
@@ -92,12 +92,12 @@ class FileTable:
         return dict(zip(roles.all_roles(), counts.tolist()))
 
     def names(self, files: np.ndarray) -> list[_Name]:
-        names = (self.pairing_paths[i].rpartition(b"/")[2] for i in files.tolist())
+        names = (path.rpartition(b"/")[2] for path in self.pairing_paths.take(files))
         return list(zip(self.folder[files].tolist(), names))
 
     def not_samples(self, files: np.ndarray, reason: str) -> list[Problem]:
         """Return a problem for each of these files."""
-        return problems_for((self.paths[i] for i in files.tolist()), Outcome.NOT_A_SAMPLE, reason)
+        return problems_for(self.paths.take(files), Outcome.NOT_A_SAMPLE, reason)
 
 
 @dataclass(frozen=True)
@@ -111,11 +111,14 @@ class PairedFiles:
     problems: Problems
 
 
-def factorize(values: Sequence[Any]) -> tuple[list[Any], np.ndarray]:
+def factorize(values: Iterable[Any]) -> tuple[list[Any], np.ndarray]:
     """Return the distinct values, sorted, and each value's position among them."""
-    distinct = sorted(set(values))
-    positions = {value: i for i, value in enumerate(distinct)}
-    return distinct, np.fromiter(map(positions.__getitem__, values), np.int32, len(values))
+    numbers: dict[Any, int] = defaultdict(count().__next__)  # in the order of first appearance
+    numbered = np.fromiter(map(numbers.__getitem__, values), np.int32)
+    distinct = sorted(numbers)
+    positions = np.empty(len(distinct), np.int32)
+    positions[[numbers[value] for value in distinct]] = np.arange(len(distinct))
+    return distinct, positions[numbered]
 
 
 def commonest_role(counts: dict[FileRole, int]) -> FileRole:
@@ -210,14 +213,18 @@ def _stray_reason(role: FileRole, fields: Sequence[Field]) -> str:
     return f"not {article} {kind.name} file like most of the others"
 
 
-def _find_readmes(paths: list[bytes]) -> list[int]:
+def _folders_of(paths: Texts) -> tuple[list[bytes], np.ndarray]:
+    return factorize(path[: path.rfind(b"/") + 1] for path in paths)
+
+
+def _find_readmes(paths: Texts) -> list[int]:
     """Return the positions of READMEs and licences."""
-    readmes = []
-    for start in range(0, len(paths), _README_BATCH):
-        batch = paths[start : start + _README_BATCH]
+    readmes, start = [], 0
+    for batch in paths.batches():
         joined = b"".join(batch).lower()
         if b"readme" in joined or b"licen" in joined:  # most batches need no closer look
             readmes += [i for i, path in enumerate(batch, start) if _README_PATH.search(path)]
+        start += len(batch)
     return readmes
 
 

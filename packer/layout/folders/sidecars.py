@@ -129,7 +129,7 @@ def _guess_lead_role(table: FileTable, files: np.ndarray) -> tuple[FileRole, str
 
 def _are_named_after(table: FileTable, files: np.ndarray, leads: np.ndarray) -> bool:
     """Return whether most files have a lead's stem and more, as the cache `a_latent.npz` has."""
-    stems = {table.paths[i].rpartition(b".")[0] for i in leads.tolist()}
+    stems = {path.rpartition(b".")[0] for path in table.paths.take(leads)}
     paths = [table.paths[i] for i in spot_check(files)]
     named_after = sum(
         any(path[: mark.start()] in stems for mark in _SEPARATOR.finditer(path)) for path in paths

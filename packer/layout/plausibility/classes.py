@@ -11,6 +11,7 @@ from packer.base.text import count, first_few, printable
 from packer.layout.samples import NO_FILE, SampleLayout
 from packer.options import Options
 from packer.pack.labels import NO_LABEL, is_class_id
+from packer.pack.reading.texts import Texts
 
 _FEW_CLASSES = 20
 _USUAL_IDS = 1001  # a small part of ImageNet still has ids up to 1,000
@@ -45,7 +46,7 @@ def nearly_all_unique(
 
 
 def overruled_folders(
-    layout: SampleLayout, by_folders: SampleLayout, paths: list[bytes], options: Options
+    layout: SampleLayout, by_folders: SampleLayout, paths: Texts, options: Options
 ) -> Iterator[str]:
     """Doubt a guessed label column that contradicts what look like class folders."""
     is_guess = layout.label_origin == "tables" and not options.label_column
@@ -75,9 +76,7 @@ def overruled_folders(
         )
 
 
-def boxes_of_resized_images(
-    layout: SampleLayout, paths: list[bytes], options: Options
-) -> Iterator[str]:
+def boxes_of_resized_images(layout: SampleLayout, paths: Texts, options: Options) -> Iterator[str]:
     """Warn that `--max-side` does not scale the positions that metadata or sidecars hold."""
     if options.max_side is None:
         return

@@ -13,6 +13,7 @@ from packer.base.text import count, first_few, printable
 from packer.layout.samples import SampleLayout
 from packer.layout.splits import SPLIT_FLAG_NAME
 from packer.options import Options
+from packer.pack.reading.texts import Texts
 from packer.pack.snapshot import Snapshot
 
 # The start of a file's name, if that names the photo, the recording or the person it comes from.
@@ -46,7 +47,7 @@ def unused_split_columns(layout: SampleLayout, options: Options) -> Iterator[str
         )
 
 
-def related_files(layout: SampleLayout, paths: list[bytes], options: Options) -> Iterator[str]:
+def related_files(layout: SampleLayout, paths: Texts, options: Options) -> Iterator[str]:
     """Doubt splits that share an origin, such as frames of one video or copies of one photo."""
     if len(layout.splits) < 2 or options.split_by:
         return

@@ -20,6 +20,7 @@ from packer.base.text import decode_path, encode_path, printable
 from packer.layout.samples import NO_SPLIT, SampleLayout, metadata_name
 from packer.layout.splits import is_training_split, ordered
 from packer.options import Options, normal_column, parse_split
+from packer.pack.reading.texts import Texts
 from packer.pack.snapshot import Snapshot
 
 DRAW_ORDER = Question("splits", "order of drawing")
@@ -27,7 +28,7 @@ DRAW_ORDER = Question("splits", "order of drawing")
 
 def draw_new_splits(
     layout: SampleLayout,
-    paths: Sequence[bytes],
+    paths: Texts,
     options: Options,
     head: Snapshot | None,
     guesses: Guesses,
@@ -101,15 +102,13 @@ def _split_to_divide(names: Collection[str], new_names: Sequence[str]) -> str:
     return divided
 
 
-def _draw(groups: list[bytes], shares: list[float]) -> np.ndarray:
+def _draw(groups: Texts, shares: list[float]) -> np.ndarray:
     """Return the position of the share that each group falls in, or `len(shares)` for the rest."""
     fractions = np.fromiter(map(xxh3_64_intdigest, groups), np.uint64, len(groups)) / 2.0**64
     return np.cumsum(shares).searchsorted(fractions, side="right")
 
 
-def _groups(
-    layout: SampleLayout, samples: np.ndarray, paths: Sequence[bytes], split_by: str | None
-) -> list[bytes]:
+def _groups(layout: SampleLayout, samples: np.ndarray, paths: Texts, split_by: str | None) -> Texts:
     """Return each sample's group. `split_by` is a metadata column, or else a pattern for paths."""
     sample_paths = layout.first_paths(paths, samples)
     if split_by is None:
@@ -128,7 +127,7 @@ def _groups(
             f"--split-by finds no group for {groups.count(None):,} of the samples: "
             f"{printable(example)} {why_none}. Mend that, or leave them out with --exclude."
         )
-    return [encode_path(group) for group in groups if group is not None]
+    return Texts.of(encode_path(group) for group in groups if group is not None)
 
 
 def _group_in_column(metadata: bytes, column: str) -> str | None:

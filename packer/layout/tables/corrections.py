@@ -27,6 +27,7 @@ from packer.layout.tables.matching.steps import read_and_match
 from packer.layout.tables.read import clean
 from packer.options import Options
 from packer.pack import labels
+from packer.pack.reading.texts import Texts
 
 _CORRECTED_NAME = re.compile(r"(?:correct(?:ed)?|new|fixed|true|right)_?(?:label|class)|correction")
 
@@ -40,13 +41,13 @@ class Corrections:
 
 
 def read_corrections(
-    layout: SampleLayout, paths: list[bytes], document: Document, reader: DocumentReader
+    layout: SampleLayout, paths: Texts, document: Document, reader: DocumentReader
 ) -> tuple[SampleLayout, Corrections]:
     """Return the layout with the corrected samples marked, and the rows for `apply_corrections`."""
     lines = document.text.strip().split("\n")
     if len(lines) == 1 and re.fullmatch(r"[A-Za-z_ \",;\t]+", lines[0]):  # only a header, so far
         return layout, Corrections({}, 0)
-    sample_paths = layout.first_paths(paths)
+    sample_paths = layout.first_paths(paths).tolist()
     # The build keeps none of this table's guesses, since it may be replaced at any time.
     reader = replace(reader, guesses=Guesses())
     (table,) = read_and_match([document], reader, sample_paths, Options())

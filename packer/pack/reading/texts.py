@@ -2,18 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+import operator
+from array import array
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from io import BytesIO
+from itertools import chain, islice
+from typing import Any, overload
 
 import numpy as np
 
+_BATCH = 4096  # texts that are Python objects at one time
 
-class Texts(NamedTuple):
-    """Text i is `data[starts[i]:ends[i]]`. No text holds a zero byte."""
+
+@dataclass(frozen=True, eq=False)
+class Texts(Sequence[bytes]):
+    """A sequence whose text i is `data[starts[i]:ends[i]]`. No text holds a zero byte.
+
+    Looking up a single text is slow. For many, `take` them and loop over the result.
+    """
 
     data: bytes
     starts: np.ndarray
     ends: np.ndarray
+
+    @classmethod
+    def of(cls, texts: Iterable[bytes]) -> Texts:
+        """Copy texts into a buffer that holds nothing else."""
+        builder = TextsBuilder()
+        builder.extend(texts)
+        return builder.finish()
 
     @classmethod
     def join(cls, parts: Sequence[Texts]) -> Texts:
@@ -23,13 +41,43 @@ class Texts(NamedTuple):
         ends = np.concatenate([part.ends + shift for part, shift in zip(parts, shifts)])
         return cls(b"".join(part.data for part in parts), starts, ends)
 
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    @overload
+    def __getitem__(self, which: int) -> bytes: ...
+
+    @overload
+    def __getitem__(self, which: slice) -> Texts: ...
+
+    def __getitem__(self, which: int | slice) -> bytes | Texts:
+        if isinstance(which, slice):
+            return self.take(which)
+        return self.data[self.starts.item(which) : self.ends.item(which)]
+
+    def __iter__(self) -> Iterator[bytes]:
+        return chain.from_iterable(self.batches())
+
+    def index(self, value: Any, start: int = 0, stop: int | None = None) -> int:
+        # The inherited method would look up each text singly.
+        return range(len(self))[start:stop][operator.indexOf(self[start:stop], value)]
+
     def take(self, which: Any) -> Texts:
-        """Select texts by a slice, a mask or an array of positions."""
+        """Select texts by a slice, a mask or an array of positions. They share the buffer."""
         return Texts(self.data, self.starts[which], self.ends[which])
 
     def tolist(self) -> list[bytes]:
         data = self.data
         return [data[start:end] for start, end in zip(self.starts.tolist(), self.ends.tolist())]
+
+    def batches(self) -> Iterator[list[bytes]]:
+        """Yield all the texts in order, as short lists."""
+        for start in range(0, len(self), _BATCH):
+            yield self[start : start + _BATCH].tolist()
+
+    def lengths(self) -> np.ndarray:
+        lengths: np.ndarray = self.ends - self.starts
+        return lengths
 
     def rpartition(self, separator: bytes) -> tuple[Texts, Texts]:
         """Return what comes before and after each text's last `separator`, which is one byte.
@@ -55,7 +103,7 @@ class Texts(NamedTuple):
 
         ranks = np.zeros(count, np.int64)
         tied, high = np.arange(count), major
-        starts, left = self.starts, self.ends - self.starts  # of the bytes not yet compared
+        starts, left = self.starts, self.lengths()  # of the bytes not yet compared
         while len(tied):
             following = words[starts] >> np.uint64(64 - 8 * width)
             following &= keep_first[np.minimum(left, width)]
@@ -74,6 +122,36 @@ class Texts(NamedTuple):
             tied, high = tied[go_on], high[go_on]
             starts, left = starts[go_on] + width, left[go_on] - width
         return ranks
+
+
+class TextsBuilder:
+    """Collects texts one after another. `finish` turns them into `Texts`."""
+
+    def __init__(self) -> None:
+        self._data = BytesIO()  # unlike a bytearray, it becomes bytes without a copy
+        self._lengths = array("I")
+
+    def __len__(self) -> int:
+        return len(self._lengths)
+
+    def append(self, text: bytes) -> None:
+        self._lengths.append(self._data.write(text))
+
+    def extend(self, texts: Iterable[bytes] | TextsBuilder) -> None:
+        if isinstance(texts, TextsBuilder):
+            self._data.write(texts._data.getvalue())
+            self._lengths += texts._lengths
+            return
+        remaining = iter(texts)
+        while batch := list(islice(remaining, _BATCH)):
+            self._data.write(b"".join(batch))
+            self._lengths.fromlist(list(map(len, batch)))
+
+    def finish(self) -> Texts:
+        bounds = np.zeros(len(self) + 1, np.int64)
+        bounds[1:] = self._lengths
+        bounds.cumsum(out=bounds)
+        return Texts(self._data.getvalue(), bounds[:-1], bounds[1:])
 
 
 def _run_starts(values: np.ndarray) -> np.ndarray:

@@ -31,7 +31,7 @@ def list_files(entries: list[Entry], shown: str, scratch: Scratch) -> Listing:
         else:
             listing.leave_out(path, Outcome.BAD, member)
     if locations:
-        scratch.save_locations(listing.paths, *zip(*locations))
+        scratch.save_locations(listing.paths.finish(), *zip(*locations))
     return listing.finish(wrapper=wrapper)
 
 

@@ -73,7 +73,7 @@ class ValueCollector:
     def finish(self, class_names: Any) -> Listing:
         """Return the files and the samples. `class_names` are the dataset's, if it has any."""
         layout = self._unlabelled_layout()
-        self._scratch.save_locations(self._listing.paths, self._offsets)
+        self._scratch.save_locations(self._listing.paths.finish(), self._offsets)
         if any(label is not None for label in self._labels):
             layout = self._with_labels(layout, class_names)
         return self._listing.finish(

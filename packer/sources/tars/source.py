@@ -174,7 +174,7 @@ def _list_samples(tars: Sequence[_GroupedTar], scratch: Scratch, source: str) ->
                     # Four numbers, since `Archive.read` may be the one that looks them up.
                     locations.append((member.storage, member.offset, tar_number, 0))
     if locations:
-        scratch.save_locations(listing.paths, *zip(*locations))
+        scratch.save_locations(listing.paths.finish(), *zip(*locations))
     layout = SampleLayout(
         fields=tar_schema.fields,
         classes=numbered_classes(tar_schema.classes),

@@ -1,14 +1,10 @@
+import pickle
 import random
 
 import numpy as np
 import pytest
 
-from packer.pack.reading.texts import Texts
-
-
-def texts_of(values):
-    bounds = np.cumsum([0, *map(len, values)])
-    return Texts(b"".join(values), bounds[:-1], bounds[1:])
+from packer.pack.reading.texts import Texts, TextsBuilder
 
 
 @pytest.mark.parametrize("seed", range(30))
@@ -19,7 +15,7 @@ def test_texts_behave_like_a_list_of_bytes(seed):
         rng.choice(prefixes) + bytes(rng.choices(b"\x01/ab\xff", k=rng.randrange(9)))
         for _ in range(rng.choice([2, 40, 300]))
     ]
-    texts = Texts.join([texts_of(values[:1]), texts_of(values[1:])])
+    texts = Texts.join([Texts.of(values[:1]), Texts.of(values[1:])])
     assert texts.tolist() == values
 
     before, after = texts.rpartition(b"/")
@@ -29,3 +25,20 @@ def test_texts_behave_like_a_list_of_bytes(seed):
     pairs = list(zip(major, values))
     in_order = sorted(pairs)
     assert texts.ranks(np.array(major)).tolist() == [in_order.index(pair) for pair in pairs]
+
+
+def test_built_texts_are_a_sequence():
+    values = [b"x" * (n % 3) + b"%d" % (n % 5000) for n in range(9000)] + [b""]  # several batches
+    first, second = TextsBuilder(), TextsBuilder()
+    first.append(values[0])
+    second.extend(iter(values[1:]))
+    first.extend(pickle.loads(pickle.dumps(second)))
+    texts = first.finish()
+
+    assert list(texts) == values
+    assert (len(texts), texts[4097], texts[-1]) == (len(values), values[4097], b"")
+    assert list(texts[10:5000:7]) == values[10:5000:7]
+    assert texts.index(values[8000]) == values.index(values[8000])
+    assert texts.index(values[8000], 4000) == 8000
+    assert values[5] in texts and b"absent" not in texts
+    assert not TextsBuilder().finish()

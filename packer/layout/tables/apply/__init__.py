@@ -23,6 +23,7 @@ from packer.layout.tables.documents import Document, DocumentReader
 from packer.layout.tables.matching.rows import MatchedTable
 from packer.layout.tables.matching.steps import read_and_match
 from packer.options import Options
+from packer.pack.reading.texts import Texts
 
 
 @contextmanager
@@ -40,13 +41,13 @@ def _garbage_collector_paused() -> Iterator[None]:
 @_garbage_collector_paused()
 def apply_tables(
     layout: SampleLayout,
-    paths: list[bytes],
+    paths: Texts,
     documents: Sequence[Document],
     reader: DocumentReader,
     options: Options,
 ) -> SampleLayout:
     """Return the layout as the tables have it, without the samples that they leave out."""
-    sample_paths, guesses = layout.first_paths(paths), reader.guesses
+    sample_paths, guesses = layout.first_paths(paths).tolist(), reader.guesses
     tables = read_and_match(documents, reader, sample_paths, options)
     uses = assign_uses(
         [table.columns for table in tables],
@@ -94,7 +95,7 @@ def _left_without_split(layout: SampleLayout) -> np.ndarray:
 
 def _leave_out(
     layout: SampleLayout,
-    paths: list[bytes],
+    paths: Texts,
     unwanted: np.ndarray,
     lacks_row: np.ndarray,
     has_labels: bool,
@@ -110,7 +111,7 @@ def _leave_out(
 
 
 def _warn_of_missing_rows(
-    layout: SampleLayout, paths: list[bytes], samples: np.ndarray, outcome: str
+    layout: SampleLayout, paths: Texts, samples: np.ndarray, outcome: str
 ) -> SampleLayout:
     lacking = layout.first_paths(paths, samples)
     if not lacking:
