@@ -143,8 +143,10 @@ def _find_garbage(history: History, inventory: _Inventory, expired: Iterable[int
     for number, error in inventory.damaged.items():
         if number not in going:
             raise error  # nothing says which files it needs
-    staying = [each for each in inventory.snapshots if each.number not in going]
-    needed = [shard for each in staying for shard in each.content.shards] + inventory.uncommitted
+    needed = set(inventory.uncommitted)
+    for each in inventory.snapshots:
+        if each.number not in going:
+            needed.update(each.content.shards)
     used = {name for shard in needed for name in shard.names}
     unused = [name for name in inventory.files if name not in used]
     return _Garbage(

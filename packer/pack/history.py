@@ -56,6 +56,7 @@ class History:
 
     def __init__(self, store: Store) -> None:
         self.store = store
+        self._decoder = snapshot.RecordDecoder()
         with explained(f"read {store.name}"):
             self.numbers = _list_numbers(store) if store.lists else _probe_numbers(store)
         self.next = self.numbers[-1] + 1 if self.numbers else 1
@@ -203,7 +204,7 @@ class History:
     def _decode(self, number: int, data: bytes | None) -> Record:
         path = self._shown_path(number)
         try:
-            record = None if data is None else snapshot.decode(data, path)
+            record = None if data is None else self._decoder.decode(data, path)
         except DamagedPack as error:
             if number == self.numbers[-1]:
                 raise

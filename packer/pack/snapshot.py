@@ -8,7 +8,9 @@ module are stored, and must stay.
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
@@ -29,6 +31,7 @@ LabelType = Literal["class", "index", "multi", "float"]  # see `labels`
 Action = Literal["build", "copy", "index", "rollback"]  # the command that made a snapshot
 
 _DIGEST_DIGITS = 32
+_NOT_ASCII = re.compile(r"[^\x00-\x7f]")
 
 
 class Field(Struct, frozen=True, omit_defaults=True):
@@ -221,24 +224,65 @@ def encode(record: Record) -> bytes:
     return json.dumps({**plain, "checksum": _digest(plain)}, indent=1).encode()
 
 
-def decode(data: bytes, where: str) -> Record:
-    """Parse and check a record. `where` names its file in errors."""
-    try:
-        plain = json.loads(data)
-        if plain["version"] > VERSION:
-            raise PackerError(
-                f"{where} has format version {plain['version']}, and this packer reads up to "
-                f"{VERSION}. Upgrade packer."
-            )
-        if plain.pop("checksum") != _digest(plain):
-            raise ValueError("its checksum differs")
-        record: Record = msgspec.convert(plain, Record)
-        return record
-    except (ValueError, LookupError, TypeError, RecursionError) as error:
-        raise DamagedPack(
-            f"{where} is damaged ({error}). Restore it from a copy, or build a new pack from the "
-            "source, which may number the classes differently."
-        ) from None
+class RecordDecoder:
+    """Parses and checks the records of one pack.
+
+    A snapshot lists mostly the same shards as the one before. So each shard's entry is validated
+    only the first time, and the snapshots share one `Shard` for it.
+    """
+
+    def __init__(self) -> None:
+        self._known: dict[str, tuple[dict[str, Any], Shard]] = {}  # by the name of the index
+
+    def decode(self, data: bytes, where: str) -> Record:
+        """Return the record in these bytes. `where` names their file in errors."""
+        try:
+            plain, is_intact = _parse(data)
+            if plain["version"] > VERSION:
+                raise PackerError(
+                    f"{where} has format version {plain['version']}, and this packer reads up to "
+                    f"{VERSION}. Upgrade packer."
+                )
+            if not is_intact:
+                raise ValueError("its checksum differs")
+            if plain["type"] == "snapshot":
+                for split in plain["content"]["splits"]:
+                    split["shards"] = list(map(self._shard, split["shards"]))
+            record: Record = msgspec.convert(plain, Record)
+            return record
+        except (ValueError, LookupError, TypeError, RecursionError) as error:
+            raise DamagedPack(
+                f"{where} is damaged ({error}). Restore it from a copy, or build a new pack from "
+                "the source, which may number the classes differently."
+            ) from None
+
+    def _shard(self, entry: dict[str, Any]) -> Shard:
+        known = self._known.get(entry["index"])
+        if known is None or known[0] != entry:
+            known = self._known[entry["index"]] = entry, msgspec.convert(entry, Shard)
+        return known[1]
+
+
+def _parse(data: bytes) -> tuple[dict[str, Any], bool]:
+    """Return a record's entries except for its checksum, and whether they match that.
+
+    The standard library's JSON defines the checksum, but msgspec's is several times faster. It
+    refuses names that are not valid UTF-8, and spells some floats differently. So its answer
+    counts only if the checksum matches.
+    """
+    with suppress(ValueError):
+        plain = msgspec.json.decode(data, type=dict)
+        if plain.pop("checksum", None) == _quick_digest(plain):
+            return plain, True
+    plain = {**json.loads(data)}
+    return plain, plain.pop("checksum", None) == _digest(plain)
+
+
+def _quick_digest(plain: object) -> str:
+    text = msgspec.json.encode(plain, order="sorted").decode()
+    if not text.isascii():
+        text = _NOT_ASCII.sub(lambda match: json.dumps(match[0]).strip('"'), text)
+    return xxh3_128_hexdigest(text.encode())
 
 
 def _digest(plain: object) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from datetime import UTC, datetime
 from typing import Any
 
@@ -16,7 +17,9 @@ def log(store: Store) -> list[dict[str, Any]]:
     """Describe each snapshot, newest first, including those that `gc` has removed."""
     history = History(store)
     head = history.head
-    tags = history.tags()
+    tags = defaultdict(list)
+    for name, number in history.tags().items():
+        tags[number].append(name)
     return [
         {
             "snapshot": record.number,
@@ -25,7 +28,7 @@ def log(store: Store) -> list[dict[str, Any]]:
             "id": record.id,
             "samples": record.samples,
             **msgspec.structs.asdict(record.changes),
-            "tags": [name for name, number in tags.items() if number == record.number],
+            "tags": tags[record.number],
             "latest": record.number == head.number,
             "held": record.number == head.number and history.held,
             "removed": isinstance(record, Removed),
