@@ -48,7 +48,7 @@ class Format(Protocol):
         """
 
     def members(self, path: str, fields: Sequence[str]) -> Iterator[tuple[str, bytes]]:
-        """Yield each member's sample key and bytes, read with the format's own library.
+        """Yield each member's sample key and bytes, as the format's own library sees them.
 
         Class ids are members too, as decimal text.
         """

@@ -22,6 +22,7 @@ from packer.pack.formats import METADATA, Sample
 SUFFIX = ".h5"
 
 _BUFFER_BYTES = 16 << 20  # of one field's data in memory at a time
+_READ_BYTES = 256 << 10
 _FILE_OVERHEAD = 12  # an offset and an extension
 _KEY_BYTES, _LABEL_BYTES = 20, 8
 
@@ -105,14 +106,22 @@ def members(path: str, fields: Sequence[str]) -> Iterator[tuple[str, bytes]]:
         keys = [key.decode() for key in shard["keys"][:]]
         names = [*fields, METADATA] if METADATA in shard else fields
         for name in names:
-            data = shard[name]["data"]
-            ranges = pairwise(shard[name]["offsets"][:].tolist())
-            for key, extension, (start, end) in zip(keys, shard[name]["extensions"][:], ranges):
+            files = _split(shard[name]["data"], shard[name]["offsets"][:].tolist())
+            for key, extension, data in zip(keys, shard[name]["extensions"][:].tolist(), files):
                 if extension:
-                    yield key, data[start:end].tobytes()
+                    yield key, data
         if _class_ids_name(fields) in shard:
             for key, class_id in zip(keys, shard[_class_ids_name(fields)][:].tolist()):
                 yield key, b"%d" % class_id  # `labels.class_id_file`, without the cost of a call
+
+
+def _split(data: Any, offsets: list[int]) -> Iterator[bytes]:
+    """Yield a dataset's bytes between each offset and the next. Each read by h5py serves many."""
+    buffer, buffer_start = b"", 0
+    for start, end in pairwise(offsets):
+        if not buffer_start <= start <= end <= buffer_start + len(buffer):
+            buffer, buffer_start = data[start : max(end, start + _READ_BYTES)].tobytes(), start
+        yield buffer[start - buffer_start : max(start, end) - buffer_start]
 
 
 def _class_ids_name(fields: Sequence[str]) -> str:

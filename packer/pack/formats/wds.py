@@ -10,11 +10,15 @@ The checksum is the sum of the header's bytes, so it is the sum of the pieces' s
 
 from __future__ import annotations
 
+import os
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
+from typing import BinaryIO
 
 import numpy as np
 
+from packer.base.errors import DamagedPack
 from packer.pack.formats import Sample
 
 SUFFIX = ".tar"
@@ -28,6 +32,12 @@ _TIME = b"00000000000\0"
 # an empty link name and the magic.
 _HEADER_END = (b"\0 0" + bytes(100) + b"ustar\x0000").ljust(_BLOCK - 154, b"\0")
 _HEADER_END_SUM = sum(b" " * 8 + _HEADER_END[2:])  # the checksum's own eight bytes count as spaces
+
+_HEADER_PARTS = re.compile(
+    rb"(?P<key>[0-9a-f]{20})(?P<extension_to_owner>\..{103})(?P<size>[0-7]{11})\0(?P<time>.{12})"
+    rb"(?P<checksum>[0-7]{6})\0(?P<end>.{357})",
+    re.DOTALL,
+)
 
 
 def weigh(sizes: np.ndarray, labelled: np.ndarray) -> np.ndarray:
@@ -66,13 +76,55 @@ def write(path: str, fields: Sequence[str], samples: Iterable[Sample]) -> list[i
 
 
 def members(path: str, fields: Sequence[str]) -> Iterator[tuple[str, bytes]]:
-    """Yield each member's sample key and bytes."""
+    """Yield each member's sample key and bytes, as `tarfile` sees them."""
     import tarfile  # what webdataset reads with; webdataset itself would import torch
 
-    with tarfile.open(path, "r:") as archive:
-        for member in archive:
-            if content := archive.extractfile(member):
-                yield member.name.partition(".")[0], content.read()
+    with open(path, "rb", buffering=1 << 16) as tar:
+        yield from _plain_members(tar)
+        try:  # in a sound shard, only the end of the archive is left
+            with tarfile.open(fileobj=tar, mode="r:") as archive:
+                for member in archive:
+                    if content := archive.extractfile(member):
+                        yield member.name.partition(".")[0], content.read()
+        except (tarfile.TarError, KeyError) as error:  # the second is for a link to nothing
+            raise DamagedPack(f"{path} is not a sound tar: {error}") from None
+
+
+def _plain_members(tar: BinaryIO) -> Iterator[tuple[str, bytes]]:
+    """Yield members while they are plain files, and leave `tar` at the first other block.
+
+    `tarfile` takes longer to parse a header than a build takes to pack a small file. But most
+    headers differ only in their key and size, and in what those add to the checksum. We call the
+    rest a header's *template*, and ask `tarfile` about each template once.
+    """
+    accepted = set()
+    position, tar_size = 0, os.fstat(tar.fileno()).st_size
+    while parts := _HEADER_PARTS.fullmatch(header := tar.read(_BLOCK)):
+        key, extension_to_owner, size_digits, time, checksum, end = parts.groups()
+        template = extension_to_owner, time, end, int(checksum, 8) - sum(key + size_digits)
+        if template not in accepted:
+            if not _is_plain_file(header, key.decode()):
+                break
+            accepted.add(template)
+        size = int(size_digits, 8)
+        padding = -size % _BLOCK
+        if position + _BLOCK + size + padding > tar_size:
+            break
+        yield key.decode(), tar.read(size)
+        tar.read(padding)
+        position += _BLOCK + size + padding
+    tar.seek(position)
+
+
+def _is_plain_file(header: bytes, key: str) -> bool:
+    """Return whether `tarfile` takes this header for a regular file of the sample with this key."""
+    import tarfile
+
+    try:
+        member = tarfile.TarInfo.frombuf(header, tarfile.ENCODING, "surrogateescape")
+    except tarfile.HeaderError:
+        return False
+    return member.type == tarfile.REGTYPE and member.name.partition(".")[0] == key
 
 
 @lru_cache(maxsize=8192)
