@@ -37,7 +37,8 @@ class FileMapping:
 
     def __init__(self, sizes: np.ndarray) -> None:
         # Large files start on a huge page, so that the kernel can map them in large pieces.
-        unit = _HUGE_PAGE if sizes.mean() >= 8 * _HUGE_PAGE else mmap.PAGESIZE
+        mostly_large = sizes.sum() >= len(sizes) * 8 * _HUGE_PAGE
+        unit = _HUGE_PAGE if mostly_large else mmap.PAGESIZE
         rooms = -(-sizes // unit) * unit
         self.starts = rooms.cumsum() - rooms  # where each file lies in `data`
         self.ends = self.starts + sizes
