@@ -29,10 +29,15 @@ class _CommandGroup(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             from packer.base.system import posix  # noqa: F401  it refuses Windows
-            from packer.base.system.shortages import shortages_explained
+            from packer.base.system.shortages import require_spare_memory, shortages_explained
 
-            with shortages_explained():
-                return super().invoke(ctx)
+            try:
+                with shortages_explained():
+                    return super().invoke(ctx)
+            except (ImportError, LookupError, SystemError):
+                # Python may raise these when it has no memory left to load a module or a codec.
+                require_spare_memory()
+                raise
         except PackerError as error:
             click.echo(f"Error: {error}", err=True)
             ctx.exit(error.exit_code)

@@ -245,7 +245,11 @@ def _tile(data: bytes) -> bytes:
     try:
         result = subprocess.run(command, input=data, capture_output=True, timeout=timeout)
     except subprocess.TimeoutExpired:
-        raise BadSample(f"jpegtran did not finish in {timeout} s") from None
+        # A starved machine is likelier than a bad file, so the file is not marked bad.
+        raise PackerError(
+            f"jpegtran did not finish one image in {timeout} s. Build again when the machine is "
+            "less busy, or add --quality 90 to re-encode without jpegtran."
+        ) from None
     if result.returncode == 0:
         return result.stdout
     decode.check(data)  # jpegtran fills in lost pixels and only warns

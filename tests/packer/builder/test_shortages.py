@@ -3,8 +3,11 @@
 import errno
 import io
 import json
+import mmap
 import os
 import resource
+import shutil
+import subprocess
 import zipfile
 
 import numpy as np
@@ -13,6 +16,7 @@ from PIL import Image, ImageFile
 
 import packer
 from packer.commands import verify
+from packer.pack.history import History
 from packer.sources.folder import Folder
 from tests.support.helpers import (
     cli,
@@ -120,3 +124,21 @@ def test_another_source_may_not_shrink_the_pack_either(tmp_path, fmt):
     with pytest.raises(packer.PackerError, match=r"restored gives 3 samples.*--allow-shrink"):
         packer.build(restored, fmt, pack, reconfigure=True)
     assert packer.build(restored, fmt, pack, reconfigure=True, allow_shrink=True).samples == 3
+
+
+@pytest.mark.skipif(not shutil.which("jpegtran"), reason="needs jpegtran")
+def test_a_starved_jpegtran_marks_no_file_bad(tmp_path, fmt, monkeypatch):
+    write(tmp_path / "source", images(2))
+    with monkeypatch.context() as patch, pytest.raises(packer.PackerError, match="less busy"):
+        patch.setattr(subprocess, "run", failing(subprocess.TimeoutExpired("jpegtran", 1)))
+        rebuild(tmp_path, fmt, tiled=True)
+    assert rebuild(tmp_path, fmt, tiled=True).samples == 2
+
+
+def test_a_codec_that_found_no_memory_to_load_is_a_shortage(tmp_path, fmt, monkeypatch):
+    pack = pack_of(tmp_path, numbers(3), fmt)
+    monkeypatch.setattr(History, "__init__", failing(LookupError("unknown encoding: EUC-KR")))
+    with pytest.raises(LookupError):
+        cli("log", pack)
+    monkeypatch.setattr(mmap, "mmap", failing(OSError(errno.ENOMEM, "no memory")))
+    assert "Out of memory" in cli("log", pack, code=1).stderr
