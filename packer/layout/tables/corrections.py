@@ -47,13 +47,13 @@ def read_corrections(
     lines = document.text.strip().split("\n")
     if len(lines) == 1 and re.fullmatch(r"[A-Za-z_ \",;\t]+", lines[0]):  # only a header, so far
         return layout, Corrections({}, 0)
-    sample_paths = layout.first_paths(paths).tolist()
+    sample_paths = layout.first_paths(paths)
     # The build keeps none of this table's guesses, since it may be replaced at any time.
     reader = replace(reader, guesses=Guesses())
     (table,) = read_and_match([document], reader, sample_paths, Options())
     column = _label_column(table.columns)
     rows: dict[int, TableRow] = {}
-    for row in table.rows:
+    for row in map(table.row, range(len(table.rows))):
         if row.cells[column] not in ("", None):  # a blank cell changes nothing
             first = rows.setdefault(int(layout.files[row.sample, 0]), row)
             if first.cells[column] != row.cells[column]:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from packer.layout.tables.documents import DocumentReader
 from packer.layout.tables.matching.steps import read_and_match
 from packer.options import Options
+from packer.pack.reading.texts import Texts
 
 
 def listed_samples(file: str, paths: Sequence[bytes]) -> tuple[list[int], list[str]]:
@@ -16,5 +17,6 @@ def listed_samples(file: str, paths: Sequence[bytes]) -> tuple[list[int], list[s
     Also return the warnings about rows that name none. Cells match as those of `--labels` do.
     """
     reader = DocumentReader()
-    (table,) = read_and_match([reader.read(os.path.abspath(file))], reader, paths, Options())
-    return list(dict.fromkeys(row.sample for row in table.rows)), table.warnings()
+    document = reader.read(os.path.abspath(file))
+    (table,) = read_and_match([document], reader, Texts.of(paths), Options())
+    return list(dict.fromkeys(table.samples.tolist())), table.warnings()

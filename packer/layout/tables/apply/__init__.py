@@ -47,7 +47,7 @@ def apply_tables(
     options: Options,
 ) -> SampleLayout:
     """Return the layout as the tables have it, without the samples that they leave out."""
-    sample_paths, guesses = layout.first_paths(paths).tolist(), reader.guesses
+    sample_paths, guesses = layout.first_paths(paths), reader.guesses
     tables = read_and_match(documents, reader, sample_paths, options)
     uses = assign_uses(
         [table.columns for table in tables],
@@ -80,7 +80,8 @@ def apply_tables(
 
 def _has_row(layout: SampleLayout, tables: Sequence[MatchedTable]) -> np.ndarray:
     has_row = np.zeros(len(layout), bool)
-    has_row[[row.sample for table in tables for row in table.rows]] = True
+    for table in tables:
+        has_row[table.samples] = True
     return has_row
 
 

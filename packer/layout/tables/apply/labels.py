@@ -15,15 +15,16 @@ from packer.layout.tables.labels import ParsedLabels, parse_column
 from packer.layout.tables.labels.cells import Locate, to_cell
 from packer.layout.tables.labels.patterns import capture_labels
 from packer.layout.tables.labels.several import parse_columns
-from packer.layout.tables.matching.rows import MatchedTable, TableRow, conflict
+from packer.layout.tables.matching.rows import MatchedTable, conflict, first_rows, row_among
 from packer.layout.tables.read import clean
 from packer.options import Options
 from packer.pack.labels import NO_LABEL
+from packer.pack.reading.texts import Texts
 
 
 def set_labels(
     layout: SampleLayout,
-    sample_paths: list[bytes],
+    sample_paths: Texts,
     tables: Sequence[MatchedTable],
     has_folder_label: np.ndarray,
     options: Options,
@@ -36,12 +37,12 @@ def set_labels(
     if has_label_field(layout.fields):
         raise UsageError("A --field named label and the labels of a table clash. Rename the field.")
     tables = [table for table in tables if table.columns.labels]
-    rows = [row for table in tables for row in table.rows]
+    samples = np.concatenate([table.samples for table in tables])  # of each row
     first = tables[0].columns
     names = [first.names[i] for i in first.labels]
 
     def locate(i: int) -> str:
-        return rows[i].location() if i < len(rows) else "A class folder"
+        return row_among(tables, i).location() if i < len(samples) else "A class folder"
 
     folder_classes: dict[int, str] = {}
     if any(len(table.columns.labels) > 1 for table in tables):
@@ -54,10 +55,12 @@ def set_labels(
             were_guessed=not options.label_column,
         )
     else:
-        column = [row.cells[table.columns.labels[0]] for table in tables for row in table.rows]
+        column = []
+        for table in tables:
+            column += table.rows.column(table.columns.labels[0])
         if options.label_pattern:
             column = _capture(column, options.label_pattern, options.label_type, locate)
-        folder_classes = _classes_of_unlisted_splits(layout, has_folder_label, rows, column)
+        folder_classes = _classes_of_unlisted_splits(layout, has_folder_label, samples, column)
         column += folder_classes.values()
         delimiter = first.table.delimiter
         parsed = parse_column(column, options.label_type, locate, guesses, names[0], delimiter)
@@ -67,8 +70,8 @@ def set_labels(
             "another with --label-column, or give --label-column none."
         )
 
-    labels = _label_of_each_sample(sample_paths, rows, parsed, options)
-    for sample, label in zip(folder_classes, parsed.values[len(rows) :]):
+    labels = _label_of_each_sample(sample_paths, tables, samples, parsed, options)
+    for sample, label in zip(folder_classes, parsed.values[len(samples) :]):
         labels[sample] = label
     if parsed.type == "multi":
         labels = _without_empty_splits(labels, layout.split)
@@ -81,9 +84,9 @@ def set_labels(
 
 def _cells_of_several_columns(
     tables: Sequence[MatchedTable], names: list[str], options: Options
-) -> list[list[Any]]:
+) -> list[tuple[Any, ...]]:
     """Return each row's label cells. Guessed columns are put in the order of the first table's."""
-    cells = []
+    cells: list[tuple[Any, ...]] = []
     for table in tables:
         columns = table.columns.labels
         if not options.label_column:
@@ -93,7 +96,7 @@ def _cells_of_several_columns(
                     "columns. Choose them with --label-column."
                 )
             columns = list(map(table.columns.names.index, names))
-        cells += [[row.cells[i] for i in columns] for row in table.rows]
+        cells += zip(*map(table.rows.column, columns))
     return cells
 
 
@@ -110,14 +113,14 @@ def _capture(column: list[Any], pattern: str, label_type: str | None, locate: Lo
 
 
 def _classes_of_unlisted_splits(
-    layout: SampleLayout, has_folder_label: np.ndarray, rows: list[TableRow], column: list[Any]
+    layout: SampleLayout, has_folder_label: np.ndarray, with_rows: np.ndarray, column: list[Any]
 ) -> dict[int, str]:
     """Return, by sample, the class folder of each sample in a split that no table covers.
 
     That is how ImageNet comes: a table for `val`, and class folders in `train`. A split's folders
     count only if the tables have some of their names as labels.
     """
-    covered_splits = layout.split[[row.sample for row in rows]]
+    covered_splits = layout.split[with_rows]
     has_class_folder = has_folder_label & (layout.class_ids != NO_LABEL)
     unlisted = has_class_folder & ~np.isin(layout.split, covered_splits)
     if not unlisted.any():
@@ -132,22 +135,27 @@ def _classes_of_unlisted_splits(
 
 
 def _label_of_each_sample(
-    sample_paths: list[bytes], rows: list[TableRow], parsed: ParsedLabels, options: Options
+    sample_paths: Texts,
+    tables: Sequence[MatchedTable],
+    samples: np.ndarray,
+    parsed: ParsedLabels,
+    options: Options,
 ) -> list[Any]:
     """A sample's rows must agree, but with `--label-type multi` their labels add up."""
-    labels: list[Any] = [None] * len(sample_paths)
-    first_rows: list[TableRow | None] = [None] * len(sample_paths)
-    for row, label in zip(rows, parsed.values):
-        sample = row.sample
-        first_row, earlier = first_rows[sample], labels[sample]
-        if first_row is None:
-            first_rows[sample], labels[sample] = row, label
-        elif options.label_type == "multi" and earlier is not None and label is not None:
+    values = np.fromiter(parsed.values, object, len(samples))
+    firsts = first_rows(samples)
+    labels = np.full(len(sample_paths), None, object)
+    labels[samples] = values[firsts]
+    later = np.flatnonzero(firsts != np.arange(len(samples)))
+    for i, sample, label in zip(later, samples[later], values[later]):
+        earlier = labels[sample]
+        if options.label_type == "multi" and earlier is not None and label is not None:
             labels[sample] = sorted({*earlier, *label})
         elif earlier != label:
+            first_row, row = row_among(tables, firsts[i]), row_among(tables, int(i))
             hint = " If a file can have several, add --label-type multi."
             raise conflict(first_row, row, sample_paths[sample], "labels", hint)
-    return labels
+    return list(labels.tolist())
 
 
 def _without_empty_splits(labels: list[Any], splits: np.ndarray) -> list[Any]:

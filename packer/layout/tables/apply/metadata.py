@@ -3,24 +3,37 @@
 from __future__ import annotations
 
 import json
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from packer.base.guesses import Answer, Guesses, Question
 from packer.base.text import count, first_few
 from packer.layout.samples import SampleLayout, metadata_name
-from packer.layout.tables.matching.rows import MatchedTable, TableRow, conflict
+from packer.layout.tables.matching.rows import MatchedTable, TableRow, conflict, first_rows
 from packer.pack.index import to_json
+from packer.pack.reading.texts import Texts
 
 LIST_COLUMNS = Question("columns", "list columns")
 
 _Columns = list[tuple[str, int]]  # the stored name and the position of each, sorted by name
+_BATCH = 1 << 14  # samples whose JSON is made together
+
+
+class _RowsBySample(NamedTuple):
+    """The rows of a table, grouped by their samples. Rows are given by their positions."""
+
+    table: MatchedTable
+    first: np.ndarray  # each sample's first row, ascending
+    further: dict[int, list[int]]  # by first row, ascending; only for samples that have several
 
 
 def set_metadata(
     layout: SampleLayout,
-    sample_paths: list[bytes],
+    sample_paths: Texts,
     tables: Sequence[MatchedTable],
     guesses: Guesses,
 ) -> SampleLayout:
@@ -38,33 +51,41 @@ def set_metadata(
     rows = list(map(_rows_by_sample, tables))
     lists = _list_columns(sample_paths, columns, rows, guesses)
 
-    metadata = [b""] * len(layout)
-    first_rows: dict[int, TableRow] = {}
+    metadata = np.full(len(layout), b"", object)
     for table_columns, table_rows in zip(columns, rows):
-        for row, entry in _entries(table_columns, table_rows, lists):
-            sample = row.sample
-            if metadata[sample]:
-                merged = _merge(metadata[sample], entry)
-                if merged is None:
-                    raise conflict(first_rows[sample], row, sample_paths[sample], "metadata")
-                metadata[sample] = merged
-            else:
-                metadata[sample], first_rows[sample] = entry, row
+        table, first, _ = table_rows
+        samples = table.samples[first]
+        entries = np.fromiter(_entries(table_columns, table_rows, lists), object, len(first))
+        for i in np.flatnonzero(metadata[samples].astype(bool)):
+            sample = samples[i]
+            entries[i] = _merge(metadata[sample], entries[i])
+            if entries[i] is None:
+                earlier, row = _first_row_of(sample, tables), table.row(first[i])
+                raise conflict(earlier, row, sample_paths[sample], "metadata")
+        metadata[samples] = entries
     names = tuple(sorted({name for table_columns in columns for name, _ in table_columns}))
-    return replace(layout, columns=names, metadata=metadata)
+    return replace(layout, columns=names, metadata=metadata.tolist())
 
 
-def _rows_by_sample(table: MatchedTable) -> list[list[TableRow]]:
-    by_sample = defaultdict(list)
-    for row in table.rows:
-        by_sample[row.sample].append(row)
-    return list(by_sample.values())
+def _rows_by_sample(table: MatchedTable) -> _RowsBySample:
+    firsts = first_rows(table.samples)
+    is_first = firsts == np.arange(len(firsts))
+    later = np.flatnonzero(~is_first)
+    further: dict[int, list[int]] = {first: [] for first in np.unique(firsts[later]).tolist()}
+    for first, row in zip(firsts[later].tolist(), later.tolist()):
+        further[first].append(row)
+    return _RowsBySample(table, np.flatnonzero(is_first), further)
+
+
+def _first_row_of(sample: int, tables: Sequence[MatchedTable]) -> TableRow:
+    table = next(table for table in tables if sample in table.samples)
+    return table.row(int(np.argmax(table.samples == sample)))
 
 
 def _list_columns(
-    sample_paths: list[bytes],
+    sample_paths: Texts,
     columns: Sequence[_Columns],
-    rows: Sequence[list[list[TableRow]]],
+    rows: Sequence[_RowsBySample],
     guesses: Guesses,
 ) -> list[str]:
     """Return the columns in which the rows of one file differ, as five captions do.
@@ -73,12 +94,14 @@ def _list_columns(
     """
     examples: dict[str, tuple[TableRow, TableRow]] = {}
     samples = set()
-    for table_columns, table_rows in zip(columns, rows):
-        for first, *others in (same_file for same_file in table_rows if len(same_file) > 1):
-            for name, i in table_columns:
-                if other := next((row for row in others if row.cells[i] != first.cells[i]), None):
-                    examples.setdefault(name, (first, other))
-                    samples.add(first.sample)
+    for table_columns, (table, _, further) in zip(columns, rows):
+        cells_by_name = [(name, table.rows.column(i)) for name, i in table_columns if further]
+        for first_row, others in further.items():
+            for name, cells in cells_by_name:
+                if differing := [row for row in others if cells[row] != cells[first_row]]:
+                    if name not in examples:
+                        examples[name] = table.row(first_row), table.row(differing[0])
+                    samples.add(table.samples.item(first_row))
 
     earlier = guesses.earlier_value(LIST_COLUMNS)
     for name, (first, other) in examples.items():
@@ -94,7 +117,7 @@ def _list_columns(
         return Answer(names, meaning, f"there are several rows for {count(len(samples), 'file')}")
 
     lists: list[str] = guesses.decide(LIST_COLUMNS, "", guess, still_fits=lambda _: True)
-    if samples and 10 * len(samples) < sum(map(len, rows)):
+    if samples and 10 * len(samples) < sum(len(table_rows.first) for table_rows in rows):
         first, other = next(iter(examples.values()))
         guesses.doubt(
             LIST_COLUMNS,
@@ -106,18 +129,33 @@ def _list_columns(
     return lists
 
 
-def _entries(
-    columns: _Columns, rows_by_sample: list[list[TableRow]], lists: list[str]
-) -> Iterator[tuple[TableRow, bytes]]:
-    """Yield each sample's first row and its metadata."""
-    # This gives the same as `to_json` of a dict, which costs several times as much.
-    keys = [(to_json(name) + ":", i, name in lists) for name, i in columns]
-    for rows in rows_by_sample:
-        members = [
-            key + to_json([row.cells[i] for row in rows] if is_list else rows[0].cells[i])
-            for key, i, is_list in keys
-        ]
-        yield rows[0], f"{{{','.join(members)}}}".encode()
+def _entries(columns: _Columns, rows: _RowsBySample, lists: list[str]) -> Iterator[bytes]:
+    """Yield the metadata of each sample, in the order of their first rows.
+
+    Each is the same as `to_json` of a dict, which costs several times as much.
+    """
+    keys = [to_json(name) + ":" for name, _ in columns]
+    whole_columns = {i: rows.table.rows.column(i) for name, i in columns if name in lists}
+
+    def values(column: int, first: np.ndarray) -> list[Any]:
+        if column not in whole_columns:
+            return rows.table.rows.take(first).column(column)
+        cells = whole_columns[column]
+        return [[cells[i] for i in (row, *rows.further.get(row, ()))] for row in first.tolist()]
+
+    for start in range(0, len(rows.first), _BATCH):
+        first = rows.first[start : start + _BATCH]
+        members = [_members(key, values(i, first)) for key, (_, i) in zip(keys, columns)]
+        # Samples with equal metadata share one object.
+        yield from map(cache(lambda *parts: f"{{{','.join(parts)}}}".encode()), *members)
+
+
+def _members(key: str, values: list[Any]) -> list[str]:
+    """Return each value as JSON after the key. A text that recurs is encoded once."""
+    if set(map(type, values)) == {str}:
+        by_text = {text: key + to_json(text) for text in set(values)}
+        return list(map(by_text.__getitem__, values))
+    return [key + to_json(value) for value in values]
 
 
 def _merge(earlier: bytes, later: bytes) -> bytes | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -12,8 +12,9 @@ from packer.base.guesses import Answer, Guesses, Question
 from packer.layout.samples import NO_SPLIT, SampleLayout
 from packer.layout.splits import is_split, is_training_split, purpose_of_split
 from packer.layout.tables.columns.split import split_named_by
-from packer.layout.tables.matching.rows import MatchedTable, TableRow, conflict
+from packer.layout.tables.matching.rows import MatchedTable, conflict, first_rows, row_among
 from packer.options import Options
+from packer.pack.reading.texts import Texts
 
 TABLE_SPLIT = Question("splits", "split of table", "--labels SPLIT=FILE")
 UNLISTED = Question("splits", "unlisted samples", "--labels train=FILE")
@@ -21,7 +22,7 @@ UNLISTED = Question("splits", "unlisted samples", "--labels train=FILE")
 
 def set_splits(
     layout: SampleLayout,
-    sample_paths: list[bytes],
+    sample_paths: Texts,
     tables: Sequence[MatchedTable],
     options: Options,
     guesses: Guesses,
@@ -32,28 +33,21 @@ def set_splits(
     as unlabelled for now.
     """
     listed = [_split_of_table(layout, table, tables, options, guesses) for table in tables]
-    given: dict[int, tuple[str, TableRow]] = {}
-    for table, table_split in zip(tables, listed):
-        for row, name in _splits_of_rows(table, table_split):
-            first_name, first_row = given.setdefault(row.sample, (name, row))
-            if first_name != name:
-                raise conflict(first_row, row, sample_paths[row.sample], "splits")
-
-    if not given and options.split_column not in (None, "none"):
+    split_ids = {name: i for i, name in enumerate(layout.splits)}
+    given = _given_splits(sample_paths, tables, listed, split_ids)
+    has_given = given != NO_SPLIT
+    if not has_given.any() and options.split_column not in (None, "none"):
         raise PackerError(
             f"The column that --split-column names is empty in {tables[0].document.name}. Fill it "
             "in, or choose another."
         )
 
-    split_ids = {name: i for i, name in enumerate(layout.splits)}
     split = layout.split.copy()
-    for sample, (name, _) in given.items():
-        split[sample] = split_ids.setdefault(name, len(split_ids))
+    split[has_given] = given[has_given]
 
     is_rest = np.zeros(len(layout), bool)
     if _lists_only_held_out(tables, listed):
-        is_rest[:] = True
-        is_rest[list(given)] = False
+        is_rest = ~has_given
         if "" in layout.splits and is_rest.any():
             split[is_rest] = split_ids.setdefault("train", len(split_ids))
             meaning = "the files that no table lists are train"
@@ -62,19 +56,42 @@ def set_splits(
     return replace(layout, splits=splits, split=split), is_rest
 
 
-def _splits_of_rows(table: MatchedTable, table_split: str | None) -> Iterator[tuple[TableRow, str]]:
-    """Yield each row that gives a split, with that split."""
-    column = table.columns.split
+def _given_splits(
+    sample_paths: Texts,
+    tables: Sequence[MatchedTable],
+    listed: Sequence[str | None],
+    split_ids: dict[str, int],
+) -> np.ndarray:
+    """Return the split that each sample's rows give, or `NO_SPLIT`. New splits join `split_ids`."""
+    by_table = [_splits_of_rows(table, name, split_ids) for table, name in zip(tables, listed)]
+    splits = np.concatenate(by_table)
+    rows = np.flatnonzero(splits != NO_SPLIT)
+    samples, splits = np.concatenate([table.samples for table in tables])[rows], splits[rows]
+    firsts = first_rows(samples)
+    if len(conflicts := np.flatnonzero(splits != splits[firsts])):
+        i = conflicts[0]
+        first_row, row = row_among(tables, rows[firsts[i]]), row_among(tables, rows[i])
+        raise conflict(first_row, row, sample_paths[row.sample], "splits")
+    given = np.full(len(sample_paths), NO_SPLIT)
+    given[samples] = splits
+    return given
+
+
+def _splits_of_rows(
+    table: MatchedTable, table_split: str | None, split_ids: dict[str, int]
+) -> np.ndarray:
+    """Return the split that each row gives, or `NO_SPLIT`."""
     if table_split:
-        yield from ((row, table_split) for row in table.rows)
-    elif column is not None:
-        by_cell: dict[str, str | None] = {}
-        for row in table.rows:
-            cell = row.cells[column]
-            if str(cell) not in by_cell:
-                by_cell[str(cell)] = split_named_by(cell, table.columns, row.location())
-            if name := by_cell[str(cell)]:
-                yield row, name
+        return np.full(len(table.rows), split_ids.setdefault(table_split, len(split_ids)))
+    if table.columns.split is None:
+        return np.full(len(table.rows), NO_SPLIT)
+    cells = table.rows.column(table.columns.split)
+    by_text: dict[str, int] = {}
+    for i, text in enumerate(map(str, cells)):
+        if text not in by_text:
+            name = split_named_by(cells[i], table.columns, table.row(i).location())
+            by_text[text] = split_ids.setdefault(name, len(split_ids)) if name else NO_SPLIT
+    return np.fromiter(map(by_text.__getitem__, map(str, cells)), np.int64)
 
 
 def _split_of_table(
@@ -113,7 +130,7 @@ def _lists_a_split(
         return False
     # A `val.txt` of files that lie in the folder `train` holds those out.
     names = list(layout.splits)
-    folders = set(layout.split[[row.sample for row in table.rows]].tolist())
+    folders = set(layout.split[table.samples].tolist())
     in_training_folder = all(i != NO_SPLIT and is_training_split(names[i]) for i in folders)
     return in_training_folder and not is_training_split(name)
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
+
+import numpy as np
 
 from packer import media
 from packer.base.errors import PackerError, UsageError
@@ -17,12 +18,11 @@ from packer.layout.tables.columns.names import (
     TRIAL_ROWS,
 )
 from packer.layout.tables.matching.matcher import PathMatcher
-from packer.layout.tables.read import Table
+from packer.layout.tables.read import CellRows, Table
 from packer.options import normal_column
 
 FILE_COLUMN = Question("columns", "file column", "--file-column")
 
-_Rows = list[list[Any]]
 _RowBySample = dict[int, int]  # for each sample that a column names, the last row that does
 
 
@@ -45,8 +45,11 @@ def find_file_column(
 
     def still_fits(name: str) -> bool:
         column = find_column(name, names)
-        return column is not None and any(
-            matcher.names_file(row[column], table.document.folder) for row in table.rows
+        if column is None:
+            return False
+        return any(
+            matcher.find_all(rows.column(column), table.document.folder).is_found().any()
+            for rows in (table.rows[:TRIAL_ROWS], table.rows)
         )
 
     column = find_column(guesses.decide(FILE_COLUMN, table.document.name, guess, still_fits), names)
@@ -61,14 +64,15 @@ def _guess_file_column(table: Table, names: list[str], matcher: PathMatcher) -> 
         if column is not None:
             return column
     example = first_few(table.rows[0][:4], 4, show=lambda cell: printable(str(cell))[:60])
+    line, path = table.rows.lines[0], matcher.paths.example()
     raise PackerError(
-        f"No column of {table.document.name} names a file of the source. Line {table.lines[0]} "
-        f"has {example}, and the source has files such as {printable(min(matcher.paths))}. "
+        f"No column of {table.document.name} names a file of the source. Line {line} "
+        f"has {example}, and the source has files such as {printable(path)}. "
         "Check that the two belong together, or name the column with --file-column."
     )
 
 
-def _file_column_trials(table: Table, names: list[str]) -> Iterator[tuple[list[int], _Rows]]:
+def _file_column_trials(table: Table, names: list[str]) -> Iterator[tuple[list[int], CellRows]]:
     """Yield groups of columns that may name the files, each with the rows to try them on.
 
     Row numbers and labels can name files by chance, so the likelier names come first.
@@ -79,7 +83,8 @@ def _file_column_trials(table: Table, names: list[str]) -> Iterator[tuple[list[i
     unnamed = [i for i, name in enumerate(names) if not name]
 
     step = len(table.rows) // TRIAL_ROWS + 1
-    some_rows = table.rows[:TRIAL_ROWS] + table.rows[TRIAL_ROWS::step]
+    positions = range(len(table.rows))
+    some_rows = table.rows.take([*positions[:TRIAL_ROWS], *positions[TRIAL_ROWS::step]])
     for columns in (named_file, named_id, named_otherwise, unnamed):
         yield columns, some_rows
     for columns in (named_file, named_id):  # the source may hold only a few of the table's files
@@ -87,20 +92,21 @@ def _file_column_trials(table: Table, names: list[str]) -> Iterator[tuple[list[i
 
 
 def _best_file_column(
-    table: Table, names: list[str], matcher: PathMatcher, columns: list[int], rows: _Rows
+    table: Table, names: list[str], matcher: PathMatcher, columns: list[int], rows: CellRows
 ) -> int | None:
     """Return the one of `columns` that names the most files in `rows`, or None if none does."""
 
     def match(column: int) -> _RowBySample:
-        results = (matcher.find(row[column], table.document.folder) for row in rows)
-        return {samples[0]: number for number, (samples, _) in enumerate(results) if samples}
+        found = matcher.find_all(rows.column(column), table.document.folder)
+        numbers = np.flatnonzero(found.is_found())
+        return dict(zip(found.samples[numbers].tolist(), numbers.tolist()))
 
     matches = {i: match(i) for i in columns}
     most = max(map(len, matches.values()), default=0)
     if most == 0:
         return None
     best = [i for i in columns if len(matches[i]) == most]
-    with_extensions = [i for i in best if any("." in str(row[i]) for row in rows)]
+    with_extensions = [i for i in best if any("." in str(cell) for cell in rows.column(i))]
     best = with_extensions or best
 
     if not holds_file_names(table, best[0]):  # then it may just count the rows
@@ -129,7 +135,7 @@ def _not_named_label(names: list[str]) -> list[int]:
 
 def holds_file_names(table: Table, column: int) -> bool:
     """Return whether most cells end in an extension that one of the kinds in `media` claims."""
-    cells = [str(row[column]) for row in table.rows[:TRIAL_ROWS] if row[column]]
+    cells = [str(cell) for cell in table.rows[:TRIAL_ROWS].column(column) if cell]
     extensions = (media.extension_of(cell.encode(errors="replace")) for cell in cells)
     known = sum(media.kind_of_extension(extension) is not media.FILE for extension in extensions)
     return 2 * known > len(cells)

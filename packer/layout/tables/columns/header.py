@@ -15,7 +15,7 @@ from packer.base.text import printable
 from packer.layout.tables.columns.names import FILE_NAME, ID_NAME, LABEL_NAME, TRIAL_ROWS
 from packer.layout.tables.labels.cells import PLAIN_NUMBER
 from packer.layout.tables.matching.matcher import PathMatcher
-from packer.layout.tables.read import Table
+from packer.layout.tables.read import CellRows, Table
 from packer.options import normal_column
 
 _TOP_ROWS = 50  # the header is among these
@@ -38,7 +38,7 @@ def name_columns(
         raise PackerError(f"{table.document.name} has no rows. Check that it is the right file.")
 
     if table.header is None:
-        width = _commonest(list(map(len, table.rows)))
+        width = _commonest(table.rows.lengths().tolist())
         names = [str(number) for number in range(1, width + 1)]
     else:
         names = list(map(normal_column, table.header))
@@ -50,9 +50,7 @@ def name_columns(
             f"{table.document.name} has several columns named {printable(repeated[0])}. Rename one."
         )
 
-    width = len(names)
-    rows = [row + [""] * (width - len(row)) if len(row) < width else row for row in table.rows]
-    return replace(table, rows=rows), names
+    return replace(table, rows=replace(table.rows, width=len(names))), names
 
 
 def _take_header(table: Table, matcher: PathMatcher, file_column: str | None) -> Table:
@@ -61,16 +59,16 @@ def _take_header(table: Table, matcher: PathMatcher, file_column: str | None) ->
         return table
     usual_cells = _commonest(list(map(_filled_cells, table.rows[:TRIAL_ROWS])))
 
-    def is_count_of_rows(row: list[str]) -> bool:
+    def is_count_of_rows(position: int, row: list[str]) -> bool:
         """CelebA's lists start with their length, which is also the name of the last file."""
-        return row is table.rows[0] and usual_cells > 2 and len(row) == 1 and row[0].isdigit()
+        return position == 0 and usual_cells > 2 and len(row) == 1 and row[0].isdigit()
 
     # Go down to the first row that names a file. On the way, note rows that name a file column.
     above_data, evident_headers, file_cells = [], [], list[int]()
     for position, row in enumerate(table.rows[:_TOP_ROWS]):
         if _names_file_column(row, file_column) and _filled_cells(row) >= min(2, usual_cells):
             evident_headers.append(position)
-        elif is_count_of_rows(row):
+        elif is_count_of_rows(position, row):
             pass
         elif file_cells := _cells_with_files(row, matcher, table):
             break
@@ -141,7 +139,7 @@ def _merge_spellings(table: Table, names: list[str]) -> tuple[Table, list[str]]:
     if len(set(names)) == len(names):
         return table, names
     names = list(names)
-    rows = [list(row) for row in table.rows]
+    rows = list(table.rows)
     for later, name in enumerate(names):
         first = names.index(name)
         if first < later and all(row[later] is None or row[first] is None for row in rows):
@@ -149,7 +147,7 @@ def _merge_spellings(table: Table, names: list[str]) -> tuple[Table, list[str]]:
             for row in rows:
                 if row[later] is not None:
                     row[first] = row[later]
-    return replace(table, rows=rows), names
+    return replace(table, rows=CellRows.of(zip(table.rows.lines, rows))), names
 
 
 def _filled_cells(row: list[Any]) -> int:

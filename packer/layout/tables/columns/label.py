@@ -81,7 +81,7 @@ def are_flag_columns(columns: TableColumns, candidates: Sequence[int]) -> bool:
 
 def holds_sentences(columns: TableColumns, column: int) -> bool:
     """Return whether the cells are long texts that seldom repeat, as captions are."""
-    cells = [row[column] for row in columns.table.rows[:TRIAL_ROWS]]
+    cells = columns.table.rows[:TRIAL_ROWS].column(column)
     texts = [cell for cell in cells if cell and isinstance(cell, str)]
     words = [word for text in texts for word in text.split() if not PLAIN_NUMBER.fullmatch(word)]
     are_long = len(texts) >= _FEWEST_SENTENCES and len(words) >= _WORDS_OF_A_SENTENCE * len(texts)
@@ -137,12 +137,12 @@ def _could_be_label(columns: TableColumns, column: int) -> bool:
     name, table = columns.names[column], columns.table
     if ID_NAME.fullmatch(name) or REMARK_NAME.fullmatch(name) or holds_file_names(table, column):
         return False
-    return not any(is_nested(row[column]) for row in table.rows[:TRIAL_ROWS])
+    return not any(map(is_nested, table.rows[:TRIAL_ROWS].column(column)))
 
 
 def _counts_rows(columns: TableColumns, column: int) -> bool:
     """Return whether the cells are whole numbers, each larger than the one above."""
-    cells = [str(row[column]) for row in columns.table.rows]
+    cells = list(map(str, columns.table.rows.column(column)))
     if len(cells) < _FEWEST_ROWS_TO_COUNT or not all(map(str.isdecimal, cells)):
         return False
     return all((len(a), a) < (len(b), b) for a, b in pairwise(cells))

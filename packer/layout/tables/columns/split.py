@@ -104,4 +104,4 @@ def _holds_splits(columns: TableColumns, column: int) -> bool:
 
 
 def _distinct_cells(columns: TableColumns, column: int) -> set[str]:
-    return {str(row[column]) for row in columns.table.rows} - {""}
+    return set(map(str, columns.table.rows.column(column))) - {""}

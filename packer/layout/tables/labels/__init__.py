@@ -67,11 +67,9 @@ def parse_column(
 
     chosen = cast(LabelType, label_type or guesses.decide(LABEL_TYPE, "", guess, still_fits))
     classes, label_of_cell, warnings = parse_cells(cells, chosen)
-    # None is no label, whereas an empty cell can be a label with no classes.
-    values = [
-        None if given is None else label_of_cell.get(cell)
-        for given, cell in zip(column, cells.by_row)
-    ]
+    values = list(map(label_of_cell.get, cells.by_row))
+    if not cells.are_all_texts:  # None is no label, whereas an empty cell can be one of no classes
+        values = [None if given is None else value for given, value in zip(column, values)]
     return ParsedLabels(chosen, classes, values, (*doubts.get(chosen, ()), *warnings))
 
 

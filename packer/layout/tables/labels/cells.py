@@ -33,14 +33,9 @@ class LabelCells:
     """The cells of a label column. Most work is done on the distinct ones, which are few."""
 
     def __init__(self, column: Sequence[Any], locate: Locate) -> None:
-        for i, value in enumerate(column):
-            if is_nested(value):
-                raise PackerError(
-                    f"{locate(i)}: the label {value!r:.80} is not a name, a number or a flat list "
-                    "of those. Give it another name than `label`, or choose with --label-column."
-                )
         self._locate = locate
-        self.by_row = list(map(to_cell, column))
+        self.are_all_texts = set(map(type, column)) == {str}  # as in any CSV
+        self.by_row: Sequence[Cell] = column if self.are_all_texts else _to_cells(column, locate)
         self.distinct = [cell for cell in dict.fromkeys(self.by_row) if cell != ""]
         # The cells that are evidently lists, with their items, and then all the others.
         self.lists = _bracketed_lists(self.distinct) or _rows_of_numbers(self.distinct)
@@ -72,6 +67,16 @@ class LabelCells:
         """Return the start of a message about a cell: where it first occurs, and what it holds."""
         shown = cell if isinstance(cell, str) else list(cell)
         return f"{self._locate(self.by_row.index(cell))}: the label {shown!r:.80}"
+
+
+def _to_cells(column: Sequence[Any], locate: Locate) -> list[Cell]:
+    for i, value in enumerate(column):
+        if is_nested(value):
+            raise PackerError(
+                f"{locate(i)}: the label {value!r:.80} is not a name, a number or a flat list "
+                "of those. Give it another name than `label`, or choose with --label-column."
+            )
+    return list(map(to_cell, column))
 
 
 def is_nested(value: Any) -> bool:

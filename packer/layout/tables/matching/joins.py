@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from packer.base.errors import PackerError
 from packer.base.guesses import Answer, Guesses, Question
@@ -18,7 +18,8 @@ from packer.base.text import count, printable
 from packer.layout.tables.columns import TableColumns
 from packer.layout.tables.columns.file import FILE_COLUMN, find_file_column
 from packer.layout.tables.matching.matcher import PathMatcher
-from packer.layout.tables.read import Table
+from packer.layout.tables.read import CellRows, Table
+from packer.layout.tables.read.rows import NumberedRow
 from packer.options import normal_column
 
 JOIN = Question("columns", "join", "--file-column")
@@ -40,7 +41,7 @@ def join_tables(
     found: list[TableColumns | PackerError] = []
     for table, names in tables:
         if table.header is None:  # an empty column is left over from a spare delimiter
-            filled = [any(row[i] for row in table.rows) for i in range(len(names))]
+            filled = [any(table.rows.column(i)) for i in range(len(names))]
             names = [name if is_filled else "" for name, is_filled in zip(names, filled)]
         try:
             found.append(find_file_column(table, names, matcher, file_column, guesses))
@@ -86,7 +87,7 @@ def _is_id_list(columns: TableColumns) -> bool:
     """Return whether a table without a header has an id of its own in front of each file."""
     rows = columns.table.rows
     has_no_header = columns.table.header is None
-    return has_no_header and columns.file > 0 and len({row[0] for row in rows}) == len(rows)
+    return has_no_header and columns.file > 0 and len(set(rows.column(0))) == len(rows)
 
 
 def _shared_key(files: TableColumns, other: NamedTable) -> tuple[int, int] | None:
@@ -120,15 +121,19 @@ def _join(
             f"{printable(clashes[0])}, so they cannot be joined. Rename one."
         )
 
-    cells_by_id: dict[str, list[list[Any]]] = defaultdict(list)
-    for row in other.table.rows:
-        cells_by_id[str(row[other_key])].append([row[i] for i in added])
-    width, rows, lines, lacking = len(files.names), [], [], 0
-    for row, line in zip(table.rows, table.lines):
-        lacking += str(row[key]) not in cells_by_id
-        for cells in cells_by_id.get(str(row[key]), [[""] * len(added)]):
-            rows.append([*row[:width], *cells, *row[width:]])
-            lines.append(line)
+    rows_by_id: dict[str, list[int]] = defaultdict(list)
+    for position, other_id in enumerate(other.table.rows.column(other_key)):
+        rows_by_id[str(other_id)].append(position)
+    added_columns = list(map(other.table.rows.column, added))
+    lacking = sum(str(own_id) not in rows_by_id for own_id in table.rows.column(key))
+
+    def joined_rows() -> Iterator[NumberedRow]:
+        width = len(files.names)
+        for line, row in files.table.rows.numbered():
+            partners = rows_by_id.get(str(row[key]), [])
+            additions = [[column[i] for column in added_columns] for i in partners]
+            for cells in additions or [[""] * len(added)]:
+                yield line, [*row[:width], *cells, *row[width:]]
 
     meaning = f"its rows go with those of {table.document.name}"
     guesses.note(JOIN, document.name, Answer(table.document.name, meaning, "they share their ids"))
@@ -144,10 +149,13 @@ def _join(
         header = [*table.header, *((other.table.header or other.names)[i] for i in added)]
     named_for_files = (*table.columns_named_for_files, *other.table.columns_named_for_files)
     table = replace(
-        table, rows=rows, lines=lines, header=header, columns_named_for_files=named_for_files
+        table,
+        rows=CellRows.of(joined_rows()),
+        header=header,
+        columns_named_for_files=named_for_files,
     )
     return replace(files, table=table, names=names)
 
 
 def _cells(table: Table, column: int) -> set[str]:
-    return {str(row[column]) for row in table.rows}
+    return set(map(str, table.rows.column(column)))

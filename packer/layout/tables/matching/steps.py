@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
+
 from packer.layout.tables.columns.header import name_columns
 from packer.layout.tables.documents import Document, DocumentReader
 from packer.layout.tables.matching.joins import NamedTable, join_tables, name_for_file
@@ -13,12 +15,13 @@ from packer.layout.tables.matching.matcher import PathMatcher
 from packer.layout.tables.matching.rows import MatchedTable, match_rows
 from packer.layout.tables.read import read_table
 from packer.options import Options, normal_column
+from packer.pack.reading.texts import Texts
 
 
 def read_and_match(
     documents: Sequence[Document],
     reader: DocumentReader,
-    sample_paths: Sequence[bytes],
+    sample_paths: Texts,
     options: Options,
 ) -> list[MatchedTable]:
     """Parse each table and find the samples of its rows. The large matcher is freed on return."""
@@ -43,11 +46,11 @@ def _note_shared_samples(tables: list[MatchedTable]) -> list[MatchedTable]:
     """
     if len(tables) == 1:
         return tables
-    samples = [{row.sample for row in table.rows} for table in tables]
+    samples = [np.flatnonzero(np.bincount(table.samples)) for table in tables]  # each once
     result = []
     for table, own in zip(tables, samples):
         others = [other for other in samples if other is not own]
-        if any(2 * len(own & other) > min(len(own), len(other)) for other in others):
+        if any(2 * np.isin(own, other).sum() > min(len(own), len(other)) for other in others):
             columns = table.columns
             named = name_for_file(NamedTable(columns.table, columns.names), key=columns.file)
             columns = replace(columns, table=named.table, names=named.names)

@@ -2,7 +2,7 @@
 
 `delimited` reads CSV with any usual delimiter and lists of `path label` lines, `records` reads
 JSON, `frames` reads Parquet files and DataFrames, and `spreadsheets` reads Excel's files. `cells`
-has the `Table` that they all return.
+has the `Table` that they all return, and `rows` its `CellRows`.
 """
 
 from __future__ import annotations
@@ -12,9 +12,10 @@ from packer.layout.tables.read.cells import NamesFile, Table, clean, loosely
 from packer.layout.tables.read.delimited import read_delimited
 from packer.layout.tables.read.frames import read_frame, read_parquet
 from packer.layout.tables.read.records import is_json, read_json
+from packer.layout.tables.read.rows import CellRows
 from packer.layout.tables.read.spreadsheets import read_spreadsheet
 
-__all__ = ["Table", "clean", "loosely", "read_table"]
+__all__ = ["CellRows", "Table", "clean", "loosely", "read_table"]
 
 
 def read_table(

@@ -5,10 +5,10 @@ from __future__ import annotations
 import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
 
 from packer.layout.listing import compose_accents
 from packer.layout.tables.documents import Document
+from packer.layout.tables.read.rows import CellRows
 
 NamesFile = Callable[[str], bool]  # tells whether a cell names a file of the source
 
@@ -20,8 +20,7 @@ class Table:
     """The rows of a document that are not blank. Cells are text, or else JSON's values."""
 
     document: Document
-    rows: list[list[Any]]
-    lines: list[int]  # the number of the line on which each row starts
+    rows: CellRows
     header: list[str] | None = None  # if the format marks it; otherwise it may be among the rows
     delimiter: str = ""
     # Columns that had no header, and are named for the file that they came from.
@@ -32,13 +31,18 @@ class Table:
 
     def from_row(self, start: int) -> Table:
         """Return the table without the rows before `start`."""
-        return replace(self, rows=self.rows[start:], lines=self.lines[start:])
+        return replace(self, rows=self.rows[start:])
 
 
 def clean(cell: str) -> str:
     """Return a cell without spaces around it, and with its accents composed."""
     cell = cell.strip(_SPACES)
     return cell if cell.isascii() else compose_accents(cell)
+
+
+def is_clean(text: str) -> bool:
+    """Return whether `clean` is sure to change no part of a line of this text."""
+    return text.isascii() and " " not in text and "\t" not in text
 
 
 def loosely(name: str) -> str:

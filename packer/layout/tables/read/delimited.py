@@ -7,12 +7,15 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterator
-from itertools import islice, pairwise
+from itertools import chain, islice, pairwise
+
+import numpy as np
 
 from packer.base.errors import PackerError
 from packer.base.guesses import Answer, Guesses, Question
 from packer.layout.tables.documents import Document
-from packer.layout.tables.read.cells import NamesFile, Table, clean
+from packer.layout.tables.read.cells import NamesFile, Table, clean, is_clean
+from packer.layout.tables.read.rows import CellRows, RowBatch
 
 QUOTES = Question("columns", "quotes")
 
@@ -22,6 +25,7 @@ _DELIMITERS = ",;\t| "  # a space stands for a list
 _SELDOM_QUOTED = "\t|"  # many programs write these without quoting, whatever quotes the text holds
 _TRIAL_CHARACTERS = 1 << 18
 _TRIAL_ROWS = 500
+_PIECE_CHARACTERS = 1 << 18  # a text is split into cells in pieces of about this length
 
 # The path ends at its extension if it has one, so both it and the label may hold spaces.
 _PATH = r".*?\.[A-Za-z][A-Za-z0-9]{1,4}(?:#[0-9]+)?"  # lists of captions number them: a.jpg#0
@@ -43,14 +47,12 @@ def read_delimited(
     csv.field_size_limit(max(csv.field_size_limit(), min(len(document.text), 2**31 - 1)))
     delimiter = _guess_delimiter(document.text, names_file)
     if delimiter == " ":
-        numbered = _read_list(document.text, names_file, split_numbers)
+        rows = _read_list(document.text, names_file, split_numbers)
     elif delimiter in _SELDOM_QUOTED:
-        numbered = _read_seldom_quoted(document, delimiter, names_file, guesses)
+        rows = _read_seldom_quoted(document, delimiter, names_file, guesses)
     else:
-        numbered = _read_csv(document, delimiter, names_file)
-    rows = [row for _, row in numbered]
-    lines = [line for line, _ in numbered]
-    return Table(document, rows, lines, delimiter=delimiter)
+        rows = _read_csv(document, delimiter, names_file)
+    return Table(document, rows, delimiter=delimiter)
 
 
 def _guess_delimiter(text: str, names_file: NamesFile) -> str:
@@ -65,8 +67,7 @@ def _score(text: str, delimiter: str, names_file: NamesFile) -> tuple[int, ...]:
         numbered = _list_rows(text) if is_list else _strictly_quoted_rows(text, delimiter)
         rows = [row for _, row in islice(numbered, _TRIAL_ROWS)]
     except _BadQuotes:
-        numbered = _unquoted_rows(text.replace('"', ""), delimiter)
-        rows = [row for _, row in islice(numbered, _TRIAL_ROWS)]
+        rows = list(_unquoted_rows(text.replace('"', ""), delimiter)[:_TRIAL_ROWS])
     if not rows:
         return (0,)
     rows_with_file = sum(any(map(names_file, row[:16])) for row in rows[:50])
@@ -78,24 +79,24 @@ def _score(text: str, delimiter: str, names_file: NamesFile) -> tuple[int, ...]:
     return rows_with_file, divides_rows, even_rows, -first_cell_length
 
 
-def _read_list(text: str, names_file: NamesFile, split_numbers: bool) -> list[_NumberedRow]:
+def _read_list(text: str, names_file: NamesFile, split_numbers: bool) -> CellRows:
     """Return rows of a path and the rest of the line, or of a path and each word after it."""
-    rows = list(_list_rows(text))
-    after_paths = (row[-1] for _, row in rows if len(row) > 1 and names_file(row[0]))
+    rows = CellRows.of(_list_rows(text))
+    not_numbers = (row for row in rows if len(row) > 1 and not _NUMBERS.fullmatch(row[-1]))
     wants_words = split_numbers or _has_header_above_numbers(rows, names_file)
-    if wants_words and all(map(_NUMBERS.fullmatch, after_paths)):
+    if wants_words and not any(names_file(row[0]) for row in not_numbers):
         return _split_into_words(rows)
-    if rows and _looks_like_heading(rows[0][1][0], names_file):
+    if rows and _looks_like_heading(rows[0][0], names_file):
         # Under a header of several words, each word of a row is a column.
         words = _split_into_words(rows)
-        if len({len(row) for _, row in words}) == 1:
+        if (words.lengths() == len(words[0])).all():
             return words
     return rows
 
 
-def _has_header_above_numbers(rows: list[_NumberedRow], names_file: NamesFile) -> bool:
+def _has_header_above_numbers(rows: CellRows, names_file: NamesFile) -> bool:
     """Return whether the line above the first file has a word for each of that file's numbers."""
-    for (_, above), (_, row) in pairwise(_split_into_words(rows[:50])):
+    for above, row in pairwise(_split_into_words(rows[:50])):
         if len(row) > 1 and names_file(row[0]):
             fits = len(above) > 1 and len(row) - len(above) in (0, 1)  # the files may have no name
             return fits and not any(map(_NUMBERS.fullmatch, above))
@@ -106,11 +107,13 @@ def _looks_like_heading(cell: str, names_file: NamesFile) -> bool:
     return not re.search(r"[0-9./\\]", cell) and not names_file(cell)
 
 
-def _split_into_words(rows: list[_NumberedRow]) -> list[_NumberedRow]:
-    return [(line, [row[0], *"".join(row[1:]).split()]) for line, row in rows]
+def _split_into_words(rows: CellRows) -> CellRows:
+    return CellRows.of((line, [row[0], *"".join(row[1:]).split()]) for line, row in rows.numbered())
 
 
-def _read_csv(document: Document, delimiter: str, names_file: NamesFile) -> list[_NumberedRow]:
+def _read_csv(document: Document, delimiter: str, names_file: NamesFile) -> CellRows:
+    if '"' not in document.text:
+        return _unquoted_rows(document.text, delimiter)
     try:
         rows = _quoted_rows(document.text, delimiter)
         _require_no_swallowed_rows(rows, document.text, delimiter, names_file)
@@ -122,25 +125,25 @@ def _read_csv(document: Document, delimiter: str, names_file: NamesFile) -> list
     return rows
 
 
-def _quoted_rows(text: str, delimiter: str) -> list[_NumberedRow]:
+def _quoted_rows(text: str, delimiter: str) -> CellRows:
     try:
-        return list(_strictly_quoted_rows(text, delimiter))
+        return CellRows.of(_strictly_quoted_rows(text, delimiter))
     except _BadQuotes:
-        return list(_loosely_quoted_rows(text, delimiter))
+        return CellRows.of(_loosely_quoted_rows(text, delimiter))
 
 
 def _read_seldom_quoted(
     document: Document, delimiter: str, names_file: NamesFile, guesses: Guesses
-) -> list[_NumberedRow]:
+) -> CellRows:
     """Read a table whose quotes may enclose cells, as in CSV, or may be part of the text."""
-    as_text = list(_unquoted_rows(document.text, delimiter))
-    if not any(cell.startswith('"') for _, row in as_text for cell in row):
+    as_text = _unquoted_rows(document.text, delimiter)
+    if '"' not in document.text or not any(cell.startswith('"') for cell in as_text.cells):
         return as_text
     try:
-        as_csv = list(_strictly_quoted_rows(document.text, delimiter))
+        as_csv = CellRows.of(_strictly_quoted_rows(document.text, delimiter))
         _require_no_swallowed_rows(as_csv, document.text, delimiter, names_file)
     except _BadQuotes:
-        as_csv = []
+        as_csv = CellRows.of([])
 
     def guess() -> Answer:
         if not as_csv:
@@ -153,43 +156,73 @@ def _read_seldom_quoted(
     return as_csv if enclose else as_text
 
 
-def _reason_for_quotes(as_text: list[_NumberedRow], as_csv: list[_NumberedRow]) -> str | None:
+def _reason_for_quotes(as_text: CellRows, as_csv: CellRows) -> str | None:
     """Return the sign that a CSV writer put the quotes there, given both ways to read them."""
-    if [len(row) for _, row in as_text] != [len(row) for _, row in as_csv]:
+    if not np.array_equal(as_text.lengths(), as_csv.lengths()):
         return "some cells hold a line break or the delimiter"
-    raw_rows = [row for _, row in as_text]
-    quoted = [cell for row in raw_rows for cell in row if cell.startswith('"')]
+    quoted = [cell for cell in as_text.cells if cell.startswith('"')]
     if any('""' in cell[1:-1] for cell in quoted):
         return "quotes inside them are doubled"
-    if any(cell.startswith('"') for cell in raw_rows[0][:1] + raw_rows[-1][:1]):
+    if any(cell.startswith('"') for cell in as_text[0][:1] + as_text[-1][:1]):
         return "the first cells have them too"
     if all("," in cell or cell == '""' for cell in quoted):  # as Excel writes it
         return "only cells with commas have them"
-    below_header = zip(*raw_rows[1:])
-    if len(raw_rows) > 2 and any(all(c.startswith('"') for c in cells) for cells in below_header):
+    below_header = map(as_text[1:].column, range(len(as_text[-1])))
+    if len(as_text) > 2 and any(all(c.startswith('"') for c in cells) for cells in below_header):
         return "a whole column has them"
     return None
 
 
 def _list_rows(text: str) -> Iterator[_NumberedRow]:
     """Yield each line as a path and, if more follows, one cell with all the rest."""
-    for number, line in enumerate(map(clean, text.split("\n")), 1):
+    for number, line in enumerate(map(clean, _lines(text)), 1):
         if match := _LIST_LINE.fullmatch(line):
             yield number, [clean(cell) for cell in match.groups() if cell is not None]
         elif line:
             yield number, [line.strip('"')]
 
 
-def _unquoted_rows(text: str, delimiter: str) -> Iterator[_NumberedRow]:
-    """Yield a row for each line, taking quotes as text."""
-    for number, line in enumerate(text.split("\n"), 1):
-        if any(row := list(map(clean, line.split(delimiter)))):
-            yield number, row
+def _unquoted_rows(text: str, delimiter: str) -> CellRows:
+    """Return a row for each line that is not blank, taking quotes as text."""
+    rows = CellRows.join(_split_lines(text, delimiter))
+    is_filled = np.logical_or.reduceat(rows.cells.astype(bool), rows.starts)
+    return rows if is_filled.all() else rows.take(is_filled)
+
+
+def _split_lines(text: str, delimiter: str) -> Iterator[RowBatch]:
+    """Yield the cells of all lines. One call splits thousands of lines, which is far quicker."""
+    first_line = 1
+    for piece in _pieces(text):
+        joined = piece.removesuffix("\n").replace("\n", delimiter)
+        cells = joined.split(delimiter)
+        if not is_clean(joined.replace(delimiter, ",")):
+            cells = list(map(clean, cells))
+
+        # Each cell ends in a delimiter or a line break, and the line breaks end the rows too.
+        data = np.frombuffer(piece.encode(errors="replace"), np.uint8)
+        cell_endings = data[(data == ord(delimiter)) | (data == ord("\n"))]
+        lengths = np.diff(np.flatnonzero(cell_endings == ord("\n")), prepend=-1)
+        yield RowBatch(cells, lengths, first_line + np.arange(len(lengths)))
+        first_line += len(lengths)
+
+
+def _pieces(text: str) -> Iterator[str]:
+    """Yield a text in pieces of whole lines. Every line ends in a line break."""
+    start = 0
+    while start < len(text):
+        end = text.find("\n", start + _PIECE_CHARACTERS) + 1 or len(text)
+        yield text[start:end].removesuffix("\n") + "\n"
+        start = end
+
+
+def _lines(text: str) -> Iterator[str]:
+    """Yield each line with its line break. A `StringIO` of all would take four bytes a letter."""
+    return chain.from_iterable(map(io.StringIO, _pieces(text)))
 
 
 def _strictly_quoted_rows(text: str, delimiter: str) -> Iterator[_NumberedRow]:
     """Yield the rows of well-formed CSV."""
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
+    reader = csv.reader(_lines(text), delimiter=delimiter, skipinitialspace=True, strict=True)
     first_line = 1
     try:
         for cells in reader:
@@ -222,24 +255,28 @@ def _loosely_quoted_rows(text: str, delimiter: str) -> Iterator[_NumberedRow]:
 
 
 def _require_no_swallowed_rows(
-    rows: list[_NumberedRow], text: str, delimiter: str, names_file: NamesFile
+    rows: CellRows, text: str, delimiter: str, names_file: NamesFile
 ) -> None:
     """Raise `_BadQuotes` if two stray quotes made one valid cell of all the rows between them.
 
     The sign is a line inside a cell that reads like a row, for a file that no real row names.
     """
-    if '"' not in text:
+    line_after_last = text.count("\n") + (1 if text.endswith("\n") else 2)
+    next_row_lines = np.append(rows.lines[1:], line_after_last)
+    long_rows = np.flatnonzero(next_row_lines > rows.lines + 1)
+    if not len(long_rows):
         return
     lines = text.split("\n")
     all_cells: set[str] | None = None  # made only if it is needed
-    for (first_line, row), (next_row_line, _) in pairwise([*rows, (len(lines) + 1, [])]):
-        for inner_line in lines[first_line : next_row_line - 1]:
+    for i in long_rows:
+        row, first_line = rows[i], int(rows.lines[i])
+        for inner_line in lines[first_line : next_row_lines[i] - 1]:
             inner_row = list(map(clean, inner_line.split(delimiter)))
             if len(inner_row) < len(row):
                 continue
             for cell, inner_cell in zip(row, inner_row):
                 if names_file(inner_cell) and names_file(cell):
                     if all_cells is None:
-                        all_cells = {value for _, cells in rows for value in cells}
+                        all_cells = set(rows.cells)
                     if inner_cell not in all_cells:
                         raise _BadQuotes(first_line)

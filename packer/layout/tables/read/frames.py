@@ -6,7 +6,7 @@ Their cells become the values that the same table would have as JSON Lines.
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from packer.base.system.libraries import optional_library
 from packer.base.system.shortages import raise_if_shortage
 from packer.layout.tables.documents import Document, DocumentReader
 from packer.layout.tables.read.cells import Table, clean
+from packer.layout.tables.read.rows import CellRows
 
 
 def read_frame(document: Document) -> Table:
@@ -40,7 +41,7 @@ def read_parquet(document: Document, reader: DocumentReader) -> Table:
         cells = file.metadata.num_rows * file.metadata.num_columns
         reader.require_small(document.name, max(cells, sum(g.total_byte_size for g in groups)))
         table = file.read(use_threads=False)
-        rows = list(zip(*(column.to_pylist() for column in table.columns)))
+        rows = zip(*[column.to_pylist() for column in table.columns])
     except (arrow.ArrowException, OSError, ValueError) as error:
         raise_if_shortage(error, f"read {document.name}")
         raise PackerError(
@@ -51,10 +52,10 @@ def read_parquet(document: Document, reader: DocumentReader) -> Table:
     return _table(document, names, rows)
 
 
-def _table(document: Document, names: list[Any], rows: list[Any]) -> Table:
+def _table(document: Document, names: list[Any], rows: Iterable[Any]) -> Table:
     """Rows are numbered from 1, in place of lines."""
-    cells = [[clean(v) if type(v) is str else _as_json(v) for v in row] for row in rows]
-    return Table(document, cells, list(range(1, len(cells) + 1)), list(map(str, names)))
+    cells = ([clean(v) if type(v) is str else _as_json(v) for v in row] for row in rows)
+    return Table(document, CellRows.of(enumerate(cells, 1)), list(map(str, names)))
 
 
 def _as_json(value: Any) -> Any:

@@ -8,11 +8,13 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterator
+from itertools import chain, islice
 from typing import Any
 
 from packer.base.errors import PackerError
 from packer.layout.tables.documents import Document
 from packer.layout.tables.read.cells import Table, clean
+from packer.layout.tables.read.rows import CellRows
 
 _COMMENT = "(?:#|//|```).*"
 _JSON_START = re.compile(rf'(?:\s|{_COMMENT})*+(?:\{{\s*["}}]|\[\s*[{{\[\]])')
@@ -28,24 +30,31 @@ def is_json(text: str) -> bool:
 
 def read_json(document: Document) -> Table:
     """Return a table with a column for each key. A cell is None where a record lacks the key."""
-    lines, records = [], []
-    for line, record in _records(document):
-        lines.append(line)
-        records.append(record)
-    if len(records) == 1 and _maps_files(records[0]):
-        records = [_record_of_file(file, value) for file, value in records[0].items()]
-        lines *= len(records)
+    records = _records(document)
+    first_two = list(islice(records, 2))
+    if len(first_two) == 1 and _maps_files(first_two[0][1]):
+        line, files = first_two[0]
+        records = ((line, _record_of_file(file, value)) for file, value in files.items())
+    else:
+        records = chain(first_two, records)
 
-    header = list(dict.fromkeys(key for record in records for key in record))
-    if len(header) > _MOST_KEYS:
-        raise PackerError(
-            f"{document.name} has over {_MOST_KEYS:,} keys. Give every row the same few."
+    header: dict[str, Any] = {}  # its keys are those of all the records so far
+
+    def cells_of(record: dict[str, Any]) -> list[Any]:
+        header.update(record)
+        if len(header) > _MOST_KEYS:
+            raise PackerError(
+                f"{document.name} has over {_MOST_KEYS:,} keys. Give every row the same few."
+            )
+        return [clean(v) if isinstance(v, str) else v for v in map(record.get, header)]
+
+    rows = CellRows.of((line, cells_of(record)) for line, record in records)
+    if rows and len(rows[0]) < len(header):  # later records brought further keys
+        width = len(header)
+        rows = CellRows.of(
+            (line, row + [None] * (width - len(row))) for line, row in rows.numbered()
         )
-    rows = [
-        [clean(value) if isinstance(value, str) else value for value in map(record.get, header)]
-        for record in records
-    ]
-    return Table(document, rows, lines, header)
+    return Table(document, rows, list(header))
 
 
 def _records(document: Document) -> Iterator[tuple[int, dict[str, Any]]]:

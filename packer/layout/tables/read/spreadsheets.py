@@ -12,6 +12,7 @@ from packer.base.system.shortages import raise_if_shortage
 from packer.base.text import first_few
 from packer.layout.tables.documents import ZIP_MAGIC, Document, DocumentReader
 from packer.layout.tables.read.cells import NamesFile, Table, clean
+from packer.layout.tables.read.rows import CellRows
 
 _TRIAL_ROWS = 300
 
@@ -55,8 +56,7 @@ def _sheets(document: Document, reader: DocumentReader) -> dict[str, list[list[A
 
 def _table(document: Document, sheet: list[list[Any]]) -> Table:
     numbered = ((line, list(map(_as_text, row))) for line, row in enumerate(sheet, 1))
-    filled = {line: row for line, row in numbered if any(row)}
-    return Table(document, list(filled.values()), list(filled))
+    return Table(document, CellRows.of((line, row) for line, row in numbered if any(row)))
 
 
 def _as_text(value: Any) -> str:
