@@ -8,12 +8,23 @@ from itertools import pairwise
 import numpy as np
 
 
+def narrow(positions: np.ndarray) -> np.ndarray:
+    """Return positions as int32 if all fit, which halves their memory. They may include -1."""
+    fits = positions.max(initial=0) <= np.iinfo(np.int32).max
+    return positions.astype(np.int32, copy=False) if fits else positions
+
+
+def slices(count: int, step: int = 16384) -> Iterator[slice]:
+    """Cut a column into parts, so that the temporary arrays of a computation stay small."""
+    return (slice(start, start + step) for start in range(0, count, step))
+
+
 def groups(values: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
     """Yield each distinct value with the positions at which it occurs, both ascending."""
     if len(values):
         # numpy sorts 16-bit numbers by radix, several times faster.
-        small = values.min() >= 0 and values.max() < 2**16
-        order = (values.astype(np.uint16) if small else values).argsort(kind="stable")
+        small = values.min() >= -(2**15) and values.max() < 2**15
+        order = (values.astype(np.int16) if small else values).argsort(kind="stable")
         ordered = values[order]
         cuts = [0, *(np.flatnonzero(ordered[1:] != ordered[:-1]) + 1).tolist(), len(values)]
         for start, end in pairwise(cuts):

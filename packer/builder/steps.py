@@ -8,11 +8,13 @@ nothing before `publish`.
 from __future__ import annotations
 
 import time
+from collections.abc import Callable
 from dataclasses import replace
 
 from packer.base.guesses import Guess, as_json
 from packer.base.pool import Pool
 from packer.base.problems import Outcome, Problems
+from packer.base.system.heap import trim_heap
 from packer.builder import guards
 from packer.builder.compare import compare
 from packer.builder.compare.existing import list_unreadable_files, load_existing
@@ -51,11 +53,13 @@ def run(
     started = time.monotonic()
     early_scans: list[Listing] = []
 
+    def scan() -> Listing:
+        return early_scans.pop() if early_scans else _scan(source, store, options, pool)
+
     def attempt() -> Report:
         context = BuildContext(source, store, options, switches, pool, History(store), documents)
         guards.may_continue_pack(context)
-        files = early_scans.pop() if early_scans else _scan(source, store, options, pool)
-        return replace(_build(context, files), seconds=time.monotonic() - started)
+        return replace(_build(context, scan), seconds=time.monotonic() - started)
 
     with explained(f"build {store.name}"):
         guards.output_is_free(store)
@@ -67,16 +71,22 @@ def run(
             return retrying(store, attempt)
 
 
-def _build(context: BuildContext, files: Listing) -> Report:
-    files = list_unreadable_files(context, files)
+def _build(context: BuildContext, scan: Callable[[], Listing]) -> Report:
+    files = list_unreadable_files(context, scan())
     guards.has_files(context.source.identity, files)
 
-    wanted = lay_out(files, context.reader_for(files), context.options, context.head)
+    wanted, keys = lay_out(files, context.reader_for(files), context.options, context.head)
+    del files  # with millions of files, no step's result may outlive its last use
+    trim_heap()
     guards.may_pack_samples(context, wanted)
 
     existing = load_existing(context, wanted.schema)
-    comparison = keep_drawn_splits(context, compare(context, wanted, existing))
+    comparison = compare(context, wanted, keys, existing)
+    del wanted, keys
+    trim_heap()
+    comparison = keep_drawn_splits(context, comparison)
     plan = plan_shards(context, comparison)
+    trim_heap()
 
     if context.switches.dry_run:
         predicted, changes = predict_shards(context, plan)
@@ -90,7 +100,7 @@ def _build(context: BuildContext, files: Listing) -> Report:
         plan,
         written,
         content,
-        _publish(context, content, wanted.guesses, written.problems),
+        _publish(context, content, comparison.wanted.guesses, written.problems),
     )
 
 

@@ -31,7 +31,7 @@ def select(paths: Texts, options: Options) -> tuple[np.ndarray, list[str]]:
     has_match = np.zeros(len(given), bool)
     start = 0
     for batch in paths.batches():
-        names = list(map(compose_accents, map(decode_path, batch)))
+        names = list(map(compose_accents, map(decode_path, batch.tolist())))
         for i, (flag, _) in enumerate(given):
             matches = np.fromiter(map(bool, map(searches[i], names)), bool, len(names))
             stays[start : start + len(batch)][matches] = flag == "include"

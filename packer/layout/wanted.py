@@ -2,25 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from packer.base.arrays import narrow, slices
 from packer.base.guesses import Guess
 from packer.base.problems import Problems
 from packer.layout.arrange import arrange
 from packer.layout.listing import Listing
-from packer.layout.samples import NO_FILE
+from packer.layout.samples import NO_FILE, SampleLayout
 from packer.layout.tables.documents import DocumentReader
 from packer.options import Options
 from packer.pack import index
-from packer.pack.changes import SampleTable, key_order
+from packer.pack.changes import key_order
 from packer.pack.reading.texts import Texts
 from packer.pack.snapshot import Field, LabelType, Snapshot
-
-_DESCRIBE_BATCH = 65536
 
 
 class PackSchema(NamedTuple):
@@ -61,10 +59,10 @@ class WantedSamples:
     """A table of the samples that the pack should hold, in the order of their keys."""
 
     schema: PackSchema
-    table: SampleTable  # its source hashes are all 0, since no file has been read
     files: SampleFiles
+    class_ids: np.ndarray  # as in `SampleLayout`
     split: np.ndarray  # each sample's, as a position in `schema.splits`
-    metadata: list[bytes] | None  # each sample's stored JSON, if any sample has some
+    metadata: Texts | None  # each sample's stored JSON, if any sample has some
     problems: Problems  # those of the scan too
     warnings: tuple[str, ...]
     label_tables: tuple[dict[str, Any], ...]  # how each was understood, for the report
@@ -74,8 +72,12 @@ class WantedSamples:
     def __len__(self) -> int:
         return len(self.split)
 
-    def metadata_of(self, samples: np.ndarray) -> list[bytes]:
-        return _select(self.metadata, samples)
+    def description_hashes(self, samples: np.ndarray, keys: np.ndarray) -> np.ndarray:
+        """Return the hashes that an index would have for these samples, whose keys are `keys`."""
+        if self.metadata is None and len(self.schema.fields) == 1:
+            return index.hash_of_lone_path(keys)
+        metadata = None if self.metadata is None else self.metadata.take(samples)
+        return index.hash_descriptions(index.describe_all(self.files.paths(samples), metadata))
 
     def split_sizes(self) -> dict[str, int]:
         return dict(zip(self.schema.splits, np.bincount(self.split).tolist()))
@@ -83,57 +85,50 @@ class WantedSamples:
 
 def lay_out(
     listing: Listing, reader: DocumentReader, options: Options, head: Snapshot | None
-) -> WantedSamples:
+) -> tuple[WantedSamples, np.ndarray]:
     """Decide which files are samples, and their labels and splits. Only tables are read.
 
-    `head` is the pack's latest snapshot, whose classes keep their ids.
+    `head` is the pack's latest snapshot, whose classes keep their ids. The samples' keys are
+    returned beside them, because only the comparison needs all of those at once.
     """
     for guess in listing.guesses:
         reader.guesses.add(guess)
     layout = arrange(listing, reader, options, head)
-    keys = index.hash_pairs(listing.paths)[layout.files[:, 0]]
-    order = key_order(keys)
-    keys = keys[order]
-    positions = layout.files[order]
-    present = positions != NO_FILE
-    sizes = np.where(present, listing.sizes[positions], 0)
-    stamps = np.where(present, listing.stamps[positions], 0)
-    files = SampleFiles(listing.paths, positions, sizes, stamps)
-    metadata = _select(layout.metadata, order) if layout.metadata else None
-    table = SampleTable(
-        keys=keys,
-        class_ids=layout.class_ids[order],
-        description_hashes=_hash_descriptions(keys, files, metadata),
-        source_hashes=np.zeros(positions.shape, np.uint64),
-    )
+    layout, keys = _in_key_order(layout, listing.paths)
+    sizes, stamps = listing.sizes[layout.files], listing.stamps[layout.files]
+    absent = layout.files == NO_FILE
+    sizes[absent] = stamps[absent] = 0
     schema = PackSchema(
         layout.fields, layout.classes, dict(layout.splits), layout.label_type, layout.columns
     )
-    return WantedSamples(
+    wanted = WantedSamples(
         schema,
-        table,
-        files,
-        layout.split[order],
-        metadata,
+        SampleFiles(listing.paths, layout.files, sizes, stamps),
+        layout.class_ids,
+        layout.split,
+        Texts.like(layout.metadata) if layout.metadata else None,
         listing.problems + layout.problems,
         (*reader.guesses.warnings(), *layout.warnings),
         layout.label_tables,
         reader.guesses.made(),
         layout.drawn_splits,
     )
+    return wanted, keys
 
 
-def _hash_descriptions(
-    keys: np.ndarray, files: SampleFiles, metadata: list[bytes] | None
-) -> np.ndarray:
-    if metadata is None and files.positions.shape[1] == 1:
-        return index.hash_of_lone_path(keys)
-    hashes = []
-    for samples in np.array_split(np.arange(len(keys)), len(keys) // _DESCRIBE_BATCH + 1):
-        descriptions = map(index.describe, zip(*files.paths(samples)), _select(metadata, samples))
-        hashes.append(index.hash_descriptions(list(descriptions)))
-    return np.concatenate(hashes)
-
-
-def _select(metadata: Sequence[bytes] | None, samples: np.ndarray) -> list[bytes]:
-    return [metadata[i] for i in samples.tolist()] if metadata else [b""] * len(samples)
+def _in_key_order(layout: SampleLayout, paths: Texts) -> tuple[SampleLayout, np.ndarray]:
+    """Return the layout with its samples sorted by key, and those keys."""
+    keys = np.empty((len(layout), 2), np.uint64, order="F")  # a search reads only one column
+    for part in slices(len(layout)):
+        keys[part] = index.hash_pairs(layout.first_paths(paths, part))
+    order = narrow(key_order(keys))
+    for words in keys.T:
+        words[:] = words[order]
+    layout = replace(
+        layout,
+        files=narrow(layout.files)[order],
+        split=layout.split.astype(np.min_scalar_type(len(layout.splits)))[order],
+        class_ids=layout.class_ids[order],
+        metadata=Texts.like(layout.metadata).take(order) if layout.metadata else None,
+    )
+    return layout, keys

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from packer.base.arrays import slices
 from packer.pack.reading.shards import ShardReader
 from packer.pack.snapshot import Changes, Content, Shard, Snapshot
 from packer.storage import Store
@@ -204,16 +205,25 @@ def key_order(keys: np.ndarray) -> np.ndarray:
 
 def find_keys(keys: np.ndarray, among: np.ndarray) -> np.ndarray:
     """Return the first position of each key among others, or -1 for a key that is absent."""
-    positions = np.full(len(keys), -1)
     order = key_order(among)
     high, low = among[order, 0], among[order, 1]
+    positions = np.full(len(keys), -1)
+    for part in slices(len(keys)):
+        found = find_sorted_keys(keys[part], high, low)
+        positions[part][found >= 0] = order[found[found >= 0]]
+    return positions
+
+
+def find_sorted_keys(keys: np.ndarray, high: np.ndarray, low: np.ndarray) -> np.ndarray:
+    """Like `find_keys`, among keys that are in order, and are given as their two columns."""
+    positions = np.full(len(keys), -1)
     searching, candidate = np.arange(len(keys)), high.searchsorted(keys[:, 0])
     while len(searching):  # one more round for each key that shares its high word with another
         in_range = candidate < len(high)
         searching, candidate = searching[in_range], candidate[in_range]
         same_high = high[candidate] == keys[searching, 0]
         equal = same_high & (low[candidate] == keys[searching, 1])
-        positions[searching[equal]] = order[candidate[equal]]
+        positions[searching[equal]] = candidate[equal]
         go_on = same_high & ~equal
         searching, candidate = searching[go_on], candidate[go_on] + 1
     return positions

@@ -13,10 +13,15 @@ import json
 import struct
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from io import BytesIO
+from itertools import repeat
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from xxhash import xxh3_128_digest
+
+from packer.base.arrays import slices
+from packer.pack.reading.texts import Texts
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -32,7 +37,6 @@ _SAMPLE_COLUMNS, _FIELD_COLUMNS = 4, 5
 
 _LENGTH_BITS = 40  # an extent has the decoded length in these low bits, and a sample rate above
 _KEY_DIGITS = 20  # the hex digits of a key that shards use in their members' names
-_HASH_BATCH = 65536
 
 # One field's position among the pack's fields, several positions, or all of them.
 Fields = int | Sequence[int] | slice
@@ -167,9 +171,9 @@ def extent(decoded_length: int, sample_rate: int) -> int:
 def hash_pairs(items: Sequence[bytes]) -> np.ndarray:
     """Return each item's 128-bit hash as a high and a low word. For a path, that is its key."""
     result = np.empty((len(items), 2), np.uint64)
-    for start in range(0, len(items), _HASH_BATCH):
-        joined = b"".join(map(xxh3_128_digest, items[start : start + _HASH_BATCH]))
-        result[start : start + _HASH_BATCH] = np.frombuffer(joined, ">u8").reshape(-1, 2)
+    for part in slices(len(items)):
+        joined = b"".join(map(xxh3_128_digest, items[part]))
+        result[part] = np.frombuffer(joined, ">u8").reshape(-1, 2)
     return result
 
 
@@ -182,6 +186,11 @@ def key_names(keys: np.ndarray) -> list[str]:
 def describe(paths: Sequence[bytes], metadata: bytes = b"") -> bytes:
     """Make a sample's description from its paths, empty for an absent file, and its JSON."""
     return b"\0".join([*paths, metadata] if metadata else paths)
+
+
+def describe_all(paths: Sequence[Texts], metadata: Texts | None) -> Texts:
+    """Like `describe`, for many samples. `paths` has one entry for each field."""
+    return Texts.of(map(describe, zip(*paths), metadata or repeat(b"")))
 
 
 def parse_description(description: bytes, fields: int) -> tuple[list[bytes], bytes]:
@@ -241,12 +250,18 @@ def sections(samples: int | np.ndarray, fields: int) -> Sections:
 
 def encode(rows: Rows, descriptions: Sequence[bytes], shard_digest: str) -> bytes:
     """Return the index file of a shard that holds these samples, in this order."""
-    table = rows._words.astype("<u8")
-    table[:, _DESCRIPTION] = hash_descriptions(descriptions)
-    table[:, -1] = _checks(table, np.arange(len(table)), np.uint64(salt(shard_digest)))
-    bounds = np.cumsum([0, *map(len, descriptions)]).astype("<u8")
-    header = _HEADER.pack(_MAGIC, len(table), rows.offsets().shape[1], int(bounds[-1]))
-    return b"".join([header, table.tobytes(), bounds.tobytes(), *descriptions])
+    bounds = np.append(0, Texts.like(descriptions).lengths().cumsum()).astype("<u8")
+    numbers, shard_salt = np.arange(len(rows)), np.uint64(salt(shard_digest))
+    file = BytesIO()
+    file.write(_HEADER.pack(_MAGIC, len(rows), rows.offsets().shape[1], int(bounds[-1])))
+    for part in slices(len(rows)):
+        table = rows._words[part].astype("<u8")
+        table[:, _DESCRIPTION] = hash_descriptions(descriptions[part])
+        table[:, -1] = _checks(table, numbers[part], shard_salt)
+        file.write(table.tobytes())
+    file.write(bounds.tobytes())
+    file.writelines(descriptions)
+    return file.getvalue()
 
 
 def is_header(header: bytes, samples: int, fields: int, file_size: int) -> bool:

@@ -14,15 +14,16 @@ from typing import NamedTuple
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from packer.base.errors import Unreadable
+from packer.base.arrays import narrow
+from packer.base.errors import DamagedPack, Unreadable
 from packer.base.problems import Outcome, Problem, Problems, rest_of_sample
 from packer.base.progress import advance
 from packer.base.text import decode_path, encode_path
 from packer.builder.compare.existing import ExistingSamples
+from packer.builder.compare.match import match_samples
 from packer.builder.context import BuildContext
 from packer.layout.listing import UNREAD
 from packer.layout.wanted import SampleFiles, WantedSamples
-from packer.pack.changes import SampleTable, find_keys
 from packer.sources import Source, prefetch
 
 _FILES_PER_TASK, _BYTES_PER_TASK = 4096, 64 << 20
@@ -35,52 +36,44 @@ class Comparison:
     The arrays about files are samples x fields.
     """
 
-    wanted: WantedSamples
-    existing: ExistingSamples
+    wanted: WantedSamples  # the opened files have the stamps with which they were read
+    existing: ExistingSamples  # those whose indexes are sound
     match: np.ndarray  # for each sample, the existing one with the same path, or -1
     up_to_date: np.ndarray  # for each sample, whether that one is exactly as it should be
     known_bad: np.ndarray  # for each sample, whether it has a bad file that has not changed
     changed: np.ndarray  # the files that must be read from the source, being new or edited
-    opened: np.ndarray  # the files that were read for this comparison
-    files: SampleFiles  # the wanted files, with the stamps that they had when they were opened
-    table: SampleTable  # the wanted table, with a source hash for each file that the pack has too
+    read: HashedFiles  # the files that were read for this comparison
     problems: Problems  # those of the earlier steps too
 
 
-def compare(context: BuildContext, wanted: WantedSamples, existing: ExistingSamples) -> Comparison:
-    match = find_keys(wanted.table.keys, existing.table.keys)
-    matched = np.flatnonzero(match >= 0)
-
-    def of_match(column: np.ndarray) -> np.ndarray:
-        """Return an existing column's value for each wanted sample, or 0 for a new sample."""
-        values = np.zeros((len(match), *column.shape[1:]), column.dtype)
-        values[matched] = column[match[matched]]
-        return values
+def compare(
+    context: BuildContext, wanted: WantedSamples, keys: np.ndarray, existing: ExistingSamples
+) -> Comparison:
+    """`keys` are those of the wanted samples."""
+    try:
+        packed = match_samples(wanted, keys, existing)
+    except DamagedPack:
+        existing = existing.without_lost_indexes()
+        packed = match_samples(wanted, keys, existing)
 
     trust_stamps = _can_trust_stamps(context, wanted)
     known_bad, skipped = _find_known_bad(wanted.files, existing.known_bad if trust_stamps else ())
-    packed_hashes = of_match(existing.table.source_hashes)
-    may_differ = (packed_hashes != 0) & ~known_bad[:, None]
+    may_differ = (packed.source_hashes != 0) & ~known_bad[:, None]
     if trust_stamps:
-        may_differ &= wanted.files.stamps != of_match(existing.stamps)
-    read = hash_files(context, wanted.files, may_differ)
+        may_differ &= ~packed.same_stamps
+    files, read = hash_files(context, wanted.files, may_differ)
 
-    present = wanted.files.present
-    hashes = np.where(read.hashes != 0, read.hashes, packed_hashes * present)
-    changed = present & ((packed_hashes == 0) | (hashes != packed_hashes))
-    up_to_date = (match >= 0) & ~changed.any(axis=1)
-    up_to_date &= wanted.table.class_ids == of_match(existing.table.class_ids)
-    up_to_date &= wanted.table.description_hashes == of_match(existing.table.description_hashes)
+    changed = packed.source_hashes == 0
+    changed[read.opened] = (read.hashes != 0) & (read.hashes != packed.source_hashes[read.opened])
+    changed &= files.present
     return Comparison(
-        wanted=wanted,
+        wanted=replace(wanted, files=files),
         existing=existing,
-        match=match,
-        up_to_date=up_to_date,
+        match=packed.ids,
+        up_to_date=packed.same_description & ~changed.any(axis=1),
         known_bad=known_bad,
         changed=changed,
-        opened=read.opened,
-        files=read.files,
-        table=replace(wanted.table, source_hashes=hashes),
+        read=read,
         problems=wanted.problems + skipped + read.problems,
     )
 
@@ -112,35 +105,49 @@ def _find_known_bad(
 
 
 class HashedFiles(NamedTuple):
-    opened: np.ndarray  # samples x fields
-    hashes: np.ndarray  # samples x fields; 0 for a file that was not opened or could not be read
-    files: SampleFiles  # with new stamps for the opened files
+    opened: np.ndarray  # a mask of samples x fields
+    hashes: np.ndarray  # one for each opened file; 0 if it could not be read
     problems: list[Problem]
 
+    def hash_table(self) -> np.ndarray:
+        """Return the hashes as samples x fields, with 0 for a file that was not opened."""
+        table = np.zeros(self.opened.shape, np.uint64)
+        table[self.opened] = self.hashes
+        return table
 
-def hash_files(context: BuildContext, files: SampleFiles, which: np.ndarray) -> HashedFiles:
-    """Read and hash some files in the pool. `which` is a mask of samples x fields."""
+
+def hash_files(
+    context: BuildContext, files: SampleFiles, which: np.ndarray
+) -> tuple[SampleFiles, HashedFiles]:
+    """Read and hash some files in the pool. `which` is a mask of samples x fields.
+
+    The files are returned too, with new stamps for those that were opened.
+    """
     opened = which & (files.stamps != UNREAD)
-    positions, sizes, stamps = files.positions[opened], files.sizes[opened], files.stamps[opened]
-    effort = np.maximum(sizes, _BYTES_PER_TASK // _FILES_PER_TASK)
-    task_numbers = effort.cumsum() // _BYTES_PER_TASK
+    cells = narrow(np.flatnonzero(opened))  # counted along the rows, as `take` does
     tasks = (
         _HashTask(
-            files.all_paths.take(positions[part]).tolist(),
-            sizes[part].tolist(),
-            stamps[part].tolist(),
+            files.all_paths.take(files.positions.take(part)).tolist(),
+            files.sizes.take(part).tolist(),
+            files.stamps.take(part).tolist(),
         )
-        for part in np.split(np.arange(len(positions)), np.flatnonzero(np.diff(task_numbers)) + 1)
+        for part in np.split(cells, _task_starts(files.sizes[opened]))
     )
-    with context.pool.stage("Comparing", len(positions)):
+    with context.pool.stage("Comparing", len(cells)):
         results = context.pool.map(partial(_hash, context.source), tasks)
 
-    hashes = np.zeros(opened.shape, np.uint64)
-    if len(positions):
-        hashes[opened] = np.concatenate([result.hashes for result in results])
+    if len(cells):
         files = replace(files, stamps=files.stamps.copy())
         files.stamps[opened] = np.concatenate([result.stamps for result in results])
-    return HashedFiles(opened, hashes, files, [p for result in results for p in result.problems])
+    hashes = np.concatenate([result.hashes for result in results])
+    return files, HashedFiles(opened, hashes, [p for result in results for p in result.problems])
+
+
+def _task_starts(sizes: np.ndarray) -> np.ndarray:
+    """Return the positions among files of these sizes at which each further task starts."""
+    effort = np.maximum(sizes, _BYTES_PER_TASK // _FILES_PER_TASK)
+    task_numbers = effort.cumsum() // _BYTES_PER_TASK
+    return np.flatnonzero(np.diff(task_numbers)) + 1
 
 
 class _HashTask(NamedTuple):

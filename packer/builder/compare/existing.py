@@ -17,7 +17,6 @@ from packer.base.text import encode_path
 from packer.builder.context import BuildContext
 from packer.layout.listing import UNREAD, Listing
 from packer.layout.wanted import PackSchema
-from packer.pack.changes import SampleTable
 from packer.pack.ledger import FinishedShard, Ledger
 from packer.pack.reading.damage import incomplete
 from packer.pack.reading.shards import ShardReader
@@ -37,43 +36,46 @@ class ExistingShard(NamedTuple):
 
 
 class ExistingSamples(NamedTuple):
-    """A table of the samples in the existing shards, with the shard that holds each.
+    """The shards that a build could reuse, and a reader of their samples.
 
     An interrupted build's shards come first, so a search by key finds the newer of two copies.
     """
 
     shards: tuple[ExistingShard, ...]
-    reader: ShardReader  # its ids are positions in `table`
-    table: SampleTable
-    shard_of: np.ndarray  # for each sample, a position in `shards`
-    stamps: np.ndarray  # samples x fields: what each file had when it last matched, or 0
+    reader: ShardReader  # of `shards`; an existing sample is named by its id there
     damaged: frozenset[Shard]  # the latest snapshot's shards that this build will repair
     known_bad: tuple[Problem, ...]  # the files that earlier builds skipped
     build_key: str  # marks this build's finished shards, in case it is interrupted too
 
+    def spread(self, by_shard: Sequence[int]) -> np.ndarray:
+        """Given a number for each shard, return that of its shard for each sample."""
+        return np.array(by_shard, np.int32).repeat(np.diff(self.reader.starts))
+
+    def without_lost_indexes(self) -> ExistingSamples:
+        """Leave out the shards whose indexes cannot be read, and count those as damaged."""
+        reader = self.reader
+        lost = {s for i, s in enumerate(self.shards) if not reader.has_sound_index(i)}
+        shards = tuple(existing for existing in self.shards if existing not in lost)
+        return self._replace(
+            shards=shards,
+            reader=ShardReader(reader.store, [s.shard for s in shards], reader.fields),
+            damaged=self.damaged.union(s.shard for s in lost if s.committed),
+        )
+
 
 def load_existing(context: BuildContext, schema: PackSchema) -> ExistingSamples:
-    store, ledger, fields = context.store, Ledger(context.store), len(schema.fields)
+    """Find the shards. Their indexes are read later, one at a time, by the comparison."""
+    store, ledger = context.store, Ledger(context.store)
     build_key = _build_key(context, schema)
     finished = [note for note in ledger.finished() if note.build_key == build_key]
     content = reusable_content(context, schema)
 
-    candidates = _existing_shards(context, finished, content)
-    shards, reader, table = _read_indexes(store, candidates, fields)
-    readable = set(shards)
-    stamps = store.each(lambda existing: ledger.stamps(existing.shard, fields), shards)
+    shards = _existing_shards(context, finished, content)
     known_bad = [problem for note in finished for problem in note.skipped]
     return ExistingSamples(
         shards=tuple(shards),
-        reader=reader,
-        table=table,
-        shard_of=np.arange(len(shards), dtype=np.int32).repeat(np.diff(reader.starts)),
-        stamps=np.concatenate([np.empty((0, fields), np.int64), *stamps]),
-        damaged=frozenset(
-            existing.shard
-            for existing in candidates
-            if existing.committed and not (existing.can_stay and existing in readable)
-        ),
+        reader=ShardReader(store, [existing.shard for existing in shards], len(schema.fields)),
+        damaged=frozenset(s.shard for s in shards if s.committed and not s.can_stay),
         known_bad=(*known_bad, *(ledger.skipped() if content else ())),
         build_key=build_key,
     )
@@ -111,19 +113,6 @@ def _existing_shards(
             can_stay = shard.file not in damaged_files
             shards.append(ExistingShard(shard, split.name, number, True, can_stay))
     return shards
-
-
-def _read_indexes(
-    store: Store, shards: list[ExistingShard], fields: int
-) -> tuple[list[ExistingShard], ShardReader, SampleTable]:
-    """Return the shards whose indexes can be read, a reader of those, and their samples."""
-    try:
-        reader = ShardReader(store, [existing.shard for existing in shards], fields)
-        return shards, reader, SampleTable.of(reader)
-    except DamagedPack:
-        shards = [s for s in shards if ShardReader(store, [s.shard], fields).has_sound_index(0)]
-        reader = ShardReader(store, [existing.shard for existing in shards], fields)
-        return shards, reader, SampleTable.of(reader)
 
 
 def list_unreadable_files(context: BuildContext, listing: Listing) -> Listing:

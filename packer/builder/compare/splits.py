@@ -26,14 +26,14 @@ def keep_drawn_splits(context: BuildContext, comparison: Comparison) -> Comparis
         not wanted.drawn_splits
         or not same_draw
         or context.options.split_by
-        or not len(existing.table)
+        or not len(existing.reader)
     ):
         return comparison
 
     names = list(wanted.schema.splits)
     drawn = {name: names.index(name) for name in wanted.drawn_splits if name in names}
-    by_shard = np.array([drawn.get(shard.split, -1) for shard in existing.shards], np.int32)
-    old_split = by_shard[existing.shard_of]  # -1 in a split that was not drawn
+    # For each existing sample, and -1 in a split that was not drawn.
+    old_split = existing.spread([drawn.get(shard.split, -1) for shard in existing.shards])
     is_drawn = np.isin(wanted.split, list(drawn.values()))
 
     origin = match.copy()  # for each wanted sample, the existing one that it is
@@ -43,11 +43,11 @@ def keep_drawn_splits(context: BuildContext, comparison: Comparison) -> Comparis
     if has_left.any() and is_new_content.any():
         unread = np.zeros(comparison.changed.shape, bool)
         unread[:, 0] = is_new_content & (match < 0)
-        hashes = (
-            comparison.table.source_hashes | hash_files(context, comparison.files, unread).hashes
-        )[:, 0]
+        _, read = hash_files(context, wanted.files, unread)
+        hashes = (comparison.read.hash_table() | read.hash_table())[:, 0]
         left = np.flatnonzero(has_left)
-        by_hash = dict(zip(existing.table.source_hashes[left, 0].tolist(), left.tolist()))
+        left_hashes = existing.reader.locate(left).source_hashes(0)
+        by_hash = dict(zip(left_hashes.tolist(), left.tolist()))
         for sample in np.flatnonzero(is_new_content).tolist():
             origin[sample] = by_hash.get(int(hashes[sample]), origin[sample])
 

@@ -11,7 +11,6 @@ from packer.base.text import count, encode_path, first_few, printable
 from packer.builder.context import BuildContext
 from packer.builder.publish import Published
 from packer.layout.wanted import WantedSamples
-from packer.pack import index
 from packer.pack.changes import ComparedSamples, shards_in_splits
 from packer.pack.labels import NO_LABEL
 from packer.pack.snapshot import Content
@@ -47,12 +46,12 @@ def _packed_in_spite_of(problems: Problems) -> Iterator[str]:
 
 def _emptied_classes(wanted: WantedSamples, problems: Problems) -> Iterator[str]:
     """Name the classes that have an id but no sample, because all of their files are bad."""
-    bad_paths = [encode_path(path) for path in problems.paths(Outcome.BAD)]
+    bad_paths = {encode_path(path) for path in problems.paths(Outcome.BAD)}
     if not bad_paths:
         return
-    is_bad = np.isin(wanted.table.keys[:, 0], index.hash_pairs(bad_paths)[:, 0])
-    class_ids = wanted.table.class_ids
-    emptied = np.setdiff1d(class_ids[is_bad], class_ids[~is_bad]).tolist()
+    is_bad_file = np.fromiter(map(bad_paths.__contains__, wanted.files.all_paths), bool)
+    is_bad = is_bad_file[wanted.files.positions[:, 0]]
+    emptied = np.setdiff1d(wanted.class_ids[is_bad], wanted.class_ids[~is_bad]).tolist()
     if names := [wanted.schema.classes[i] for i in emptied if i != NO_LABEL]:
         yield (
             f"Every file of the class {first_few(names, 5)} was skipped. It has no samples, but "

@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from packer.base.arrays import narrow
 from packer.builder.compare import Comparison
 from packer.builder.context import BuildContext
 from packer.builder.plan.groups import PlannedShard, plan_split
-from packer.builder.plan.sizes import estimate_sizes
+from packer.builder.plan.sizes import SizeEstimate, estimate_sizes
 
 
 class BuildPlan(NamedTuple):
@@ -19,7 +20,7 @@ class BuildPlan(NamedTuple):
 
     comparison: Comparison
     by_split: dict[str, list[PlannedShard]]
-    sizes: np.ndarray  # the estimated bytes that each wanted sample takes in a shard
+    sizes: SizeEstimate
 
     def to_write(self) -> Iterator[tuple[str, PlannedShard]]:
         """Yield each shard that does not exist yet, with the name of its split."""
@@ -27,17 +28,17 @@ class BuildPlan(NamedTuple):
             yield from ((split, planned) for planned in shards if planned.keeps is None)
 
     def size_of(self, planned: PlannedShard) -> int:
-        return int(self.sizes[planned.samples].sum())
+        return int(self.sizes.of(planned.samples).sum())
 
 
 def plan_shards(context: BuildContext, comparison: Comparison) -> BuildPlan:
     wanted, sizes = comparison.wanted, estimate_sizes(context, comparison)
     by_split = {}
     for number, split in enumerate(wanted.schema.splits):
-        samples = np.flatnonzero(wanted.split == number)
+        samples = narrow(np.flatnonzero(wanted.split == number))
         if len(samples):
             shards = plan_split(
-                sizes[samples],
+                sizes.of(samples),
                 _shards_within_split(comparison, samples, split),
                 comparison.up_to_date[samples],
                 comparison.known_bad[samples],
@@ -53,5 +54,5 @@ def _shards_within_split(comparison: Comparison, samples: np.ndarray, split: str
     existing, match = comparison.existing, comparison.match[samples]
     if_in_split = [i if shard.split == split else -1 for i, shard in enumerate(existing.shards)]
     shards = np.full(len(samples), -1, np.int32)
-    shards[match >= 0] = np.array(if_in_split, np.int32)[existing.shard_of[match[match >= 0]]]
+    shards[match >= 0] = existing.spread(if_in_split)[match[match >= 0]]
     return shards

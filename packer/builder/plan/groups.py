@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from packer.base.arrays import groups
+from packer.base.arrays import groups, narrow
 from packer.builder.compare.existing import ExistingShard
 
 _LARGEST_DEFAULT = 256_000_000  # bytes of a shard
@@ -46,10 +46,28 @@ def plan_split(
         shard_count = max(1, min(_SMALL_SET_SHARDS, len(sizes) // 8))
         shard_size = min(_LARGEST_DEFAULT, int(sizes.sum() / shard_count + sizes.mean()))
 
+    planned = _plan_held_samples(sizes, shard_of, up_to_date, known_bad, existing, shard_size)
+    planned += _plan_new_samples(sizes, shard_of, known_bad, existing, shard_size)
+
+    if any(shard.keeps is None for shard in planned):
+        fresh_count = len(cut(narrow(np.flatnonzero(~known_bad)), sizes, shard_size))
+        planned = _merge_small_shards(planned, sizes, shard_size, fresh_count)
+    return sorted(planned, key=lambda shard: shard.samples[0])
+
+
+def _plan_held_samples(
+    sizes: np.ndarray,
+    shard_of: np.ndarray,
+    up_to_date: np.ndarray,
+    known_bad: np.ndarray,
+    existing: Sequence[ExistingShard],
+    shard_size: int,
+) -> list[PlannedShard]:
     planned = []
-    held = np.flatnonzero((shard_of >= 0) & ~known_bad)
-    for position, members in groups(shard_of[held]):
-        shard, samples = existing[position], held[members]
+    for position, members in groups(shard_of):
+        if position < 0 or known_bad[members].all():
+            continue
+        shard, samples = existing[position], narrow(members[~known_bad[members]])
         unchanged = len(samples) == shard.shard.samples and up_to_date[samples].all()
         if unchanged and shard.can_stay:
             planned.append(PlannedShard(samples, shard.link_number, keeps=shard))
@@ -58,12 +76,7 @@ def plan_split(
         else:
             parts = cut(samples, sizes, shard_size)
             planned += [PlannedShard(part, shard.link_number) for part in parts]
-    planned += _plan_new_samples(sizes, shard_of, known_bad, existing, shard_size)
-
-    if any(shard.keeps is None for shard in planned):
-        fresh_count = len(cut(np.flatnonzero(~known_bad), sizes, shard_size))
-        planned = _merge_small_shards(planned, sizes, shard_size, fresh_count)
-    return sorted(planned, key=lambda shard: shard.samples[0])
+    return planned
 
 
 def _plan_new_samples(
@@ -80,16 +93,19 @@ def _plan_new_samples(
     finished = [i for i, s in enumerate(existing) if not s.committed and s.link_number is None]
     if finished:
         to_cut = is_new | known_bad | np.isin(shard_of, finished)
-    parts = (part[is_new[part]] for part in cut(np.flatnonzero(to_cut), sizes, shard_size))
+    runs = cut(narrow(np.flatnonzero(to_cut)), sizes, shard_size)
+    parts = (run[is_new[run]] for run in runs)
     return [PlannedShard(part) for part in parts if len(part)]
 
 
 def cut(samples: np.ndarray, sizes: np.ndarray, limit: int) -> list[np.ndarray]:
     """Cut samples into consecutive runs of at most `limit` bytes, or of one larger sample."""
-    totals = np.append(0, sizes[samples].cumsum())
+    totals = sizes[samples]
+    totals.cumsum(out=totals)
     parts, start = [], 0
     while start < len(samples):
-        end = max(start + 1, int(totals.searchsorted(totals[start] + limit, side="right")) - 1)
+        before = totals[start - 1] if start else 0
+        end = max(start + 1, int(totals.searchsorted(before + limit, side="right")))
         parts.append(samples[start:end])
         start = end
     return parts

@@ -11,7 +11,7 @@ from packer.builder.compare.existing import reusable_content
 from packer.builder.context import BuildContext
 from packer.builder.plan import BuildPlan
 from packer.builder.write import WrittenShards
-from packer.pack import changes
+from packer.pack import changes, index
 from packer.pack.changes import ComparedSamples, SampleSplits, SampleTable
 from packer.pack.snapshot import Changes, Shard
 
@@ -38,14 +38,15 @@ def predict_shards(context: BuildContext, plan: BuildPlan) -> tuple[WrittenShard
 def _predict_changes(context: BuildContext, comparison: Comparison) -> tuple[Changes, np.ndarray]:
     """Return the counts, and which files were opened to find them."""
     wanted, usable = comparison.wanted, ~comparison.known_bad
-    after, opened = comparison.table, comparison.opened
-    before, splits_before = _samples_before(context, comparison)
+    packed = SampleTable.of(comparison.existing.reader)
+    after, opened = _samples_after(comparison, packed), comparison.read.opened
+    before, splits_before = _samples_before(context, comparison, packed)
     match = changes.find_keys(after.keys, before.keys)
     some_paths_are_gone = np.count_nonzero(match >= 0) < len(before)
     if some_paths_are_gone:  # only their bytes tell moved files from new ones
         unread = ((match < 0) & usable)[:, None] & (after.source_hashes == 0)
-        read = hash_files(context, comparison.files, unread)
-        after = replace(after, source_hashes=after.source_hashes | read.hashes)
+        _, read = hash_files(context, wanted.files, unread)
+        after = replace(after, source_hashes=after.source_hashes | read.hash_table())
         opened = opened | read.opened
     splits_after = SampleSplits(list(wanted.schema.splits), wanted.split[usable])
     counts = changes.compare(before, after[usable], splits_before, splits_after).counts()
@@ -55,15 +56,28 @@ def _predict_changes(context: BuildContext, comparison: Comparison) -> tuple[Cha
     return counts, opened
 
 
+def _samples_after(comparison: Comparison, packed: SampleTable) -> SampleTable:
+    """Return the wanted samples, with a source hash for each file that the pack has too."""
+    wanted, match = comparison.wanted, comparison.match
+    samples = np.arange(len(wanted))
+    keys = index.hash_pairs(wanted.files.paths(samples)[0])
+    hashes = comparison.read.hash_table()
+    unread = (hashes == 0) & wanted.files.present & (match >= 0)[:, None]
+    sample, field = np.nonzero(unread)
+    hashes[unread] = packed.source_hashes[match[sample], field]
+    return SampleTable(keys, wanted.class_ids, wanted.description_hashes(samples, keys), hashes)
+
+
 def _samples_before(
-    context: BuildContext, comparison: Comparison
+    context: BuildContext, comparison: Comparison, packed: SampleTable
 ) -> tuple[SampleTable, SampleSplits]:
-    """Return the samples of the latest snapshot, which the build has loaded if it can use them."""
+    """Return the samples of the latest snapshot, which are among `packed` if they can be used."""
     head, existing = context.head, comparison.existing
     if head and reusable_content(context, comparison.wanted.schema) is None:
         shards = changes.shards_in_splits(head.content)
         samples = ComparedSamples.read_sound(context.store, shards, len(head.content.fields))
         return samples.table, samples.splits
-    committed = np.array([shard.committed for shard in existing.shards], bool)[existing.shard_of]
-    splits = SampleSplits([shard.split for shard in existing.shards], existing.shard_of[committed])
-    return existing.table[committed], splits
+    committed = existing.spread([shard.committed for shard in existing.shards]).astype(bool)
+    shard_of = existing.spread(range(len(existing.shards)))
+    splits = SampleSplits([shard.split for shard in existing.shards], shard_of[committed])
+    return packed[committed], splits

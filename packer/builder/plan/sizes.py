@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from contextlib import suppress
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
+from packer.base.arrays import slices
 from packer.base.errors import BadSample, Unreadable
 from packer.builder.compare import Comparison
 from packer.builder.context import BuildContext
 from packer.builder.encode import FieldEncoder
+from packer.layout.wanted import WantedSamples
 from packer.pack import formats
 from packer.pack.labels import NO_LABEL
 from packer.sources import Source
@@ -18,18 +21,32 @@ from packer.sources import Source
 _TRIAL_FILES = 32
 
 
-def estimate_sizes(context: BuildContext, comparison: Comparison) -> np.ndarray:
-    """Return each wanted sample's bytes, with its metadata and the format's own overhead."""
-    wanted = comparison.wanted
-    sizes = _stored_file_sizes(context, comparison)
-    if wanted.metadata:
-        sizes = np.column_stack([sizes, np.fromiter(map(len, wanted.metadata), np.int64)])
-    return formats.load(context.options.format).weigh(sizes, wanted.table.class_ids != NO_LABEL)
+class SizeEstimate(NamedTuple):
+    """Tells the bytes of wanted samples, with their metadata and the format's own overhead."""
+
+    wanted: WantedSamples
+    file_sizes: np.ndarray  # samples x fields, as the files will be stored
+    format: formats.Format
+
+    def of(self, samples: np.ndarray) -> np.ndarray:
+        sizes = np.empty(len(samples), np.int64)
+        for part in slices(len(samples)):
+            some = samples[part]
+            members = self.file_sizes[some]
+            if self.wanted.metadata:
+                members = np.column_stack([members, self.wanted.metadata.take(some).lengths()])
+            sizes[part] = self.format.weigh(members, self.wanted.class_ids[some] != NO_LABEL)
+        return sizes
+
+
+def estimate_sizes(context: BuildContext, comparison: Comparison) -> SizeEstimate:
+    file_sizes = _stored_file_sizes(context, comparison)
+    return SizeEstimate(comparison.wanted, file_sizes, formats.load(context.options.format))
 
 
 def _stored_file_sizes(context: BuildContext, comparison: Comparison) -> np.ndarray:
     """Return samples x fields. Re-encoding changes sizes, so then a few files are tried out."""
-    files, match, reader = comparison.files, comparison.match, comparison.existing.reader
+    files, match, reader = comparison.wanted.files, comparison.match, comparison.existing.reader
     encoders = [FieldEncoder(field, context.options) for field in comparison.wanted.schema.fields]
     if not any(encoder.recodes for encoder in encoders):
         return files.sizes

@@ -42,7 +42,7 @@ def write_shards(context: BuildContext, plan: BuildPlan) -> WrittenShards:
         tasks = (_task(settings, comparison, split, planned) for split, planned in to_write)
         results = pool.map(write_shard, tasks)
 
-    opened = comparison.opened.copy()
+    opened = comparison.read.opened.copy()
     numbered: dict[str, list[tuple[int | None, Shard]]] = {split: [] for split in plan.by_split}
     pending = iter(results)
     for split, planned_shards in plan.by_split.items():
@@ -80,18 +80,17 @@ def _settings(context: BuildContext, comparison: Comparison, tasks: int) -> Writ
 def _task(
     settings: WriteSettings, comparison: Comparison, split: str, planned: PlannedShard
 ) -> ShardTask:
-    samples, files = planned.samples, comparison.files
+    wanted, samples = comparison.wanted, planned.samples
     copy_from, old_ids = _old_shards(comparison, samples)
     return ShardTask(
         settings=settings,
         split=split,
         link_number=planned.link_number,
-        keys=comparison.table.keys[samples],
-        class_ids=comparison.table.class_ids[samples],
-        metadata=comparison.wanted.metadata_of(samples),
-        paths=[paths.tolist() for paths in files.paths(samples)],
-        sizes=files.sizes[samples],
-        stamps=files.stamps[samples],
+        class_ids=wanted.class_ids[samples],
+        metadata=wanted.metadata.take(samples) if wanted.metadata else None,
+        paths=wanted.files.paths(samples),
+        sizes=wanted.files.sizes[samples],
+        stamps=wanted.files.stamps[samples],
         changed=comparison.changed[samples],
         copy_from=copy_from,
         old_ids=old_ids,
@@ -103,9 +102,10 @@ def _old_shards(comparison: Comparison, samples: np.ndarray) -> tuple[ShardReade
 
     A task is pickled, and a list of all the pack's shards could be large.
     """
-    existing, ids = comparison.existing, comparison.match[samples]
-    everything, held = existing.reader, ids >= 0
-    needed, position = np.unique(existing.shard_of[ids[held]], return_inverse=True)
+    everything, ids = comparison.existing.reader, comparison.match[samples]
+    held = ids >= 0
+    shard_of = everything.starts.searchsorted(ids[held], side="right") - 1
+    needed, position = np.unique(shard_of, return_inverse=True)
     reader = ShardReader(
         everything.store, [everything.shards[i] for i in needed], everything.fields
     )
@@ -117,8 +117,11 @@ def _update_stamps(
     context: BuildContext, comparison: Comparison, shard: Shard, samples: np.ndarray
 ) -> None:
     """Note the stamps of files that were touched but not changed, so that they are read once."""
-    noted = comparison.existing.stamps[comparison.match[samples]]
-    stamps = comparison.files.stamps[samples]
+    if not comparison.read.opened[samples].any():
+        return
+    ledger, reader = Ledger(context.store), comparison.existing.reader
+    noted = ledger.stamps(shard, reader.fields)
+    stamps = comparison.wanted.files.stamps[samples]  # a shard that stays has them in this order
     stamps = np.where(stamps == UNREAD, noted, stamps)
     if (stamps != noted).any():
-        Ledger(context.store).note_stamps(shard, stamps)
+        ledger.note_stamps(shard, stamps)

@@ -41,9 +41,10 @@ class SampleCollector:
         self._encoders = [FieldEncoder(field, options, len(fields) == 1) for field in fields]
         self._masks = MaskCheck(fields)
         self._checks_masks = bool(self._masks.mask_fields) and options.check == "decode"
-        self.has_metadata = any(task.metadata)
-        self.rows = Rows.blank(task.keys, task.class_ids, len(fields))  # without their offsets
-        self.packed = np.ones(len(task.keys), bool)  # False for a sample that was skipped
+        self.metadata = task.metadata if any(task.metadata or ()) else None  # if a sample has some
+        keys = index.hash_pairs(task.paths[0])
+        self.rows = Rows.blank(keys, task.class_ids, len(fields))  # without their offsets
+        self.packed = np.ones(len(keys), bool)  # False for a sample that was skipped
         self.opened = np.zeros(task.sizes.shape, bool)
         self.stamps = task.stamps.copy()  # as the files were when they were read
         self.suffixes: set[str] = set()  # of the members' names
@@ -72,10 +73,10 @@ class SampleCollector:
         columns = [self._members(chunk, part, field) for field in range(len(self._encoders))]
         if self._checks_masks:
             self._check_masks(chunk, columns)
-        if self.has_metadata:
+        if self.metadata:
             suffix = formats.METADATA_EXTENSION
-            columns.append([(suffix, entry) if entry else None for entry in task.metadata[part]])
-        keys = index.key_names(task.keys[part])
+            columns.append([(suffix, entry) if entry else None for entry in self.metadata[part]])
+        keys = index.key_names(self.rows.keys[part])
         samples = zip(keys, labels.class_ids_or_none(task.class_ids[part]), zip(*columns))
         return list(compress(samples, self.packed[part].tolist()))
 
@@ -91,7 +92,7 @@ class SampleCollector:
 
     def _members(self, chunk: np.ndarray, part: slice, field: int) -> list[Member | None]:
         """Return one field of a chunk's samples, with None where a sample has no usable file."""
-        paths = self._task.paths[field][part]
+        paths = self._task.paths[field][part].tolist()
         needed = np.fromiter(map(bool, paths), bool) & self.packed[part]
         contents = self._copy(chunk[needed & ~self._task.changed[part, field]], field)
         contents |= self._read([i for i in chunk[needed].tolist() if i not in contents], field)
@@ -122,16 +123,16 @@ class SampleCollector:
     def _read(self, samples: list[int], field: int) -> dict[int, bytes]:
         """Read and encode files from the source. Return, by sample, the bytes to store."""
         task, encode = self._task, self._encoders[field].encode
-        read, paths = task.settings.source.read, task.paths[field]
+        read, paths = task.settings.source.read, task.paths[field].take(samples).tolist()
         self.opened[samples, field] = True
-        prefetch(task.settings.source, map(paths.__getitem__, samples))
+        prefetch(task.settings.source, paths)
 
         contents: dict[int, bytes] = {}
         encoded, files = [], []
         sizes, stamps = task.sizes[samples, field].tolist(), task.stamps[samples, field].tolist()
-        for i, size, listed_stamp in zip(samples, sizes, stamps):
+        for i, path, size, listed_stamp in zip(samples, paths, sizes, stamps):
             try:
-                data, stamp = read(paths[i], size, listed_stamp)
+                data, stamp = read(path, size, listed_stamp)
                 if stamp != listed_stamp:
                     self.stamps[i, field] = stamp
                 stored, (length, sample_rate, remark) = encode(data)
@@ -139,12 +140,12 @@ class SampleCollector:
                 contents |= self._keep_old_copy(i, field, str(error))
             except BadSample as error:
                 final_stamp = stamp if _is_final(error) else 0
-                self._skip(i, Problem(decode_path(paths[i]), Outcome.BAD, str(error), final_stamp))
+                self._skip(i, Problem(decode_path(path), Outcome.BAD, str(error), final_stamp))
             else:
                 if self._checks_masks:
                     self._masks.note_source_file(i, field, data)
                 if remark:
-                    self.problems.append(Problem(decode_path(paths[i]), Outcome.SUSPECT, remark))
+                    self.problems.append(Problem(decode_path(path), Outcome.SUSPECT, remark))
                 contents[i], checksum = stored, xxh3_64_intdigest(stored)
                 source_hash = checksum if stored is data else xxh3_64_intdigest(data)
                 extent = index.extent(length, sample_rate) if sample_rate else length

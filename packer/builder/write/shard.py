@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import mmap
-from collections.abc import Sequence
-from itertools import compress
 
 import numpy as np
 from xxhash import xxh3_64_intdigest, xxh3_128
@@ -17,6 +15,7 @@ from packer.builder.write.task import ShardResult, ShardTask
 from packer.pack import formats, index
 from packer.pack.index import Rows
 from packer.pack.ledger import FinishedShard, Ledger
+from packer.pack.reading.texts import Texts
 from packer.pack.snapshot import Shard
 from packer.storage import map_file
 
@@ -27,23 +26,24 @@ def write_shard(task: ShardTask) -> ShardResult:
     settings, collector = task.settings, SampleCollector(task)
     store, format = settings.store, settings.options.format
     field_names = [field.name for field in settings.fields]
-    if collector.has_metadata:
+    if collector.metadata:
         field_names.append(formats.METADATA)
 
     with store.temporary() as path:
-        offsets = formats.load(format).write(path, field_names, collector.samples())
-        packed = collector.packed.tolist()
-        if not any(packed):
+        offsets = np.asarray(formats.load(format).write(path, field_names, collector.samples()))
+        if not collector.packed.any():
             return ShardResult(None, collector.opened, collector.problems)
-        rows = collector.rows[collector.packed]
-        if collector.has_metadata:
-            offsets = _without_metadata(offsets, rows, list(compress(task.metadata, packed)))
+        packed = slice(None) if collector.packed.all() else collector.packed  # a mask makes copies
+        rows = collector.rows[packed]
+        metadata = collector.metadata.take(packed) if collector.metadata else None
+        if metadata:
+            offsets = _without_metadata(offsets, rows, metadata)
         rows.set_offsets(offsets)
         digest, size = _check_and_hash(path, rows)
         file = settings.names.name(digest, formats.suffix(format))
         store.put(path, f"shards/{file}")
 
-    descriptions = list(compress(map(index.describe, zip(*task.paths), task.metadata), packed))
+    descriptions = index.describe_all([paths.take(packed) for paths in task.paths], metadata)
     shard = write_index(
         store,
         settings.names,
@@ -57,11 +57,11 @@ def write_shard(task: ShardTask) -> ShardResult:
     return ShardResult(shard, collector.opened, collector.problems)
 
 
-def _without_metadata(offsets: Sequence[int], rows: Rows, metadata: list[bytes]) -> list[int]:
+def _without_metadata(offsets: np.ndarray, rows: Rows, metadata: Texts) -> np.ndarray:
     """Drop the offsets of the metadata members, since the index has its own copy of those."""
-    written = np.column_stack([rows.present(), np.fromiter(map(bool, metadata), bool)])
+    written = np.column_stack([rows.present(), metadata.lengths() > 0])
     is_file = np.nonzero(written)[1] < written.shape[1] - 1
-    file_offsets: list[int] = np.asarray(offsets)[is_file].tolist()
+    file_offsets: np.ndarray = offsets[is_file]
     return file_offsets
 
 

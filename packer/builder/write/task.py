@@ -9,6 +9,7 @@ import numpy as np
 from packer.base.problems import Problem
 from packer.options import Options
 from packer.pack.reading.shards import ShardReader
+from packer.pack.reading.texts import Texts
 from packer.pack.snapshot import Field, FileNames, Shard
 from packer.sources import Source
 from packer.storage import Store
@@ -32,10 +33,9 @@ class ShardTask(NamedTuple):
     settings: WriteSettings
     split: str
     link_number: int | None
-    keys: np.ndarray
     class_ids: np.ndarray
-    metadata: list[bytes]
-    paths: list[list[bytes]]  # fields x samples
+    metadata: Texts | None
+    paths: list[Texts]  # by field; the first give the samples' keys
     sizes: np.ndarray
     stamps: np.ndarray
     changed: np.ndarray  # the files that must come from the source

@@ -13,6 +13,7 @@ from dataclasses import replace
 import numpy as np
 
 from packer import media
+from packer.base.arrays import narrow
 from packer.base.errors import UsageError
 from packer.base.guesses import Guesses
 from packer.base.limits import OverLimit
@@ -103,7 +104,7 @@ def _find_samples(
     usable[document_files] = False
 
     if listing.layout is None:
-        candidates = np.flatnonzero(usable)
+        candidates = narrow(np.flatnonzero(usable))
         layout = folders.find_samples(paths, candidates, inputs.split_folders, options, guesses)
         excluded = set(np.flatnonzero(~included).tolist())
     else:  # the source knows its samples, and each stays or goes with its first file

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
 from typing import Any
@@ -47,9 +47,9 @@ class FileTable:
 
     @classmethod
     def of(cls, paths: Texts, given_kinds: Mapping[str, str]) -> FileTable:
-        folders, folder = _folders_of(paths)
+        folders, folder = factorize(_folders(paths))
         # Files are many and their endings few, so each ending is looked at only once.
-        endings, ending = factorize(path[path.rfind(b".") :] for path in paths)
+        endings, ending = factorize(_endings(paths))
         extensions, extension_of_ending = factorize(map(media.extension_of, endings))
         extension = extension_of_ending[ending]
         role_by_extension = [
@@ -68,7 +68,7 @@ class FileTable:
         That is how `a_mask.png` finds `a.jpg`: it is taken for `a.png`.
         """
         paths = Texts.of(new_paths.get(file, path) for file, path in enumerate(self.pairing_paths))
-        folders, folder = _folders_of(paths)
+        folders, folder = factorize(_folders(paths))
         return replace(self, pairing_paths=paths, folders=folders, folder=folder)
 
     def with_new_role(self, files: np.ndarray, role: FileRole) -> FileTable:
@@ -213,15 +213,24 @@ def _stray_reason(role: FileRole, fields: Sequence[Field]) -> str:
     return f"not {article} {kind.name} file like most of the others"
 
 
-def _folders_of(paths: Texts) -> tuple[list[bytes], np.ndarray]:
-    return factorize(path[: path.rfind(b"/") + 1] for path in paths)
+def _folders(paths: Texts) -> Iterator[bytes]:
+    """Yield each path up to and including its last `/`."""
+    for batch in paths.batches():
+        yield from replace(batch, ends=np.maximum(batch.rfind(b"/") + 1, batch.starts)).tolist()
+
+
+def _endings(paths: Texts) -> Iterator[bytes]:
+    """Yield each path from its last `.` on, which is empty if it has none."""
+    for batch in paths.batches():
+        dots = batch.rfind(b".")
+        yield from replace(batch, starts=np.where(dots < 0, batch.ends, dots)).tolist()
 
 
 def _find_readmes(paths: Texts) -> list[int]:
     """Return the positions of READMEs and licences."""
     readmes, start = [], 0
     for batch in paths.batches():
-        joined = b"".join(batch).lower()
+        joined = paths.data[slice(*batch.span())].lower()
         if b"readme" in joined or b"licen" in joined:  # most batches need no closer look
             readmes += [i for i, path in enumerate(batch, start) if _README_PATH.search(path)]
         start += len(batch)

@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import os
 import re
+from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import BinaryIO
@@ -46,9 +47,9 @@ def weigh(sizes: np.ndarray, labelled: np.ndarray) -> np.ndarray:
     return (_BLOCK + padded).sum(axis=1) + 2 * _BLOCK * labelled
 
 
-def write(path: str, fields: Sequence[str], samples: Iterable[Sample]) -> list[int]:
+def write(path: str, fields: Sequence[str], samples: Iterable[Sample]) -> Sequence[int]:
     """Write a tar, and return the offset of each file's data."""
-    offsets = []
+    offsets = array("q")
     position = 0
     with open(path, "wb", buffering=1 << 20) as tar:
         for key, class_id, files in samples:

@@ -12,6 +12,8 @@ from typing import Any, overload
 
 import numpy as np
 
+from packer.base.arrays import slices
+
 _BATCH = 4096  # texts that are Python objects at one time
 
 
@@ -34,12 +36,23 @@ class Texts(Sequence[bytes]):
         return builder.finish()
 
     @classmethod
+    def like(cls, texts: Sequence[bytes]) -> Texts:
+        """Like `of`, but without a copy if these are `Texts` already."""
+        return texts if isinstance(texts, Texts) else cls.of(texts)
+
+    @classmethod
     def join(cls, parts: Sequence[Texts]) -> Texts:
         """Return the texts of all the parts, in order."""
         shifts = np.cumsum([0, *(len(part.data) for part in parts)])
         starts = np.concatenate([part.starts + shift for part, shift in zip(parts, shifts)])
         ends = np.concatenate([part.ends + shift for part, shift in zip(parts, shifts)])
         return cls(b"".join(part.data for part in parts), starts, ends)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle only these texts, and not the rest of a buffer that they share with others."""
+        builder = TextsBuilder()
+        builder.extend(self)
+        return TextsBuilder.finish, (builder,)
 
     def __len__(self) -> int:
         return len(self.starts)
@@ -56,7 +69,7 @@ class Texts(Sequence[bytes]):
         return self.data[self.starts.item(which) : self.ends.item(which)]
 
     def __iter__(self) -> Iterator[bytes]:
-        return chain.from_iterable(self.batches())
+        return chain.from_iterable(batch.tolist() for batch in self.batches())
 
     def index(self, value: Any, start: int = 0, stop: int | None = None) -> int:
         # The inherited method would look up each text singly.
@@ -70,22 +83,32 @@ class Texts(Sequence[bytes]):
         data = self.data
         return [data[start:end] for start, end in zip(self.starts.tolist(), self.ends.tolist())]
 
-    def batches(self) -> Iterator[list[bytes]]:
-        """Yield all the texts in order, as short lists."""
-        for start in range(0, len(self), _BATCH):
-            yield self[start : start + _BATCH].tolist()
+    def batches(self) -> Iterator[Texts]:
+        """Yield all the texts in order, a few thousand at a time."""
+        return map(self.take, slices(len(self), _BATCH))
+
+    def span(self) -> tuple[int, int]:
+        """Return the start and the end of the part of the buffer in which all these texts lie."""
+        return (int(self.starts.min()), int(self.ends.max())) if len(self) else (0, 0)
 
     def lengths(self) -> np.ndarray:
         lengths: np.ndarray = self.ends - self.starts
         return lengths
+
+    def rfind(self, byte: bytes) -> np.ndarray:
+        """Return where in the buffer each text has this byte last, or -1 if it has none."""
+        start, end = self.span()
+        places = np.flatnonzero(np.frombuffer(self.data, np.uint8)[start:end] == ord(byte))
+        places = np.append(-1, start + places)
+        last = places[places.searchsorted(self.ends) - 1]
+        return np.where(last >= self.starts, last, -1)
 
     def rpartition(self, separator: bytes) -> tuple[Texts, Texts]:
         """Return what comes before and after each text's last `separator`, which is one byte.
 
         As with `bytes.rpartition`, a text that has none counts as coming after it.
         """
-        places = np.append(-1, np.flatnonzero(np.frombuffer(self.data, np.uint8) == ord(separator)))
-        last = places[places.searchsorted(self.ends) - 1]
+        last = self.rfind(separator)
         before = Texts(self.data, self.starts, np.maximum(last, self.starts))
         return before, Texts(self.data, np.maximum(last + 1, self.starts), self.ends)
 

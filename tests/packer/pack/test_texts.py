@@ -21,6 +21,11 @@ def test_texts_behave_like_a_list_of_bytes(seed):
     before, after = texts.rpartition(b"/")
     assert list(zip(before.tolist(), after.tolist())) == [v.rpartition(b"/")[::2] for v in values]
 
+    middle = texts[1:-1]
+    places = zip(values[1:-1], middle.starts)
+    expected = [start + v.rfind(b"/") if b"/" in v else -1 for v, start in places]
+    assert middle.rfind(b"/").tolist() == expected
+
     major = [rng.randrange(3) for _ in values]
     pairs = list(zip(major, values))
     in_order = sorted(pairs)
@@ -42,3 +47,7 @@ def test_built_texts_are_a_sequence():
     assert texts.index(values[8000], 4000) == 8000
     assert values[5] in texts and b"absent" not in texts
     assert not TextsBuilder().finish()
+
+    pickled = pickle.dumps(texts.take([7, 3]))
+    assert list(pickle.loads(pickled)) == [values[7], values[3]]
+    assert len(pickled) < 1000  # without the other texts
