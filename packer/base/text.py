@@ -20,7 +20,7 @@ def encode_path(path: str) -> bytes:
     return path.encode("utf-8", "surrogateescape")
 
 
-def common_prefix(names: list[bytes]) -> bytes:
+def common_prefix(names: Sequence[bytes]) -> bytes:
     """Return the bytes with which all the names start."""
     first, last = min(names, default=b""), max(names, default=b"")
     for position, (a, b) in enumerate(zip(first, last)):

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from packer.base.arrays import slices
+from packer.base.errors import DamagedPack
+from packer.pack.index import Rows
 from packer.pack.reading.shards import ShardReader
 from packer.pack.snapshot import Changes, Content, Shard, Snapshot
 from packer.storage import Store
@@ -27,23 +30,28 @@ class SampleTable:
     source_hashes: np.ndarray  # samples x fields
 
     @classmethod
-    def of(cls, reader: ShardReader) -> SampleTable:
-        """Read the table of all samples in some shards."""
-        total = len(reader)
+    def of(cls, reader: ShardReader, which: np.ndarray | None = None) -> SampleTable:
+        """Read the table of all samples in some shards, or of those in the mask `which`."""
+        which = np.ones(len(reader), bool) if which is None else which
+        total = np.count_nonzero(which)
         table = cls(
             keys=np.empty((total, 2), np.uint64),
             class_ids=np.empty(total, np.uint64),
             description_hashes=np.empty(total, np.uint64),
             source_hashes=np.empty((total, reader.fields), np.uint64),
         )
-        for shard, start in enumerate(reader.starts[:-1].tolist()):
-            rows = reader.shard_rows(shard)
-            part = slice(start, start + len(rows))
-            table.keys[part] = rows.keys
-            table.class_ids[part] = rows.class_ids
-            table.description_hashes[part] = rows.description_hashes
-            table.source_hashes[part] = rows.source_hashes()
+        start = 0
+        for shard, wanted in enumerate(np.split(which, reader.starts[1:-1])):
+            if wanted.any():
+                found = cls.of_rows(reader.shard_rows(shard))[wanted]
+                for column, values in zip(vars(table).values(), vars(found).values()):
+                    column[start : start + len(found)] = values
+                start += len(found)
         return table
+
+    @classmethod
+    def of_rows(cls, rows: Rows) -> SampleTable:
+        return cls(rows.keys, rows.class_ids, rows.description_hashes, rows.source_hashes())
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -55,6 +63,14 @@ class SampleTable:
         """Return one hash of all the files of each sample."""
         factors = np.arange(1, 2 * self.source_hashes.shape[1], 2, dtype=np.uint64)
         return self.source_hashes @ factors
+
+    def fingerprints(self, split: int) -> np.ndarray:
+        """Return one hash of all that `compare` looks at, for samples in a split of this number."""
+        hashes = self.keys[:, 0].copy()
+        for column in (self.class_ids, self.description_hashes, self.content_hashes(), split):
+            hashes *= np.uint64(0x9E3779B97F4A7C15)  # any large odd number
+            hashes += column
+        return hashes
 
 
 class SampleSplits(NamedTuple):
@@ -187,11 +203,55 @@ def count_changes(store: Store, head: Snapshot | None, content: Content) -> Chan
     """Count what differs from `head`. The samples of a shard whose index is lost are absent."""
     if head is None:
         return Changes(added=content.samples)
+    # A few edits can rewrite every shard. So first rule out the samples that are as they were.
+    split_names = sorted({split.name for split in (*head.content.splits, *content.splits)})
     old, new = (
-        ComparedSamples.read_sound(store, shards_only_in(own, other), len(own.fields))
+        _Fingerprinted.read(store, shards_only_in(own, other), len(own.fields), split_names)
         for own, other in [(head.content, content), (content, head.content)]
     )
-    return compare(old.table, new.table, old.splits, new.splits).counts()
+    (old_table, old_splits), (new_table, new_splits) = old.not_in(new), new.not_in(old)
+    return compare(old_table, new_table, old_splits, new_splits).counts()
+
+
+class _Fingerprinted(NamedTuple):
+    """The samples in some shards, of which only the fingerprints are in memory."""
+
+    reader: ShardReader
+    splits: list[str]  # by shard
+    fingerprints: list[np.ndarray]  # by shard
+
+    @classmethod
+    def read(
+        cls, store: Store, shards: Sequence[ShardInSplit], fields: int, split_names: list[str]
+    ) -> _Fingerprinted:
+        """Shards whose indexes are lost or damaged are left out."""
+        reader = ShardReader(store, [shard for _, shard in shards], fields)
+        sound, splits, fingerprints = [], [], []
+        for position, (split, shard) in enumerate(shards):
+            with suppress(DamagedPack):
+                table = SampleTable.of_rows(reader.shard_rows(position))
+                fingerprints.append(table.fingerprints(split_names.index(split)))
+                sound.append(shard)
+                splits.append(split)
+        return cls(ShardReader(store, sound, fields), splits, fingerprints)
+
+    def not_in(self, other: _Fingerprinted) -> tuple[SampleTable, SampleSplits]:
+        """Read the samples that have no exact equal among the others."""
+        known = np.concatenate([np.empty(0, np.uint64), *other.fingerprints])
+        known.sort()
+        masks = [_absent(own, known) for own in self.fingerprints]
+        shard_of = np.arange(len(masks), dtype=np.int32).repeat(list(map(np.count_nonzero, masks)))
+        table = SampleTable.of(self.reader, np.concatenate([np.empty(0, bool), *masks]))
+        return table, SampleSplits(self.splits, shard_of)
+
+
+def _absent(values: np.ndarray, ascending: np.ndarray) -> np.ndarray:
+    """Return which values are not among the ascending ones."""
+    order = values.argsort()  # searching in order is several times faster
+    absent = np.empty(len(values), bool)
+    in_order = values[order]
+    absent[order] = ascending.searchsorted(in_order) == ascending.searchsorted(in_order, "right")
+    return absent
 
 
 def key_order(keys: np.ndarray) -> np.ndarray:

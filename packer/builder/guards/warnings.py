@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
+from itertools import pairwise
 
 import numpy as np
 
+from packer.base.errors import DamagedPack
 from packer.base.problems import Outcome, Problems, listed
 from packer.base.text import count, encode_path, first_few, printable
 from packer.builder.context import BuildContext
 from packer.builder.publish import Published
 from packer.layout.wanted import WantedSamples
-from packer.pack.changes import ComparedSamples, shards_in_splits
 from packer.pack.labels import NO_LABEL
+from packer.pack.reading.shards import ShardReader
 from packer.pack.snapshot import Content
 from packer.storage import Store
 
@@ -61,17 +64,21 @@ def _emptied_classes(wanted: WantedSamples, problems: Problems) -> Iterator[str]
 
 def _leaks(store: Store, content: Content) -> Iterator[str]:
     """Warn of exact copies of a sample that lie in different splits."""
-    samples = ComparedSamples.read_sound(store, shards_in_splits(content), len(content.fields))
-    hashes = samples.table.source_hashes[:, 0]
-    splits = samples.splits.numbered([split.name for split in content.splits])
-    order = np.lexsort((splits, hashes))
-    first, second = order[:-1], order[1:]
-    leaks = np.flatnonzero((hashes[first] == hashes[second]) & (splits[first] != splits[second]))
-    if len(leaks):
-        example = samples.reader.locate(np.array([first[leaks[0]], second[leaks[0]]]))
-        first_path, second_path = map(printable, samples.reader.paths(example))
+    reader = ShardReader(store, content.shards, len(content.fields))
+    hashes = np.zeros(len(reader), np.uint64)  # they stay 0 where an index is damaged
+    for shard, (start, end) in enumerate(pairwise(reader.starts)):
+        with suppress(DamagedPack):
+            hashes[start:end] = reader.shard_rows(shard).source_hashes(0)
+    order = hashes.argsort(kind="stable")  # so copies stay in the order of their splits
+    hashes.sort()
+    repeats = np.flatnonzero((hashes[:-1] == hashes[1:]) & (hashes[1:] != 0))
+    pairs = np.stack([order[repeats], order[repeats + 1]], axis=1)
+    splits = np.cumsum([split.samples for split in content.splits]).searchsorted(pairs, "right")
+    leaks = splits[:, 0] != splits[:, 1]
+    if leaks.any():
+        first_path, second_path = map(printable, reader.paths(reader.locate(pairs[leaks][0])))
         yield (
-            f"--split put exact copies of {count(len(np.unique(hashes[first[leaks]])), 'file')} "
+            f"--split put exact copies of {count(len(np.unique(hashes[repeats[leaks]])), 'file')} "
             f"into different splits, such as {first_path} and {second_path}. "
             "That leak inflates scores. Remove the duplicates, or group them with --split-by."
         )

@@ -54,8 +54,10 @@ def pair_fields(
     table, field_of_file = _strip_field_folders(table, folders)
     if matched:
         in_folders = np.flatnonzero(field_of_file != _NO_FIELD)
-        stripped = zip(in_folders.tolist(), table.names(in_folders))
-        table = table.renamed({i: table.folders[f] + name for i, (f, name) in stripped} | new_paths)
+        stripped = zip(
+            in_folders.tolist(), table.folder[in_folders].tolist(), table.names(in_folders)
+        )
+        table = table.renamed({i: table.folders[f] + name for i, f, name in stripped} | new_paths)
         field_of_file[list(matched)] = list(matched.values())
     field_ids = field_of_file[usable]
 

@@ -23,13 +23,13 @@ from packer.base.text import common_prefix, decode_path
 from packer.layout.folders import roles
 from packer.layout.folders.roles import FileRole
 from packer.layout.samples import NO_FILE
+from packer.pack import index
+from packer.pack.changes import find_keys
 from packer.pack.reading.texts import Texts
 from packer.pack.snapshot import Field
 
 _AMBIGUOUS = -2  # in place of a partner, where several files could be it
 _README_PATH = re.compile(rb"(?:\A|/)(?:readme|licen[cs]e)(?:\.txt|\.md)?\Z", re.IGNORECASE)
-
-_Name = tuple[int, bytes]  # a file's folder, and its name or stem
 
 
 @dataclass(frozen=True)
@@ -91,9 +91,15 @@ class FileTable:
         counts = np.bincount(self.role[files], minlength=len(roles.all_roles()))
         return dict(zip(roles.all_roles(), counts.tolist()))
 
-    def names(self, files: np.ndarray) -> list[_Name]:
-        names = (path.rpartition(b"/")[2] for path in self.pairing_paths.take(files))
-        return list(zip(self.folder[files].tolist(), names))
+    def names(self, files: np.ndarray) -> Texts:
+        """Return the names by which these files pair, without their folders."""
+        return Texts.of(path.rpartition(b"/")[2] for path in self.pairing_paths.take(files))
+
+    def keys(self, files: np.ndarray, names: Texts) -> np.ndarray:
+        """Return a key for `find_keys` that stands for each file's folder with its given name."""
+        keys = index.hash_pairs(names)
+        keys[:, 0] ^= self.folder[files].astype(np.uint64)
+        return keys
 
     def not_samples(self, files: np.ndarray, reason: str) -> list[Problem]:
         """Return a problem for each of these files."""
@@ -134,30 +140,41 @@ def find_partners(
     A partner lies in the lead's folder. Its stem is the lead's whole name, as in `a.jpg.json`, or
     else the lead's stem. With `drop_endings`, stems lose an ending that all on their side share.
     """
-    near_candidates = np.flatnonzero(np.isin(table.folder[leads], table.folder[candidates]))
-    lead_names = table.names(leads[near_candidates])
-    candidate_names = table.names(candidates)
+    is_near = np.isin(table.folder[leads], table.folder[candidates])
+    near_leads = leads[is_near]
+    lead_names, candidate_names = table.names(near_leads), table.names(candidates)
 
-    by_stem: dict[_Name, int] = {}
-    for file, stem in zip(candidates.tolist(), _stems(candidate_names, drop_endings)):
-        by_stem[stem] = _AMBIGUOUS if stem in by_stem else file
+    stems = table.keys(candidates, _stems(candidate_names, drop_endings))
+    first_with_stem = find_keys(stems, stems)
+    repeats = first_with_stem[first_with_stem != np.arange(len(candidates))]
+    by_stem = candidates.copy()
+    by_stem[repeats] = _AMBIGUOUS
+
+    found = np.full(len(near_leads), NO_FILE, candidates.dtype)
+
+    def look_up(names: Texts, among: np.ndarray, files: np.ndarray) -> None:
+        """Pair the leads whose names are `among` some keys, overruling any earlier look-up."""
+        positions = find_keys(table.keys(near_leads, names), among)
+        found[positions >= 0] = files[positions[positions >= 0]]
+
+    look_up(_stems(lead_names, drop_endings), stems, by_stem)
+    look_up(lead_names, stems, by_stem)
     # If `1.jpg` and `1.png` are in both of two parallel folders, each goes with its namesake.
-    stems_repeat = len(by_stem) < len(candidates)
-    by_name = dict(zip(candidate_names, candidates.tolist())) if stems_repeat else {}
+    if len(repeats):
+        look_up(lead_names, table.keys(candidates, candidate_names)[::-1], candidates[::-1])
 
-    partners = np.full(len(leads), NO_FILE, np.int64)
-    partners[near_candidates] = [
-        by_name.get(name, by_stem.get(name, by_stem.get(stem, NO_FILE)))
-        for name, stem in zip(lead_names, _stems(lead_names, drop_endings))
-    ]
+    partners = np.full(len(leads), NO_FILE, candidates.dtype)
+    partners[is_near] = found
     return partners
 
 
-def named_like_a_lead(table: FileTable, leads: np.ndarray, candidates: np.ndarray) -> list[bool]:
+def named_like_a_lead(table: FileTable, leads: np.ndarray, candidates: np.ndarray) -> np.ndarray:
     """Return for each candidate whether its stem is a lead's name or stem, as a partner's is."""
     lead_names = table.names(leads)
-    known = {*lead_names, *_stems(lead_names, False)}
-    return [stem in known for stem in _stems(table.names(candidates), False)]
+    stems = table.keys(candidates, _stems(table.names(candidates), False))
+    like_name = find_keys(stems, table.keys(leads, lead_names)) >= 0
+    like_stem = find_keys(stems, table.keys(leads, _stems(lead_names, False))) >= 0
+    return like_name | like_stem
 
 
 def make_samples(
@@ -237,11 +254,12 @@ def _find_readmes(paths: Texts) -> list[int]:
     return readmes
 
 
-def _stems(names: list[_Name], drop_ending: bool) -> list[_Name]:
+def _stems(names: Texts, drop_ending: bool) -> Texts:
     """Return names without their extensions, and if asked without a shared ending like `_mask`."""
-    stems = [(folder, name.rpartition(b".")[0] or name) for folder, name in names]
-    if drop_ending and stems:
-        shared = common_prefix([stem[::-1] for _, stem in stems])[::-1]
+    dots = names.rfind(b".")
+    stems = replace(names, ends=np.where(dots > names.starts, dots, names.ends))
+    if drop_ending:
+        shared = common_prefix(Texts.of(stem[::-1] for stem in stems))[::-1]
         if ending := re.search(rb"[-_. ][A-Za-z].*", shared, re.DOTALL):
-            return [(folder, stem[: -len(ending[0])]) for folder, stem in stems]
+            return replace(stems, ends=stems.ends - len(ending[0]))
     return stems
