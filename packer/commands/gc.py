@@ -194,10 +194,12 @@ def _delete(store: Store, garbage: _Garbage) -> None:
 
 
 def _remove_references(store: Store, garbage: _Garbage) -> None:
-    links.update(store)  # a killed build may have left links to the shards that go now
-    for stub in garbage.snapshots:
+    def replace_with_stub(stub: Removed) -> None:
         store.write(record_name(stub.number), snapshot.encode(stub))
         store.delete(f"released/{stub.number}")
+
+    links.update(store)  # a killed build may have left links to the shards that go now
+    store.each(replace_with_stub, garbage.snapshots)
 
 
 def _delete_files(store: Store, garbage: _Garbage) -> None:

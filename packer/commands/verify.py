@@ -141,7 +141,8 @@ def _check_content(
 
     # Only now is the library safe to use: LMDB dies on a file that is cut short.
     members = formats.load(format).members(store.path(shard.names[0]), fields)
-    if Counter((key, xxh3_64_intdigest(data)) for key, data in members) != expected:
+    found = Counter((key, xxh3_64_intdigest(data)) for key, data in members)
+    if found.items() != expected.items():  # comparing the Counters themselves is a Python loop
         return _ShardDamage(f"reads differently with the {format} format's own library")
     return None
 
