@@ -121,11 +121,10 @@ class TarStream(SampleOptions, IterableDataset[Any]):
         self.shuffle = bool(shuffle)
         self.seed = operator.index(seed)
         self._rank_arguments = rank, world_size
-        self._parent_group = ranks.in_group()  # for workers, which are in none themselves
         self._passes = Passes(snapshot="")
         self._schema = self._decide_schema()
         self._decoder()  # wrong options should fail here, not in a worker
-        this_rank, _ = ranks.find(*self._rank_arguments, self._parent_group)
+        this_rank, _ = self._rank_and_world_size()
         if this_rank == 0:
             log.warning(
                 "Streaming %s without an index. One would add a length, a full shuffle, equal "
@@ -136,9 +135,6 @@ class TarStream(SampleOptions, IterableDataset[Any]):
 
     def __repr__(self) -> str:
         return f"<TarStream of {self._name}>"
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_parent_group": ranks.in_group() or self._parent_group}
 
     def __getattr__(self, name: str) -> Any:
         if name in _INDEXED_ATTRIBUTES:
@@ -157,7 +153,7 @@ class TarStream(SampleOptions, IterableDataset[Any]):
 
     def __iter__(self) -> Iterator[Any]:
         _, epoch, turn = self._passes.begin()
-        rank, world_size = ranks.find(*self._rank_arguments, self._parent_group)
+        rank, world_size = self._rank_and_world_size()
         frameworks.refuse_second_split(world_size)
         info = get_worker_info()
         worker, workers = (info.id, info.num_workers) if info else (0, 1)
@@ -174,7 +170,7 @@ class TarStream(SampleOptions, IterableDataset[Any]):
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the next pass's order. Without this, each pass still has a new one."""
-        _, world_size = ranks.find(*self._rank_arguments, self._parent_group)
+        _, world_size = self._rank_and_world_size()
         frameworks.refuse_second_split(world_size)
         self._passes.set_epoch(operator.index(epoch))
 
@@ -183,6 +179,9 @@ class TarStream(SampleOptions, IterableDataset[Any]):
         return (
             f"{what} needs an index, and the tars ({self._name}) have none. {self._how_to_index}."
         )
+
+    def _rank_and_world_size(self) -> tuple[int, int]:
+        return ranks.find(*self._rank_arguments, self._passes.parent_group())
 
     def _decide_schema(self) -> schema.TarSchema:
         """Decide the fields from the first samples, since every sample must have the same ones."""

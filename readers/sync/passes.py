@@ -1,4 +1,4 @@
-"""Keeps a dataset's snapshot, epoch and turn the same in all workers of a plain DataLoader.
+"""Keeps a dataset's snapshot, epoch, turn and rank the same in all workers of a plain DataLoader.
 
 A *pass* is one loop over the DataLoader, and its *turn* is the number of passes of the same epoch
 before it. Each worker has a private copy of the dataset, which may be as old as the first epoch,
@@ -22,7 +22,9 @@ from typing import Any, NamedTuple
 
 from torch.utils.data import get_worker_info
 
+from readers.sync import ranks
 from readers.sync.descriptors import for_new_process, is_starting_process, new_nameless_file
+from readers.sync.group_changes import after_group_change
 
 _REMEMBERED_PASSES = 16  # a slow worker can join one of this many latest passes
 
@@ -33,6 +35,16 @@ os.register_at_fork(
     after_in_parent=_replay_lock.release,
     after_in_child=_replay_lock.release,
 )
+
+_all_passes: weakref.WeakSet[Passes] = weakref.WeakSet()
+
+
+def _log_group_for_all() -> None:
+    for passes in list(_all_passes):
+        passes.log_group()
+
+
+after_group_change(_log_group_for_all)
 
 
 class PassStart(NamedTuple):
@@ -59,6 +71,7 @@ class _LoggedState:
     epoch: int | None = None
     turn: int = 0  # of the next pass
     epoch_was_set: bool = False  # by the user, and not by restoring a state
+    group: tuple[int, int] | None = None  # the rank and the world size in the process group
     begun: list[_BegunPass] = field(default_factory=list)
     topics: set[str] = field(default_factory=set)
 
@@ -69,6 +82,9 @@ class _LoggedState:
 
     def set_snapshot(self, snapshot: str) -> None:
         self.snapshot = snapshot
+
+    def set_group(self, group: list[int] | None) -> None:
+        self.group = (group[0], group[1]) if group else None
 
     def begin(self, pass_id: list[int] | None, worker: int) -> PassStart:
         for begun in self.begun:
@@ -108,10 +124,14 @@ class Passes:
         self._replayed_bytes = 0
         self._log: int = _new_log_file() if inherited_log is None else inherited_log.detach()
         weakref.finalize(self, os.close, self._log).atexit = False
+        _all_passes.add(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A process that is being started shares the log. Any other copy gets its own."""
-        inherited_log = for_new_process(self._log) if is_starting_process() else None
+        inherited_log = None
+        if is_starting_process():
+            self.log_group()  # a spawned worker does not inherit it
+            inherited_log = for_new_process(self._log)
         return Passes, (self.snapshot, self.epoch, inherited_log)
 
     def set_epoch(self, epoch: int) -> None:
@@ -123,6 +143,16 @@ class Passes:
         """Make later passes read this snapshot."""
         self.snapshot = snapshot
         self._append_event("set_snapshot", snapshot)
+
+    def log_group(self) -> None:
+        """Tell the workers this process's present place in the process group."""
+        if not get_worker_info():
+            self._append_event("set_group", ranks.in_group())
+
+    def parent_group(self) -> tuple[int, int] | None:
+        """In a worker, return `ranks.in_group()` of the training process. Otherwise None."""
+        state = self._parent_state()
+        return state.group if state else None
 
     def begin(self) -> PassStart:
         """Start a pass, or join the one that another worker of the same DataLoader has started."""
@@ -145,16 +175,20 @@ class Passes:
 
     def current_snapshot(self) -> str:
         """Return the snapshot that the training process set last. Asking adds no event."""
-        if not get_worker_info():
-            return self.snapshot
-        with _replay_lock:
-            self._replay()
-        state = self._states.get(_training_process_id())
+        state = self._parent_state()
         return state.snapshot if state else self.snapshot
 
     def first_time(self, topic: str) -> bool:
         """Return whether no copy has asked about this topic before, so that only one warns."""
         return bool(self._append_event("first_time", topic))
+
+    def _parent_state(self) -> _LoggedState | None:
+        """In a worker, return the training process's state, if the log has any event about it."""
+        if not get_worker_info():
+            return None
+        with _replay_lock:
+            self._replay()
+        return self._states.get(_training_process_id())
 
     def _append_event(self, method: str, *arguments: Any) -> Any:
         """Log a call to a method of `_LoggedState`, replay the log up to it, and return its result.

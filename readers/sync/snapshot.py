@@ -13,7 +13,7 @@ from packer.base.errors import PackerError
 from readers.selection.selection import Selection
 from readers.selection.spec import SelectionSpec
 from readers.sync import ranks
-from readers.sync.descriptors import is_starting_process
+from readers.sync.group_changes import after_group_change
 from readers.sync.passes import Passes
 
 # The `rank` and `world_size` that the user gave.
@@ -23,12 +23,13 @@ _awaiting_agreement: weakref.WeakSet[SharedSnapshot] = weakref.WeakSet()
 
 
 def _agree_on_all() -> None:
-    """Agree before a fork. Workers cannot reach the process group, so their parent must ask."""
+    """Workers cannot reach the process group, so their parent must ask for them."""
     for shared in list(_awaiting_agreement):
         shared.agree_with_ranks()
 
 
 os.register_at_fork(before=_agree_on_all)
+after_group_change(_agree_on_all)  # for persistent workers that are running already
 
 
 class SharedSnapshot:
@@ -60,7 +61,6 @@ class SharedSnapshot:
         self.dataset_id = ascii((packs, selection.split_name, spec.sampling, rank_arguments[1]))
         self._current = selection
         self._other: Selection | None = None  # the last one that was made of another snapshot
-        self._parent_group: tuple[int, int] | None = None  # in a spawned worker; see `ranks.find`
         self.rank_and_world_size()  # wrong arguments should fail here
         self._open_question = None if agreed else ranks.topic(self.dataset_id, requested)
         if self._open_question:
@@ -69,7 +69,7 @@ class SharedSnapshot:
 
     def __getstate__(self) -> dict[str, Any]:
         self.agree_with_ranks()
-        return {**vars(self), "_parent_group": ranks.in_group() if is_starting_process() else None}
+        return vars(self).copy()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -77,8 +77,7 @@ class SharedSnapshot:
             _awaiting_agreement.add(self)
 
     def rank_and_world_size(self) -> tuple[int, int]:
-        parent_group = self._parent_group if get_worker_info() else None
-        return ranks.find(*self.rank_arguments, parent_group)
+        return ranks.find(*self.rank_arguments, self.passes.parent_group())
 
     @property
     def selection(self) -> Selection:

@@ -11,8 +11,9 @@ import torch.distributed as dist
 from torch.utils.data import DataLoader
 
 import packer
+import readers
 from readers.sync import ranks as agreement
-from tests.support.helpers import corrupt, numbers, pack_of, python, rebuild, write
+from tests.support.helpers import corrupt, links, numbers, pack_of, python, rebuild, write
 from tests.support.loops import batches, dataset, flat, loader, seen
 from tests.support.ranks import run_ranks
 
@@ -128,6 +129,37 @@ def test_ranks_agree_on_the_snapshot(tmp_path, fmt, early):
     second = [*range(41), *range(100, 110)]
     assert sorted(a[0] + b[0]) in (second[:41], second)
     assert (sorted(a[1] + b[1]), a[2], b[2]) == (second, 2, 2)
+
+
+def workers_before_the_group(folder, fmt, method):
+    """Each rank looks at a batch first. The second does so after a rebuild."""
+    rank = int(os.environ.pop("RANK"))  # as under `torch.multiprocessing.spawn`
+    while rank and not (folder / "rebuilt").exists():
+        time.sleep(0.01)
+    datasets = [dataset(folder / "pack")]
+    if method == "fork":
+        datasets.append(readers.open_dataset(str(folder / "tars/*.tar"), transform=int))
+    options = {"num_workers": 1, "persistent_workers": True, "multiprocessing_context": method}
+    loaders = [DataLoader(ds, 8, **options) for ds in datasets]
+    for data in loaders:
+        next(iter(data))
+    if not rank:
+        write(folder / "source", numbers(10, start=41))
+        rebuild(folder, fmt)
+        (folder / "rebuilt").touch()
+    dist.init_process_group()
+    return [seen(data) for data in loaders]
+
+
+def test_persistent_workers_that_start_before_the_group_learn_their_rank(tmp_path, fmt):
+    tars = pack_of(tmp_path / "other", numbers(41))
+    write(tmp_path / "tars", {link.name: link.read_bytes() for link in links(tars)})
+    pack_of(tmp_path, numbers(41), fmt)
+    method = "forkserver" if fmt == "lmdb" else "fork"
+    a, b = run_ranks(workers_before_the_group, tmp_path, fmt, method)
+    for ours, theirs in zip(a, b):
+        assert ours and theirs
+        assert sorted(ours + theirs) in (list(range(41)), list(range(51)))
 
 
 def own_seeds(pack):
