@@ -53,6 +53,19 @@ def photos(settings: Settings) -> Source:
     return Source(once(settings.scratch / "photos", fill), 500 * copies)
 
 
+def distinct_photos(settings: Settings, copies: int) -> Source:
+    """The 500 ImageNet photos, each in so many copies, of which no two have the same bytes."""
+    originals = photos(settings).path
+
+    def fill(folder: Path) -> None:
+        for original in originals.glob("*/0.jpg"):
+            jpeg = original.read_bytes()
+            for copy in range(copies):
+                _write(folder / original.parent.name / f"{copy}.jpg", stamp(jpeg))
+
+    return Source(once(settings.scratch / f"photos-{copies}", fill), 500 * copies)
+
+
 def fashion_idx(settings: Settings) -> Path:
     """Fashion-MNIST, laid out as torchvision expects it."""
 

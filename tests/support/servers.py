@@ -128,6 +128,7 @@ def _is_ready(client):
         with contextlib.suppress(Exception):
             client.create_bucket(Bucket=bucket)
     with contextlib.suppress(Exception):
+        client.head_bucket(Bucket="open")  # the server may have come up just after it was asked for
         # A new SeaweedFS takes one write, and then holds up the next for some seconds.
         return [client.put_object(Bucket="packs", Key=f"ready/{i}", Body=b"x") for i in range(3)]
 

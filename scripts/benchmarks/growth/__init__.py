@@ -4,11 +4,11 @@ Each module has a `METHOD` for the page, and a function `measure(settings, table
 rows to the `GrowthTable`.
 """
 
-from benchmarks.growth import building, reading, upkeep
+from benchmarks.growth import building, reading, remote, upkeep
 from benchmarks.growth.table import GrowthTable
 from benchmarks.settings import Settings
 
-MODULES = [building, reading, upkeep]
+MODULES = [building, reading, upkeep, remote]
 METHOD = "\n\n".join(module.METHOD for module in MODULES)
 
 
