@@ -44,9 +44,9 @@ class Cursor:
         # A chunk of small samples has several windows, which spreads the fixed costs.
         self._chunk_size = max(selection.window, self._samples_in(_CHUNK_BYTES, _CHUNK_SAMPLES))
         self._chunks: dict[int, SelectedRows] = {}  # by number
-        self._prefetch_samples = selection.prefetch_samples
         self._needs_prefetch = False  # whether a remote sample was found not to be in the cache
         self._prefetched_to = 0  # a position in the share
+        self._next_prefetch_at = 0  # and the one from which more samples are due
         self._pipelines: list[Any] | None = None  # of albumentations; found at the first batch
 
     def batch(self, step: int, collate_fn: CollateFunction | None = None) -> CollatedBatch | None:
@@ -72,7 +72,7 @@ class Cursor:
     def rows(self, start: int, stop: int) -> SelectedRows:
         """Return the rows of a range of positions in the share."""
         # This is never true before the first read, which so gets the network to itself.
-        if self._needs_prefetch:
+        if self._needs_prefetch and start >= self._next_prefetch_at:
             self._prefetch_beyond(start)
         size = self._chunk_size
         pieces = [
@@ -105,11 +105,20 @@ class Cursor:
         return rows
 
     def _prefetch_beyond(self, position: int) -> None:
-        """Keep at least `prefetch_samples` after this position on their way into the cache."""
-        if self._prefetched_to >= min(position + self._prefetch_samples, self.share.size):
-            return
+        """Start more samples on their way into the cache, to stay `prefetch_samples` ahead.
+
+        That number depends on the speed of the network. So unless it covers the rest of the share,
+        the first call takes only one window, and the second follows when much of that has come.
+        """
         start = max(position, self._prefetched_to)
-        self._prefetched_to = min(start + self._prefetch_samples, self.share.size)
+        count = lead = self._selection.prefetch_samples
+        if start + count >= self.share.size:
+            count, lead = self.share.size - start, 0
+        elif not self._prefetched_to:
+            count = min(count, self._selection.window)
+            lead = count * 3 // 4
+        self._prefetched_to = start + count
+        self._next_prefetch_at = self._prefetched_to - lead
         ids = self.share.samples(start, self._prefetched_to)
         self._selection.prefetch(ids, self.maker.fields, owner=self)
 

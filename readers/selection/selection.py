@@ -13,6 +13,7 @@ import numpy as np
 from packer.base.arrays import groups
 from packer.base.errors import UsageError
 from packer.pack import labels
+from packer.pack.reading.files import MAX_PREFETCH_SAMPLES
 from readers.order.shuffle import Order, Shuffle, Stored, derive
 from readers.order.weighted import Strata, WeightedOrder
 from readers.selection.part import SelectionPart, digest_of
@@ -184,7 +185,14 @@ class Selection:
 
     @property
     def prefetch_samples(self) -> int:
-        """How many samples to `prefetch` at a time, or 0 if all packs are local."""
+        """How many samples to `prefetch` at a time, or 0 if all packs are local.
+
+        A shuffle puts neighbouring blocks far apart in time, so they only merge into large, cheap
+        requests if most of an epoch is prefetched at once. But then early batches wait for bytes
+        of late ones. So that is done only for one pack whose whole download is short.
+        """
+        if len(self.parts) == 1 and self.parts[0].shards.is_quick_to_download():
+            return MAX_PREFETCH_SAMPLES
         counts = [part.shards.prefetch_samples for part in self.parts]
         return min((count for count in counts if count), default=0)
 

@@ -17,7 +17,7 @@ from packer.pack import index
 from packer.pack.index import Rows
 from packer.pack.reading import adopted
 from packer.pack.reading.damage import INDEX, MISSING, SHARD, damaged
-from packer.pack.reading.files import ShardFiles
+from packer.pack.reading.files import MAX_PREFETCH_SAMPLES, ShardFiles
 from packer.pack.snapshot import Shard
 from packer.storage import CacheSettings, LocalStore, Store
 from packer.storage.cache.extents import file_address
@@ -25,7 +25,8 @@ from packer.storage.cache.reader import RangeCache
 from packer.storage.cache.requests import StoredFile
 from packer.storage.ranges import ByteRanges
 
-_PREFETCH_BYTES, _PREFETCH_SAMPLES = 512 << 20, 1 << 17  # the most for one call of `prefetch`
+_PREFETCH_BYTES = 512 << 20  # the most that `prefetch_samples` come to
+_QUICK_DOWNLOAD_SECONDS = 60
 _MAX_OVERFETCH = 1.03  # the bytes that may be downloaded, against the samples' part of their shards
 _DESCRIPTION_GAP_ALLOWANCE = 64
 
@@ -75,7 +76,7 @@ class CachedFiles(ShardFiles):
             # An evicted segment takes room on the disk for as long as it is mapped.
             self.max_mapped_bytes = self._cache.size // 8
         samples = int(prefetch_bytes / max(1, self._bytes_per_sample))
-        self.prefetch_samples = max(1, min(_PREFETCH_SAMPLES, samples))
+        self.prefetch_samples = max(1, min(MAX_PREFETCH_SAMPLES, samples))
 
     def stored_rows(
         self, shard: np.ndarray, number: np.ndarray, bypass_cache: bool = False
@@ -134,8 +135,13 @@ class CachedFiles(ShardFiles):
     def prefetch(self, locate: Callable[[], Rows], fields: Sequence[int], owner: object) -> None:
         self._cache.prefetch(lambda: self._field_ranges(locate(), fields), owner)
 
+    def is_quick_to_download(self) -> bool:
+        """Half of the cache is left to other jobs, so that they evict nothing that is unread."""
+        quick_bytes = _QUICK_DOWNLOAD_SECONDS * self._cache.bytes_per_second
+        return self._total_bytes <= min(quick_bytes, self._cache.size / 2)
+
     def drop_pages(self) -> None:
-        self.close()
+        self._cache.drop_pages()
 
     def close(self) -> None:
         self._cache.close()

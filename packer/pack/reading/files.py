@@ -9,6 +9,8 @@ import numpy as np
 
 from packer.pack.index import Rows
 
+MAX_PREFETCH_SAMPLES = 1 << 17  # for one call of `prefetch`, which holds their rows in memory
+
 
 class ShardFiles(Protocol):
     """Reads byte ranges from a list of shards and from their indexes.
@@ -56,6 +58,9 @@ class ShardFiles(Protocol):
 
     def prefetch(self, locate: Callable[[], Rows], fields: Sequence[int], owner: object) -> None:
         """In the background, call `locate` and download those samples, while `owner` lives."""
+
+    def is_quick_to_download(self) -> bool:
+        """Return whether all the shards could soon be in the cache, with room to spare."""
 
     def drop_pages(self) -> None:
         """Stop counting what was read as this process's memory."""

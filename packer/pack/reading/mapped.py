@@ -88,6 +88,9 @@ class MappedFiles(ShardFiles):
     def prefetch(self, locate: Callable[[], Rows], fields: Sequence[int], owner: object) -> None:
         """Do nothing, since `read_ahead` is early enough for a disk."""
 
+    def is_quick_to_download(self) -> bool:
+        return False  # there is no cache
+
     def drop_pages(self) -> None:
         self._data.drop_pages()
         self._indexes.drop_pages()

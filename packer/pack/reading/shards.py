@@ -165,6 +165,10 @@ class ShardReader:
 
         self._files.prefetch(locate, fields, owner)
 
+    def is_quick_to_download(self) -> bool:
+        """Return whether all the shards could soon be in the cache, with room to spare."""
+        return self._files.is_quick_to_download()
+
     def close(self) -> None:
         """Unmap every file. They open again when they are needed."""
         self._files.close()

@@ -18,21 +18,17 @@ from packer.base.text import printable
 from packer.storage.cache import segments
 from packer.storage.cache.catalog import Catalog, FileRange, Transaction
 from packer.storage.cache.extents import Extents, file_address, file_of, offset_of
-from packer.storage.cache.requests import (
-    MAX_REQUEST_BYTES,
-    RequestSender,
-    StoredFile,
-    plan_requests,
-    plan_segments,
-)
+from packer.storage.cache.requests import RequestSender, StoredFile, plan_requests, plan_segments
 from packer.storage.cache.segments import SegmentWriter
 from packer.storage.local.maps import OpenMaps, gather, sliding_windows
 from packer.storage.ranges import ByteRanges
 from packer.storage.store import CacheSettings, Store
 from packer.storage.threads import IoThreads
 
-_PREFETCH_THREADS = 16  # each fills one segment at a time
+_PREFETCH_THREADS = 8  # each fills one segment at a time
+_SEGMENT_BYTES = 16 << 20  # about what one of them holds, unless the cache is small
 _MOST_KNOWN_EXTENTS = 50_000  # beyond this they are forgotten, and the catalog is asked again
+_MOST_KEPT_MAPS = 1024  # beyond this, tending them all costs more than mapping some again
 _LOOK_UP_BLOCK = 64 << 10  # the catalog is asked about whole blocks, so that few queries do
 
 log = logging.getLogger("readers")
@@ -61,12 +57,17 @@ class RangeCache:
         self._catalog = Catalog(settings)
         self.size = self._catalog.size
         self.all_files_fit = sum(file.size for file in files) <= 0.95 * self.size
-        self._max_request = _power_of_two_at_most(min(MAX_REQUEST_BYTES, self.size // 32))
+        self._segment_bytes = _power_of_two_at_most(min(_SEGMENT_BYTES, self.size // 32))
         self._known = Extents()
         self._expects_evictions = not self.all_files_fit  # then a known extent may be gone
         self._maps = OpenMaps(self._map_segment)
         self._prefetch_threads = IoThreads(_PREFETCH_THREADS)
         self._warnings: set[str] = set()
+
+    @property
+    def bytes_per_second(self) -> float:
+        """How fast the latest downloads came, or 0 before the first."""
+        return self._sender.bytes_per_second
 
     def missing(self, ranges: ByteRanges) -> ByteRanges:
         """Return the ranges that are neither in the cache nor being downloaded into it."""
@@ -179,10 +180,20 @@ class RangeCache:
             ranges = find_ranges()
             if ranges and (missing := self.missing(ranges)):
                 whole_files = self._sender.needs_whole_files()
-                for part in plan_segments(missing, self._max_request, whole_files):
+                for part in plan_segments(missing, self._segment_bytes, whole_files):
                     self._prefetch_threads.submit(run_quietly, partial(self.fill, part))
 
         self._prefetch_threads.submit(run_quietly, submit_segments)
+
+    def drop_pages(self) -> None:
+        """Stop counting what was read as this process's memory, and unmap evicted segments."""
+        if len(self._maps) > _MOST_KEPT_MAPS:
+            self.close()
+        for segment, data in list(self._maps.items()):
+            if segments.exists(self._catalog.folder, segment):
+                data.madvise(mmap.MADV_DONTNEED)
+            else:  # it takes room on the disk for as long as it is mapped
+                self._maps.pop(segment, None)
 
     def close(self) -> None:
         """Unmap every segment. They are mapped again when they are needed."""
@@ -213,9 +224,10 @@ class RangeCache:
         return np.concatenate(rest)
 
     def _look_up(self, ranges: ByteRanges, transaction: Transaction) -> None:
-        """Bring the known extents up to date around the starts of these ranges."""
-        block_starts = np.unique(ranges.starts // _LOOK_UP_BLOCK) * _LOOK_UP_BLOCK
-        regions, _ = ByteRanges(block_starts, block_starts + _LOOK_UP_BLOCK, math.inf).merge(0)
+        """Bring the known extents up to date around these ranges."""
+        starts = ranges.starts // _LOOK_UP_BLOCK * _LOOK_UP_BLOCK
+        ends = -(-ranges.ends // _LOOK_UP_BLOCK) * _LOOK_UP_BLOCK
+        regions, _ = ByteRanges(starts, ends, math.inf).merge(0)
         # If the files do not all fit, eviction is best left in the order of download: what was
         # downloaded first has been read first.
         by_region = transaction.find(self._file_ranges(regions), mark_used=self.all_files_fit)
@@ -236,7 +248,7 @@ class RangeCache:
         missing = self._known.missing(ranges)
         if not missing:
             return None
-        requests, _ = plan_requests(missing, self._max_request)
+        requests, _ = plan_requests(missing, self._segment_bytes)
         segment = transaction.add_segment(self._file_ranges(requests))
         if segment is None:
             return None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -17,7 +18,7 @@ from packer.storage.local.temporary import temporary_folder
 from packer.storage.ranges import ByteRanges
 from packer.storage.store import Store
 
-MAX_REQUEST_BYTES = 4 << 20
+MAX_REQUEST_BYTES = 8 << 20
 
 _MAX_GAP = 256 << 10  # beyond this, a second request is cheaper than reading the gap
 _REQUESTS_PER_SEGMENT = 16  # at most, when prefetching
@@ -38,10 +39,10 @@ class StoredFile(NamedTuple):
 def plan_requests(ranges: ByteRanges, max_bytes: int) -> tuple[ByteRanges, np.ndarray]:
     """Return the fewest requests that the gap allowance permits, and which one serves each range.
 
-    Requests are cut at multiples of `max_bytes`, so that processes that plan apart cut alike.
-    That is a power of two, so no request spans two files.
+    Requests are cut at multiples of `max_bytes` or of `MAX_REQUEST_BYTES`, whichever is less, so
+    that processes that plan apart cut alike. Both are powers of two, so no request spans two files.
     """
-    return ranges.merge(_MAX_GAP, cut_every=max_bytes)
+    return ranges.merge(_MAX_GAP, cut_every=min(max_bytes, MAX_REQUEST_BYTES))
 
 
 def plan_segments(ranges: ByteRanges, max_bytes: int, whole_files: bool) -> Iterator[ByteRanges]:
@@ -87,6 +88,8 @@ class RequestSender:
         self._files = files
         self._damage_error = damage_error
         self._has_warned = False
+        self._received_bytes = 0
+        self.bytes_per_second = 0.0  # that all threads received, during the latest `send`
 
     def needs_whole_files(self) -> bool:
         """Return whether the store ignores ranges, and warn of that once."""
@@ -106,6 +109,7 @@ class RequestSender:
 
         def send_one(i: int) -> None:
             receive(i, self._read_range(int(files[i]), starts[i], ends[i]))
+            self._received_bytes += ends[i] - starts[i]
 
         def send_for_file(group: tuple[int, np.ndarray]) -> None:
             file, request_numbers = group
@@ -119,8 +123,11 @@ class RequestSender:
 
         if self.needs_whole_files():
             _whole_file_threads.map(send_for_file, groups(files))
-        else:
-            threads.requests.map(send_one, range(len(requests)))
+            return
+        started, bytes_before = time.perf_counter(), self._received_bytes
+        threads.requests.map(send_one, range(len(requests)))
+        seconds = time.perf_counter() - started
+        self.bytes_per_second = (self._received_bytes - bytes_before) / seconds
 
     def read(self, ranges: ByteRanges) -> list[bytes]:
         """Return the bytes of these ranges straight from the store."""

@@ -7,15 +7,21 @@ import signal
 import threading
 import time
 
+import numpy as np
 import pytest
 
 import packer
+from packer.pack.reading import cached
 from packer.storage import CacheSettings, LocalStore
 from packer.storage.cache.catalog import Catalog, Transaction
+from packer.storage.cache.reader import RangeCache
+from packer.storage.cache.requests import StoredFile
 from packer.storage.cache.segments import SegmentWriter
+from packer.storage.ranges import ByteRanges
 from packer.storage.threads import IoThreads
+from readers.selection.selection import Selection
 from tests.support.helpers import flip, pack_of, rebuild, write
-from tests.support.loops import batches, loader, seen
+from tests.support.loops import batches, flat, loader, seen
 from tests.support.padded_packs import pack_size, padded, size
 
 pytestmark = pytest.mark.usefixtures("cache")
@@ -55,6 +61,46 @@ def test_jobs_share_one_download(heavy, web):
         process.join()
     assert [process.exitcode for process in jobs] == [0, 0, 0]
     assert web.bytes() < 1.15 * pack_size(heavy)
+
+
+@pytest.mark.parametrize(
+    ("quick_seconds", "room", "is_fetched_at_once"),
+    [(1e9, 3, True), (0, 3, False), (1e9, 1.5, False)],
+    ids=["quick", "slow", "little room"],
+)
+def test_only_a_quick_download_with_room_to_spare_is_prefetched_at_once(
+    heavy, web, monkeypatch, quick_seconds, room, is_fetched_at_once
+):
+    monkeypatch.setattr(cached, "_PREFETCH_BYTES", pack_size(heavy) // 4)
+    monkeypatch.setattr(cached, "_QUICK_DOWNLOAD_SECONDS", quick_seconds)
+    prefetched, prefetch = [], Selection.prefetch
+
+    def noting(selection, ids, *arguments, **options):
+        prefetched.append(ids.tolist())
+        prefetch(selection, ids, *arguments, **options)
+
+    monkeypatch.setattr(Selection, "prefetch", noting)
+    remote = loader(web.publish(heavy), 20, cache_size=int(room * pack_size(heavy)))
+    assert batches(remote) == batches(loader(heavy, 20))
+    assert len(flat(prefetched)) == len(set(flat(prefetched))) == 320 - 20
+    assert (len(prefetched) == 1) == is_fetched_at_once
+    assert web.bytes() < 1.1 * pack_size(heavy)
+
+
+def test_dropping_pages_unmaps_only_evicted_segments(tmp_path, cache):
+    store = LocalStore(tmp_path)
+    write(tmp_path, {".packer/file": b"ab" * 500_000})
+    reader = RangeCache(store, CacheSettings(), [StoredFile("file", b"id", 1_000_000)], None)
+    first, second = (ByteRanges(np.array([at]), np.array([at + 2])) for at in (0, 900_001))
+    assert reader.read(first) == [b"ab"]
+    (evicted,) = segments(cache)
+    assert reader.read(second) == [b"ba"]
+    evicted.unlink()
+    assert reader.read_known(first) == [b"ab"]
+
+    reader.drop_pages()
+    assert len(reader._maps) == 1
+    assert reader.read_known(first) is None and reader.read_known(second) == [b"ba"]
 
 
 def test_entries_are_named_by_content(tmp_path, fmt, web):
