@@ -79,6 +79,6 @@ def test_a_column_finds_what_its_cells_find_one_by_one(monkeypatch, folder):
                 assert column.of_ambiguous[str(cell)] == samples
             else:
                 assert samples == ([column.samples[i]] if column.is_found()[i] else [])
-            assert not samples or column.prefixes[i] == prefix
+            assert not samples or column.prefix_ids[i] == column.id_of_prefix[prefix]
         found += np.count_nonzero(column.is_found())
     assert found > 500

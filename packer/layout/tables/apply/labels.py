@@ -155,7 +155,8 @@ def _label_of_each_sample(
             first_row, row = row_among(tables, firsts[i]), row_among(tables, int(i))
             hint = " If a file can have several, add --label-type multi."
             raise conflict(first_row, row, sample_paths[sample], "labels", hint)
-    return list(labels.tolist())
+    by_sample: list[Any] = labels.tolist()
+    return by_sample
 
 
 def _without_empty_splits(labels: list[Any], splits: np.ndarray) -> list[Any]:

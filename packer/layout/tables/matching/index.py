@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from packer.base.arrays import narrow, slices
 from packer.pack.reading.texts import Texts
 
 ABSENT = -1  # no text is equal to the one that was looked up
@@ -29,7 +30,7 @@ class TextIndex:
     def __init__(self, texts: Texts) -> None:
         self._texts = texts
         self._hashes = hash_texts(texts)
-        self._positions = self._hashes.argsort()
+        self._positions = narrow(self._hashes.argsort())
         self._hashes.sort()
 
     def find(self, text: bytes) -> list[int]:
@@ -106,16 +107,19 @@ def _words(texts: Texts) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """
     data = texts.data.ljust(8)
     word_at = np.ndarray(len(data) - 7, "<u8", data, strides=(1,))
-    for first in range(0, len(texts), _BATCH):
-        batch = texts[first : first + _BATCH]
+    for part in slices(len(texts), _BATCH):
+        batch = texts[part]
         lengths = batch.lengths()
         for offset in range(0, int(lengths.max()), 8):
             which = np.flatnonzero(lengths > offset)
-            starts = batch.starts[which] + offset
+            starts = batch.starts[which].astype(np.int64) + offset
             # A word that would reach beyond the buffer is read further left, and shifted.
             inside = np.minimum(starts, len(word_at) - 1)
             words = word_at[inside] >> (8 * (starts - inside)).astype(np.uint64)
-            yield first + which, words & _FIRST_BYTES.take(lengths[which] - offset, mode="clip")
+            yield (
+                part.start + which,
+                words & _FIRST_BYTES.take(lengths[which] - offset, mode="clip"),
+            )
 
 
 def _places_of(text: bytes, sorted_hashes: np.ndarray) -> slice:

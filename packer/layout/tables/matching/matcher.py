@@ -11,12 +11,14 @@ from typing import Any
 
 import numpy as np
 
+from packer.base.arrays import slices
 from packer.base.text import encode_path
 from packer.layout.tables.matching.index import ABSENT, SEVERAL
 from packer.layout.tables.matching.sample_paths import SamplePaths, path_as_text
 from packer.pack.reading.texts import Texts
 
-_BATCH = 1 << 16  # cells that are looked up together
+_BATCH = 1 << 15  # cells that are looked up together
+_TRIAL_NAMES = 20  # if none of so many is a file's, an index of names may not be needed
 _NUMBERED_ROW = re.compile(r"(.+\.\w+)#[0-9]+")  # lists of captions have a.jpg#0, a.jpg#1, ...
 _ESCAPED_FORMULA = ("'=", "'+", "'-", "'@")  # as `packer table` keeps a name from being a formula
 
@@ -26,9 +28,15 @@ class Candidates:
     """What `PathMatcher.find` says about each cell of a column."""
 
     samples: np.ndarray  # each cell's first candidate, or `ABSENT`
-    prefixes: np.ndarray  # of objects: the start of each cell that lies above the source
+    prefix_ids: np.ndarray  # for the start of each cell that lies above the source
+    id_of_prefix: dict[str, int]
     is_ambiguous: np.ndarray  # whether each cell has several candidates
     of_ambiguous: dict[str, list[int]]  # all the candidates of those cells, by their text
+
+    @classmethod
+    def none(cls, count: int) -> Candidates:
+        samples, prefix_ids = np.full(count, ABSENT), np.zeros(count, np.int32)
+        return cls(samples, prefix_ids, {"": 0}, np.zeros(count, bool), {})
 
     def is_found(self) -> np.ndarray:
         return np.asarray(self.samples != ABSENT)
@@ -38,6 +46,9 @@ class Candidates:
         self.is_ambiguous[position] = len(samples) > 1
         if len(samples) > 1:
             self.of_ambiguous[str(cell)] = samples
+
+    def set_prefix(self, position: int | np.integer, prefix: str) -> None:
+        self.prefix_ids[position] = self.id_of_prefix.setdefault(prefix, len(self.id_of_prefix))
 
 
 class PathMatcher:
@@ -88,16 +99,21 @@ class PathMatcher:
 
     def find_all(self, cells: list[Any], folder: str) -> Candidates:
         """Return what `find` does, for each cell of a column."""
-        samples = np.empty(len(cells), np.int64)
-        prefixes = np.full(len(cells), "", object)
-        for start in range(0, len(cells), _BATCH):
-            batch = slice(start, start + _BATCH)
-            samples[batch], prefixes[batch] = self._find_usual(_as_texts(cells[batch]), folder)
+        candidates = Candidates.none(len(cells))
+        for part in slices(len(cells), _BATCH):
+            texts = _as_texts(cells[part])
+            samples = self._find_plain(texts, folder)
+            rest = samples == ABSENT
+            samples[rest], prefixes = self._find_longest_tails(_select(texts, rest))
+            candidates.samples[part] = samples
+            for i, prefix in zip(part.start + np.flatnonzero(rest), prefixes):
+                candidates.set_prefix(i, prefix)
 
-        candidates = Candidates(samples, prefixes, np.zeros(len(cells), bool), {})
-        for i in np.flatnonzero(samples == SEVERAL):
-            found, prefixes[i] = self.find(cells[i], folder)
+        # `SEVERAL` marks every cell that those steps left open.
+        for i in np.flatnonzero(candidates.samples == SEVERAL):
+            found, prefix = self.find(cells[i], folder)
             candidates.set(i, cells[i], found)
+            candidates.set_prefix(i, prefix)
         return candidates
 
     def _find_by_tail(self, parts: list[str], folder: str) -> tuple[list[int], str]:
@@ -131,42 +147,35 @@ class PathMatcher:
             self._ambiguous_tails[tail, folder, ignore_case] = samples, whole
         return samples, whole
 
-    def _find_usual(self, texts: list[str], folder: str) -> tuple[np.ndarray, np.ndarray]:
-        """Return each cell's sample or `ABSENT`, and its prefix. `SEVERAL` leaves it to `find`."""
+    def _find_plain(self, texts: list[str], folder: str) -> np.ndarray:
+        """Look cells up as paths from the table's folder or the source, and then as bare names."""
         samples = self.paths.with_each_path([folder + text for text in texts] if folder else texts)
-        prefixes = np.full(len(texts), "", object)
         if folder and (rest := samples == ABSENT).any():
             samples[rest] = self.paths.with_each_path(_select(texts, rest))
         if (rest := samples == ABSENT).any():
-            samples[rest], prefixes[rest] = self._find_longest_tails(_select(texts, rest))
-        return samples, prefixes
+            names = _select(texts, rest)
+            if _are_bare_names(names) and any(map(self.paths.may_have_name, names[:_TRIAL_NAMES])):
+                samples[rest] = self.paths.with_each_tail(names, 1)
+        return samples
 
-    def _find_longest_tails(self, texts: list[str]) -> tuple[np.ndarray, np.ndarray]:
+    def _find_longest_tails(self, texts: list[str]) -> tuple[np.ndarray, list[str]]:
         """Take the first step of `_find_by_tail`, which is the last if it finds just one sample."""
-        joined = "".join(texts)
-        are_bare_names = "/" not in joined and "\\" not in joined and "." not in texts
-        names = texts if are_bare_names else [(_parts(text) or [""])[-1] for text in texts]
-        may_be_file = self.paths.may_have_each_name(names) & np.array(names, object).astype(bool)
-
-        samples = np.full(len(texts), ABSENT)
-        prefixes = np.full(len(texts), "", object)
-        if are_bare_names and may_be_file.any():
-            samples = self.paths.with_each_tail(texts, 1)
-        elif not are_bare_names:
-            tails_by_length: dict[int, dict[int, str]] = defaultdict(dict)
-            first_copy = dict[str, str]().setdefault
-            for i in np.flatnonzero(may_be_file).tolist():
-                parts = _parts(texts[i])
+        samples, prefixes = np.full(len(texts), ABSENT), [""] * len(texts)
+        if not texts:
+            return samples, prefixes
+        all_parts = list(map(_parts, texts))
+        names = [parts[-1] if parts else "" for parts in all_parts]
+        tails_by_length: dict[int, dict[int, str]] = defaultdict(dict)
+        for i in np.flatnonzero(self.paths.may_have_each_name(names)).tolist():
+            if parts := all_parts[i]:
                 length = min(len(parts), self.paths.most_parts)
                 tails_by_length[length][i] = "/".join(parts[-length:])
-                prefix = "/".join(parts[:-length])
-                prefixes[i] = first_copy(prefix, prefix)
-            for length, tails in tails_by_length.items():
-                samples[list(tails)] = self.paths.with_each_tail(list(tails.values()), length)
-
-        samples[may_be_file & (samples == ABSENT)] = SEVERAL
-        if "'" in joined or "#" in joined:  # `find` may drop the start or the end of such cells
-            samples[[text.startswith(_ESCAPED_FORMULA) or "#" in text for text in texts]] = SEVERAL
+                prefixes[i] = "/".join(parts[:-length])
+        for length, tails in tails_by_length.items():
+            found = self.paths.with_each_tail(list(tails.values()), length)
+            samples[list(tails)] = np.where(found == ABSENT, SEVERAL, found)
+        # `find` may drop the start or the end of such cells.
+        samples[[text.startswith(_ESCAPED_FORMULA) or "#" in text for text in texts]] = SEVERAL
         return samples, prefixes
 
 
@@ -185,6 +194,12 @@ def _as_texts(cells: list[Any]) -> list[str]:
     if set(map(type, cells)) == {str} and "".join(cells).isascii():
         return cells
     return list(map(_as_text, cells))
+
+
+def _are_bare_names(texts: list[str]) -> bool:
+    """Return whether no cell has a folder, or anything else that `find` may drop."""
+    joined = "".join(texts)
+    return not any(mark in joined for mark in "/\\#'") and "." not in texts
 
 
 def _parts(text: str) -> list[str]:

@@ -126,13 +126,14 @@ def _drop_other_sources(candidates: Candidates, source_name: str) -> None:
     A cell may start above the source, as `data/train/1.jpg` does if the source is `train`. Then a
     row for `data/test/1.jpg` must not match the same file.
     """
-    prefixes = set(candidates.prefixes[candidates.is_found()].tolist())
-    leading_to_source = {
-        prefix for prefix in prefixes if prefix == "" or prefix.rpartition("/")[2] == source_name
-    }
-    # If none leads to the source, that has another name now, so any prefix may mean it.
-    if leading_to_source and leading_to_source != prefixes:
-        is_beside = [prefix not in leading_to_source for prefix in candidates.prefixes]
+    leading_to_source = [
+        prefix_id
+        for prefix, prefix_id in candidates.id_of_prefix.items()
+        if prefix == "" or prefix.rpartition("/")[2] == source_name
+    ]
+    is_beside = ~np.isin(candidates.prefix_ids, leading_to_source)
+    # If no row leads to the source, that has another name now, so any prefix may mean it.
+    if (candidates.is_found() & ~is_beside).any():
         candidates.samples[is_beside] = ABSENT
         candidates.is_ambiguous[is_beside] = False
 

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from functools import cached_property
 
 import numpy as np
 
+from packer.base.arrays import narrow
 from packer.layout.listing import compose_accents
 from packer.layout.tables.matching.index import TextFilter, TextIndex, are_equal
 from packer.media.text import WINDOWS_1252
@@ -20,7 +20,9 @@ class SamplePaths:
     """
 
     def __init__(self, paths: Texts) -> None:
-        self._paths = paths if paths.data.isascii() else to_texts(map(path_as_text, paths))
+        if not paths.data.isascii():
+            paths = Texts.of(_encode(path_as_text(path)) for path in paths)
+        self._paths = paths
         self._by_path = TextIndex(self._paths)
         self._by_tail: dict[tuple[int, bool], TextIndex] = {}  # by `length` and `ignore_case`
 
@@ -36,10 +38,10 @@ class SamplePaths:
 
     @cached_property
     def most_parts(self) -> int:
-        return int(self._count_parts().max())
+        return int(self._part_counts.max())
 
     def top_folders(self) -> set[str]:
-        paths = self._paths.take(self._count_parts() > 1)
+        paths = self._paths.take(self._part_counts > 1)
         slashes = self._slashes()
         tops = Texts(paths.data, paths.starts, slashes[slashes.searchsorted(paths.starts)])
         is_repeat = np.zeros(len(tops), bool)  # as nearly all are, since neighbours share folders
@@ -58,7 +60,7 @@ class SamplePaths:
 
     def with_each_path(self, paths: list[str]) -> np.ndarray:
         """Return the one sample that has each path, or else `ABSENT` or `SEVERAL`."""
-        return self._by_path.find_all(to_texts(paths))
+        return self._by_path.find_all(_to_texts(paths))
 
     def with_tail(self, tail: str, length: int, ignore_case: bool) -> list[int]:
         """Return the samples that have this tail, which has `length` parts."""
@@ -67,44 +69,46 @@ class SamplePaths:
 
     def with_each_tail(self, tails: list[str], length: int) -> np.ndarray:
         """Return the one sample that has each tail, or else `ABSENT` or `SEVERAL`."""
-        positions = self._tails(length, False).find_all(to_texts(tails))
+        positions = self._tails(length, False).find_all(_to_texts(tails))
         return np.where(positions < 0, positions, positions % len(self))
 
     def may_have_name(self, name: str) -> bool:
         """Return whether a file may have this name, in any case and with or without extension."""
-        return self._names.may_have(_encode(name.casefold()))
+        key = _encode(name.casefold())
+        return len(key) in self._name_lengths and self._names.may_have(key)
 
     def may_have_each_name(self, names: list[str]) -> np.ndarray:
-        return self._names.may_have_each(_casefold(to_texts(names)))
+        keys = _casefold(_to_texts(names))
+        if self._name_lengths.isdisjoint(keys.lengths().tolist()):
+            return np.zeros(len(names), bool)
+        return self._names.may_have_each(keys)
+
+    @cached_property
+    def _name_lengths(self) -> set[int]:
+        """These rule out most headers and labels, and cost far less than `_names`."""
+        counts = (np.bincount(texts.lengths()) for texts in self._names_and_stems())
+        return {length for count in counts for length in np.flatnonzero(count).tolist()} - {0}
 
     @cached_property
     def _names(self) -> TextFilter:
+        return TextFilter(*self._names_and_stems())
+
+    def _names_and_stems(self) -> tuple[Texts, Texts]:
         _, names = _casefold(self._paths).rpartition(b"/")
         stems, _ = names.rpartition(b".")
-        return TextFilter(names, stems)
+        return names, stems
 
     def _tails(self, length: int, ignore_case: bool) -> TextIndex:
-        """Return an index of all the samples' tails, and after those of all without extension."""
         if (length, ignore_case) not in self._by_tail:
             paths = _casefold(self._paths) if ignore_case else self._paths
-            above, names = paths.rpartition(b"/")
-            starts = names.starts
-            for _ in range(length - 1):
-                above, part = above.rpartition(b"/")
-                starts = part.starts
-            stems, _ = names.rpartition(b".")
-            # A tail stays empty if the path is too short for it, or has no extension to lose.
-            is_long = self._count_parts() >= length
-            ends = np.where(is_long, paths.ends, starts)
-            stem_ends = np.where(is_long & (stems.lengths() > 0), stems.ends, starts)
-            tails = Texts(paths.data, np.tile(starts, 2), np.concatenate([ends, stem_ends]))
-            del above, names, starts, stems, ends, stem_ends  # before the index needs room
+            tails = _tails_of(paths, length, is_long_enough=self._part_counts >= length)
             self._by_tail[length, ignore_case] = TextIndex(tails)
         return self._by_tail[length, ignore_case]
 
-    def _count_parts(self) -> np.ndarray:
+    @cached_property
+    def _part_counts(self) -> np.ndarray:
         slashes, paths = self._slashes(), self._paths
-        return np.asarray(slashes.searchsorted(paths.ends) - slashes.searchsorted(paths.starts) + 1)
+        return narrow(slashes.searchsorted(paths.ends) - slashes.searchsorted(paths.starts) + 1)
 
     def _slashes(self) -> np.ndarray:
         return np.flatnonzero(np.frombuffer(self._paths.data, np.uint8) == ord("/"))
@@ -118,17 +122,33 @@ def path_as_text(path: bytes) -> str:
         return path.decode(WINDOWS_1252, "surrogateescape")
 
 
-def to_texts(strings: Iterable[str]) -> Texts:
-    if isinstance(strings, list) and (joined := "".join(strings)).isascii():  # a byte a letter
-        bounds = np.fromiter(map(len, ["", *strings]), np.int64).cumsum()
-        return Texts(joined.encode(), bounds[:-1], bounds[1:])
-    return Texts.of(map(_encode, strings))
+def _tails_of(paths: Texts, length: int, is_long_enough: np.ndarray) -> Texts:
+    """Return the tails of all the paths, followed by all of them again without their extensions.
+
+    A tail is empty if its path has too few parts, or has no extension to lose.
+    """
+    above, names = paths.rpartition(b"/")
+    first_parts = names
+    for _ in range(length - 1):
+        above, first_parts = above.rpartition(b"/")
+    starts, dots = first_parts.starts, names.rfind(b".")
+    ends = np.where(is_long_enough, paths.ends, starts)
+    stem_ends = np.where(is_long_enough & (dots > names.starts), dots, starts)
+    return Texts(paths.data, np.tile(narrow(starts), 2), narrow(np.append(ends, stem_ends)))
+
+
+def _to_texts(strings: list[str]) -> Texts:
+    data = _encode("\0".join(strings) + "\0")
+    ends = np.flatnonzero(np.frombuffer(data, np.uint8) == 0)
+    if len(ends) != len(strings):  # a cell of JSON can hold that character too
+        return Texts.of(map(_encode, strings))
+    return Texts(data, np.append(0, ends[:-1] + 1), ends)
 
 
 def _casefold(texts: Texts) -> Texts:
     if texts.data.isascii():
         return Texts(texts.data.lower(), texts.starts, texts.ends)
-    return to_texts(_decode(text).casefold() for text in texts)
+    return Texts.of(_encode(_decode(text).casefold()) for text in texts)
 
 
 def _encode(text: str) -> bytes:

@@ -184,25 +184,26 @@ def _list_rows(text: str) -> Iterator[_NumberedRow]:
 
 def _unquoted_rows(text: str, delimiter: str) -> CellRows:
     """Return a row for each line that is not blank, taking quotes as text."""
-    rows = CellRows.join(_split_lines(text, delimiter))
-    is_filled = np.logical_or.reduceat(rows.cells.astype(bool), rows.starts)
-    return rows if is_filled.all() else rows.take(is_filled)
+    return CellRows.join(_split_lines(text, delimiter))
 
 
 def _split_lines(text: str, delimiter: str) -> Iterator[RowBatch]:
-    """Yield the cells of all lines. One call splits thousands of lines, which is far quicker."""
+    """Split thousands of lines with one call, which is far quicker than one call for each."""
     first_line = 1
     for piece in _pieces(text):
         joined = piece.removesuffix("\n").replace("\n", delimiter)
         cells = joined.split(delimiter)
         if not is_clean(joined.replace(delimiter, ",")):
             cells = list(map(clean, cells))
+        distinct: dict[str, str] = {}
+        cells = list(map(distinct.setdefault, cells, cells))
 
         # Each cell ends in a delimiter or a line break, and the line breaks end the rows too.
         data = np.frombuffer(piece.encode(errors="replace"), np.uint8)
         cell_endings = data[(data == ord(delimiter)) | (data == ord("\n"))]
         lengths = np.diff(np.flatnonzero(cell_endings == ord("\n")), prepend=-1)
-        yield RowBatch(cells, lengths, first_line + np.arange(len(lengths)))
+        batch = RowBatch(cells, lengths, first_line + np.arange(len(lengths)))
+        yield batch.without_blank_rows() if "" in distinct else batch
         first_line += len(lengths)
 
 

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, islice
+from itertools import chain, compress, islice
 from typing import Any, NamedTuple, overload
 
 import numpy as np
+
+from packer.base.arrays import narrow
 
 NumberedRow = tuple[int, Sequence[Any]]  # the number of a row's first line, and its cells
 
@@ -15,11 +17,21 @@ _BATCH = 8192  # rows that are lists at one time
 
 
 class RowBatch(NamedTuple):
-    """Some consecutive rows, on their way into `CellRows`."""
+    """Some consecutive rows, on their way into `CellRows`.
+
+    Most columns repeat a few texts, such as the classes. Within a batch, those are one object each.
+    """
 
     cells: list[Any]  # those of all the rows, one after another
     lengths: np.ndarray  # of each row
     lines: np.ndarray  # the number of the line on which each row starts
+
+    def without_blank_rows(self) -> RowBatch:
+        """Every row must have a cell."""
+        starts = self.lengths.cumsum() - self.lengths
+        is_filled = np.logical_or.reduceat(np.fromiter(map(bool, self.cells), bool), starts)
+        cells = list(compress(self.cells, is_filled.repeat(self.lengths).tolist()))
+        return RowBatch(cells, self.lengths[is_filled], self.lines[is_filled])
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,17 +53,16 @@ class CellRows(Sequence[list[Any]]):
 
     @classmethod
     def join(cls, batches: Iterable[RowBatch]) -> CellRows:
-        cells, lengths, lines = [], [np.zeros(1, np.int64)], [np.zeros(0, np.int64)]
-        for batch in batches:
-            # Most columns repeat a few texts, such as the classes. Equal ones become one object.
-            first_copy = dict[str, str]().setdefault
-            shared = [first_copy(c, c) if type(c) is str else c for c in batch.cells]
-            cells.append(np.fromiter(shared, object, len(shared)))
+        lengths, lines = [np.zeros(1, np.int64)], [np.zeros(0, np.int64)]
+
+        def take_cells(batch: RowBatch) -> list[Any]:
             lengths.append(batch.lengths)
             lines.append(batch.lines)
-        cells.append(np.array([""], object))
-        bounds = np.concatenate(lengths).cumsum()
-        return cls(np.concatenate(cells), bounds[:-1], bounds[1:], np.concatenate(lines))
+            return batch.cells
+
+        cells = np.fromiter(chain(chain.from_iterable(map(take_cells, batches)), [""]), object)
+        bounds = narrow(np.concatenate(lengths).cumsum())
+        return cls(cells, bounds[:-1], bounds[1:], narrow(np.concatenate(lines)))
 
     def __len__(self) -> int:
         return len(self.starts)
@@ -86,8 +97,7 @@ class CellRows(Sequence[list[Any]]):
 
     def column(self, column: int) -> list[Any]:
         """Return each row's cell in this column, or "" if the row is too short."""
-        positions = self.starts + column
-        positions[positions >= self.ends] = -1
+        positions = np.where(column < self.lengths(), self.starts + column, -1)
         cells: list[Any] = self.cells[positions].tolist()
         return cells
 
@@ -95,4 +105,6 @@ class CellRows(Sequence[list[Any]]):
 def _in_batches(numbered: Iterator[NumberedRow]) -> Iterator[RowBatch]:
     while batch := list(islice(numbered, _BATCH)):
         lines, rows = zip(*batch)
-        yield RowBatch(list(chain(*rows)), np.array(list(map(len, rows))), np.array(lines))
+        first_copy = dict[str, str]().setdefault
+        cells = [first_copy(cell, cell) if type(cell) is str else cell for cell in chain(*rows)]
+        yield RowBatch(cells, np.array(list(map(len, rows))), np.array(lines))
