@@ -8,10 +8,10 @@ from itertools import pairwise
 import numpy as np
 
 
-def narrow(positions: np.ndarray) -> np.ndarray:
-    """Return positions as int32 if all fit, which halves their memory. They may include -1."""
-    fits = positions.max(initial=0) <= np.iinfo(np.int32).max
-    return positions.astype(np.int32, copy=False) if fits else positions
+def narrow(numbers: np.ndarray) -> np.ndarray:
+    """Return numbers from -1 up, such as positions, as int32 if all fit, to halve their memory."""
+    fits = numbers.max(initial=0) <= np.iinfo(np.int32).max
+    return numbers.astype(np.int32, copy=False) if fits else numbers
 
 
 def slices(count: int, step: int = 16384) -> Iterator[slice]:

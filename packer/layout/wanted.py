@@ -37,7 +37,7 @@ class SampleFiles:
 
     all_paths: Texts  # the listing's
     positions: np.ndarray  # of each file in `all_paths`, or `NO_FILE`
-    sizes: np.ndarray
+    sizes: np.ndarray  # they may be int32, so widen them before adding to them
     stamps: np.ndarray
 
     @property
@@ -60,7 +60,7 @@ class WantedSamples:
 
     schema: PackSchema
     files: SampleFiles
-    class_ids: np.ndarray  # as in `SampleLayout`
+    signed_class_ids: np.ndarray  # -1 for `NO_LABEL`, so that they fit into int32
     split: np.ndarray  # each sample's, as a position in `schema.splits`
     metadata: Texts | None  # each sample's stored JSON, if any sample has some
     problems: Problems  # those of the scan too
@@ -71,6 +71,11 @@ class WantedSamples:
 
     def __len__(self) -> int:
         return len(self.split)
+
+    def class_ids(self, samples: np.ndarray) -> np.ndarray:
+        """Return the class ids of some samples, or `NO_LABEL`, as an index has them."""
+        class_ids: np.ndarray = self.signed_class_ids[samples].astype(np.uint64)
+        return class_ids
 
     def description_hashes(self, samples: np.ndarray, keys: np.ndarray) -> np.ndarray:
         """Return the hashes that an index would have for these samples, whose keys are `keys`."""
@@ -95,7 +100,7 @@ def lay_out(
         reader.guesses.add(guess)
     layout = arrange(listing, reader, options, head)
     layout, keys = _in_key_order(layout, listing.paths)
-    sizes, stamps = listing.sizes[layout.files], listing.stamps[layout.files]
+    sizes, stamps = narrow(listing.sizes)[layout.files], listing.stamps[layout.files]
     absent = layout.files == NO_FILE
     sizes[absent] = stamps[absent] = 0
     schema = PackSchema(
@@ -104,7 +109,7 @@ def lay_out(
     wanted = WantedSamples(
         schema,
         SampleFiles(listing.paths, layout.files, sizes, stamps),
-        layout.class_ids,
+        narrow(layout.class_ids.view(np.int64)),
         layout.split,
         Texts.like(layout.metadata) if layout.metadata else None,
         listing.problems + layout.problems,

@@ -84,13 +84,15 @@ class Pool:
         """Return the results in the tasks' order. Tasks are drawn one ahead of the workers."""
         tasks = iter(tasks)
         first = list(islice(tasks, 2))
+        # Tasks can be large, so the list gives these up as they are drawn.
+        tasks = chain((first.pop(0) for _ in range(len(first))), tasks)
         try:
             if len(first) == 2 and self._start():
-                return self._map_in_workers(function, chain(first, tasks))
+                return self._map_in_workers(function, tasks)
         except BaseException:
             self._stop()  # at once, so that no worker writes while the caller cleans up
             raise
-        return [self.run_here(function, task) for task in chain(first, tasks)]
+        return [self.run_here(function, task) for task in tasks]
 
     def _map_in_workers(self, function: Callable[[A], R], tasks: Iterator[A]) -> list[R]:
         import selectors

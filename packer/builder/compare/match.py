@@ -43,7 +43,7 @@ def match_samples(wanted: WantedSamples, keys: np.ndarray, existing: ExistingSam
         is_match[is_match] = matches.ids[samples[is_match]] < 0  # the first of two copies counts
         if not is_match.all():
             samples, rows, stamps = samples[is_match], rows[is_match], stamps[is_match]
-        same_class = wanted.class_ids[samples] == rows.class_ids
+        same_class = wanted.class_ids(samples) == rows.class_ids
         same_hash = wanted.description_hashes(samples, rows.keys) == rows.description_hashes
         matches.ids[samples] = reader.starts[rows.shard] + rows.number
         matches.same_description[samples] = same_class & same_hash

@@ -54,7 +54,7 @@ def _emptied_classes(wanted: WantedSamples, problems: Problems) -> Iterator[str]
         return
     is_bad_file = np.fromiter(map(bad_paths.__contains__, wanted.files.all_paths), bool)
     is_bad = is_bad_file[wanted.files.positions[:, 0]]
-    emptied = np.setdiff1d(wanted.class_ids[is_bad], wanted.class_ids[~is_bad]).tolist()
+    emptied = np.setdiff1d(wanted.class_ids(is_bad), wanted.class_ids(~is_bad)).tolist()
     if names := [wanted.schema.classes[i] for i in emptied if i != NO_LABEL]:
         yield (
             f"Every file of the class {first_few(names, 5)} was skipped. It has no samples, but "

@@ -65,7 +65,8 @@ def _samples_after(comparison: Comparison, packed: SampleTable) -> SampleTable:
     unread = (hashes == 0) & wanted.files.present & (match >= 0)[:, None]
     sample, field = np.nonzero(unread)
     hashes[unread] = packed.source_hashes[match[sample], field]
-    return SampleTable(keys, wanted.class_ids, wanted.description_hashes(samples, keys), hashes)
+    descriptions = wanted.description_hashes(samples, keys)
+    return SampleTable(keys, wanted.class_ids(samples), descriptions, hashes)
 
 
 def _samples_before(

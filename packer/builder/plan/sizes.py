@@ -32,10 +32,10 @@ class SizeEstimate(NamedTuple):
         sizes = np.empty(len(samples), np.int64)
         for part in slices(len(samples)):
             some = samples[part]
-            members = self.file_sizes[some]
+            members = self.file_sizes[some].astype(np.int64)
             if self.wanted.metadata:
                 members = np.column_stack([members, self.wanted.metadata.take(some).lengths()])
-            sizes[part] = self.format.weigh(members, self.wanted.class_ids[some] != NO_LABEL)
+            sizes[part] = self.format.weigh(members, self.wanted.class_ids(some) != NO_LABEL)
         return sizes
 
 
@@ -51,7 +51,7 @@ def _stored_file_sizes(context: BuildContext, comparison: Comparison) -> np.ndar
     if not any(encoder.recodes for encoder in encoders):
         return files.sizes
 
-    sizes = files.sizes.copy()
+    sizes = files.sizes.astype(np.int64)
     packed = [reader.shard_rows(i).sizes().astype(np.int64) for i in range(len(reader.shards))]
     if packed:
         sizes[match >= 0] = np.concatenate(packed)[match[match >= 0]]

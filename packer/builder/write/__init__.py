@@ -86,7 +86,7 @@ def _task(
         settings=settings,
         split=split,
         link_number=planned.link_number,
-        class_ids=wanted.class_ids[samples],
+        class_ids=wanted.class_ids(samples),
         metadata=wanted.metadata.take(samples) if wanted.metadata else None,
         paths=wanted.files.paths(samples),
         sizes=wanted.files.sizes[samples],

@@ -19,7 +19,7 @@ from packer.pack.reading.texts import Texts
 from packer.pack.snapshot import Shard
 from packer.storage import map_file
 
-_CHECK_BYTES = 16 << 20
+_CHECK_BYTES = 2 << 20
 
 
 def write_shard(task: ShardTask) -> ShardResult:
