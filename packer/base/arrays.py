@@ -7,6 +7,8 @@ from itertools import pairwise
 
 import numpy as np
 
+BATCH = 4096  # rows at a time; enough to make the cost of each NumPy call negligible
+
 
 def narrow(numbers: np.ndarray) -> np.ndarray:
     """Return numbers from -1 up, such as positions, as int32 if all fit, to halve their memory."""
@@ -14,7 +16,7 @@ def narrow(numbers: np.ndarray) -> np.ndarray:
     return numbers.astype(np.int32, copy=False) if fits else numbers
 
 
-def slices(count: int, step: int = 16384) -> Iterator[slice]:
+def slices(count: int, step: int = BATCH) -> Iterator[slice]:
     """Cut a column into parts, so that the temporary arrays of a computation stay small."""
     return (slice(start, start + step) for start in range(0, count, step))
 

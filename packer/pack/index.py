@@ -11,9 +11,8 @@ from __future__ import annotations
 
 import json
 import struct
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from io import BytesIO
 from itertools import repeat
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -248,20 +247,18 @@ def sections(samples: int | np.ndarray, fields: int) -> Sections:
     return Sections(_HEADER.size, bounds, bounds + BOUND_SIZE * (samples + 1))
 
 
-def encode(rows: Rows, descriptions: Sequence[bytes], shard_digest: str) -> bytes:
-    """Return the index file of a shard that holds these samples, in this order."""
-    bounds = np.append(0, Texts.like(descriptions).lengths().cumsum()).astype("<u8")
-    numbers, shard_salt = np.arange(len(rows)), np.uint64(salt(shard_digest))
-    file = BytesIO()
-    file.write(_HEADER.pack(_MAGIC, len(rows), rows.offsets().shape[1], int(bounds[-1])))
+def encode(rows: Rows, descriptions: Texts, shard_digest: str) -> Iterator[bytes]:
+    """Yield, piece by piece, the index file of a shard that holds these samples in this order."""
+    bounds = np.append(0, descriptions.lengths().cumsum()).astype("<u8")
+    yield _HEADER.pack(_MAGIC, len(rows), rows.offsets().shape[1], int(bounds[-1]))
     for part in slices(len(rows)):
         table = rows._words[part].astype("<u8")
         table[:, _DESCRIPTION] = hash_descriptions(descriptions[part])
-        table[:, -1] = _checks(table, numbers[part], shard_salt)
-        file.write(table.tobytes())
-    file.write(bounds.tobytes())
-    file.writelines(descriptions)
-    return file.getvalue()
+        numbers = part.start + np.arange(len(table))
+        table[:, -1] = _checks(table, numbers, np.uint64(salt(shard_digest)))
+        yield table.tobytes()
+    yield bounds.tobytes()
+    yield from map(b"".join, descriptions.batches())
 
 
 def is_header(header: bytes, samples: int, fields: int, file_size: int) -> bool:

@@ -19,6 +19,7 @@ from packer.builder.write.indexes import write_index
 from packer.pack import index
 from packer.pack.index import Rows
 from packer.pack.labels import NO_LABEL
+from packer.pack.reading.texts import Texts
 from packer.pack.snapshot import FileNames, Shard, digest_in_name
 from packer.sources.tars.locate import Tar
 from packer.sources.tars.schema import TarSchema
@@ -87,7 +88,7 @@ def _write(task: IndexTask, members: TarMembers | None, key: str) -> IndexedTar:
         task.store,
         FileNames.reusing([task.adopted.index] if task.adopted else [], task.generation),
         rows,
-        [index.describe([path for path, _ in sample]) for sample in samples],
+        Texts.of(index.describe([path for path, _ in sample]) for sample in samples),
         file=f"{summary.digest}.tar",
         size=summary.size,
         extensions=in_tar.intersection(map(decode_path, schema.places)),

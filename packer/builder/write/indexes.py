@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 import numpy as np
-from xxhash import xxh3_128_hexdigest
+from xxhash import xxh3_128
 
 from packer.pack import index
 from packer.pack.index import Rows
+from packer.pack.reading.texts import Texts
 from packer.pack.snapshot import FileNames, Shard, digest_in_name
 from packer.storage import Store
 
@@ -17,7 +18,7 @@ def write_index(
     store: Store,
     names: FileNames,
     rows: Rows,
-    descriptions: Sequence[bytes],
+    descriptions: Texts,
     *,
     file: str,
     size: int,
@@ -25,18 +26,23 @@ def write_index(
     adopted: str = "",
 ) -> Shard:
     """Store the index of the shard with this file name and size, and return the shard's record."""
-    data = index.encode(rows, descriptions, digest_in_name(file))
-    shard = Shard(
-        file=file,
-        index=names.name(xxh3_128_hexdigest(data)),
-        samples=len(rows),
-        size=size,
-        index_size=len(data),
-        extensions=tuple(sorted(extensions)),
-        rates=_sample_rates(rows),
-        adopted=adopted,
-    )
-    store.write(shard.index_path, data)
+    digest, index_size = xxh3_128(), 0
+    with store.temporary() as path:
+        with open(path, "wb") as output:
+            for piece in index.encode(rows, descriptions, digest_in_name(file)):
+                digest.update(piece)
+                index_size += output.write(piece)
+        shard = Shard(
+            file=file,
+            index=names.name(digest.hexdigest()),
+            samples=len(rows),
+            size=size,
+            index_size=index_size,
+            extensions=tuple(sorted(extensions)),
+            rates=_sample_rates(rows),
+            adopted=adopted,
+        )
+        store.put(path, shard.index_path)
     return shard
 
 

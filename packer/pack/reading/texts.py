@@ -12,9 +12,7 @@ from typing import Any, overload
 
 import numpy as np
 
-from packer.base.arrays import slices
-
-_BATCH = 4096  # texts that are Python objects at one time
+from packer.base.arrays import BATCH, slices
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,7 +83,7 @@ class Texts(Sequence[bytes]):
 
     def batches(self) -> Iterator[Texts]:
         """Yield all the texts in order, a few thousand at a time."""
-        return map(self.take, slices(len(self), _BATCH))
+        return map(self.take, slices(len(self)))
 
     def span(self) -> tuple[int, int]:
         """Return the start and the end of the part of the buffer in which all these texts lie."""
@@ -166,7 +164,7 @@ class TextsBuilder:
             self._lengths += texts._lengths
             return
         remaining = iter(texts)
-        while batch := list(islice(remaining, _BATCH)):
+        while batch := list(islice(remaining, BATCH)):
             self._data.write(b"".join(batch))
             self._lengths.fromlist(list(map(len, batch)))
 

@@ -32,7 +32,7 @@ def test_the_size_of_the_parts_changes_nothing(tmp_path, monkeypatch):
     assert len(samples) == 29 and len(shards) > 10
 
     monkeypatch.setattr(arrays.slices, "__defaults__", (2,))
-    monkeypatch.setattr(texts, "_BATCH", 3)
+    monkeypatch.setattr(texts, "BATCH", 3)
     monkeypatch.setattr(match, "_LEDGERS_AT_ONCE", 2)
     assert build_and_rebuild(tmp_path / "parts") == (counts, samples, shards)
 
