@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from packer.base.arrays import slices
 from packer.base.guesses import Answer, Guesses, Question
 from packer.base.text import count, first_few
 from packer.layout.samples import SampleLayout, metadata_name
@@ -143,8 +144,8 @@ def _entries(columns: _Columns, rows: _RowsBySample, lists: list[str]) -> Iterat
         cells = whole_columns[column]
         return [[cells[i] for i in (row, *rows.further.get(row, ()))] for row in first.tolist()]
 
-    for start in range(0, len(rows.first), _BATCH):
-        first = rows.first[start : start + _BATCH]
+    for part in slices(len(rows.first), _BATCH):
+        first = rows.first[part]
         members = [_members(key, values(i, first)) for key, (_, i) in zip(keys, columns)]
         # Samples with equal metadata share one object.
         yield from map(cache(lambda *parts: f"{{{','.join(parts)}}}".encode()), *members)

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import compress
+from itertools import compress, product
 from typing import Any
 
 import numpy as np
@@ -84,10 +83,8 @@ class PathMatcher:
         if exact := (folder and self.paths.with_path(folder + text)) or self.paths.with_path(text):
             return exact, ""
 
-        if text.startswith(_ESCAPED_FORMULA):
-            return self.find(text[1:], folder)
-        if numbered := _NUMBERED_ROW.fullmatch(text):
-            return self.find(numbered[1], folder)
+        if (unmarked := _without_mark(text)) != text:
+            return self.find(unmarked, folder)
         parts = _parts(text)
         # Titles, headers and labels are looked up too, and each would have every index made.
         if not parts or not self.paths.may_have_name(parts[-1]):
@@ -101,15 +98,11 @@ class PathMatcher:
         """Return what `find` does, for each cell of a column."""
         candidates = Candidates.none(len(cells))
         for part in slices(len(cells), _BATCH):
-            texts = _as_texts(cells[part])
-            samples = self._find_plain(texts, folder)
-            rest = samples == ABSENT
-            samples[rest], prefixes = self._find_longest_tails(_select(texts, rest))
+            samples, prefixes = self._find_usual(_as_texts(cells[part]), folder)
             candidates.samples[part] = samples
-            for i, prefix in zip(part.start + np.flatnonzero(rest), prefixes):
-                candidates.set_prefix(i, prefix)
+            for position, prefix in prefixes.items():
+                candidates.set_prefix(part.start + position, prefix)
 
-        # `SEVERAL` marks every cell that those steps left open.
         for i in np.flatnonzero(candidates.samples == SEVERAL):
             found, prefix = self.find(cells[i], folder)
             candidates.set(i, cells[i], found)
@@ -147,36 +140,56 @@ class PathMatcher:
             self._ambiguous_tails[tail, folder, ignore_case] = samples, whole
         return samples, whole
 
-    def _find_plain(self, texts: list[str], folder: str) -> np.ndarray:
-        """Look cells up as paths from the table's folder or the source, and then as bare names."""
+    def _find_usual(self, texts: list[str], folder: str) -> tuple[np.ndarray, dict[int, str]]:
+        """Take the steps of `find` for many cells. Return their samples, and prefixes by position.
+
+        A sample is `ABSENT` if there is none, and `SEVERAL` if the cell is left to `find`.
+        """
         samples = self.paths.with_each_path([folder + text for text in texts] if folder else texts)
         if folder and (rest := samples == ABSENT).any():
             samples[rest] = self.paths.with_each_path(_select(texts, rest))
         if (rest := samples == ABSENT).any():
             names = _select(texts, rest)
             if _are_bare_names(names) and any(map(self.paths.may_have_name, names[:_TRIAL_NAMES])):
-                samples[rest] = self.paths.with_each_tail(names, 1)
-        return samples
+                samples[rest] = self.paths.with_each_tail(names, 1, ignore_case=False)
 
-    def _find_longest_tails(self, texts: list[str]) -> tuple[np.ndarray, list[str]]:
-        """Take the first step of `_find_by_tail`, which is the last if it finds just one sample."""
-        samples, prefixes = np.full(len(texts), ABSENT), [""] * len(texts)
-        if not texts:
-            return samples, prefixes
-        all_parts = list(map(_parts, texts))
-        names = [parts[-1] if parts else "" for parts in all_parts]
-        tails_by_length: dict[int, dict[int, str]] = defaultdict(dict)
-        for i in np.flatnonzero(self.paths.may_have_each_name(names)).tolist():
-            if parts := all_parts[i]:
-                length = min(len(parts), self.paths.most_parts)
-                tails_by_length[length][i] = "/".join(parts[-length:])
-                prefixes[i] = "/".join(parts[:-length])
-        for length, tails in tails_by_length.items():
-            found = self.paths.with_each_tail(list(tails.values()), length)
-            samples[list(tails)] = np.where(found == ABSENT, SEVERAL, found)
-        # `find` may drop the start or the end of such cells.
-        samples[[text.startswith(_ESCAPED_FORMULA) or "#" in text for text in texts]] = SEVERAL
+        unmarked, parts = {}, {}
+        for i in np.flatnonzero(samples == ABSENT).tolist():
+            if (text := _without_mark(texts[i])) != texts[i]:
+                unmarked[i] = text
+            elif cell_parts := _parts(text):
+                parts[i] = cell_parts
+        prefixes = self._find_each_by_tail(parts, samples) if parts else {}
+        if unmarked:
+            positions = list(unmarked)
+            samples[positions], their_prefixes = self._find_usual(list(unmarked.values()), folder)
+            prefixes |= {positions[i]: prefix for i, prefix in their_prefixes.items()}
         return samples, prefixes
+
+    def _find_each_by_tail(
+        self, parts: dict[int, list[str]], samples: np.ndarray
+    ) -> dict[int, str]:
+        """Fill `samples` in at the positions in `parts`, and return the prefixes.
+
+        This tries the tails that `_find_by_tail` does, up to the first that any sample has.
+        """
+        may_be_file = self.paths.may_have_each_name([cell[-1] for cell in parts.values()])
+        remaining = list(compress(parts, may_be_file))
+        prefixes: dict[int, str] = {}
+        if not remaining:
+            return prefixes
+        for ignore_case, length in product((False, True), range(self.paths.most_parts, 0, -1)):
+            trying = [i for i in remaining if len(parts[i]) >= length]
+            if not trying:
+                continue
+            tails = ["/".join(parts[i][-length:]) for i in trying]
+            found = self.paths.with_each_tail(tails, length, ignore_case)
+            is_whole_cell = np.array([len(parts[i]) == length for i in trying])
+            is_whole_path = self.paths.part_counts[found.clip(0)] == length
+            samples[trying] = np.where(is_whole_cell | is_whole_path | (found < 0), found, SEVERAL)
+            prefixes |= {i: "/".join(parts[i][:-length]) for i in compress(trying, found >= 0)}
+            remaining = list(compress(remaining, samples[remaining] == ABSENT))
+        return prefixes
 
 
 def _as_text(cell: Any) -> str:
@@ -194,6 +207,14 @@ def _as_texts(cells: list[Any]) -> list[str]:
     if set(map(type, cells)) == {str} and "".join(cells).isascii():
         return cells
     return list(map(_as_text, cells))
+
+
+def _without_mark(text: str) -> str:
+    """Drop the apostrophe before a cell, or else a caption's number after it, if it has one."""
+    if text.startswith(_ESCAPED_FORMULA):
+        return text[1:]
+    numbered = "#" in text and _NUMBERED_ROW.fullmatch(text)
+    return numbered[1] if numbered else text
 
 
 def _are_bare_names(texts: list[str]) -> bool:

@@ -38,10 +38,10 @@ class SamplePaths:
 
     @cached_property
     def most_parts(self) -> int:
-        return int(self._part_counts.max())
+        return int(self.part_counts.max())
 
     def top_folders(self) -> set[str]:
-        paths = self._paths.take(self._part_counts > 1)
+        paths = self._paths.take(self.part_counts > 1)
         slashes = self._slashes()
         tops = Texts(paths.data, paths.starts, slashes[slashes.searchsorted(paths.starts)])
         is_repeat = np.zeros(len(tops), bool)  # as nearly all are, since neighbours share folders
@@ -67,9 +67,10 @@ class SamplePaths:
         key = _encode(tail.casefold() if ignore_case else tail)
         return sorted(i % len(self) for i in self._tails(length, ignore_case).find(key))
 
-    def with_each_tail(self, tails: list[str], length: int) -> np.ndarray:
+    def with_each_tail(self, tails: list[str], length: int, ignore_case: bool) -> np.ndarray:
         """Return the one sample that has each tail, or else `ABSENT` or `SEVERAL`."""
-        positions = self._tails(length, False).find_all(_to_texts(tails))
+        keys = _casefold(_to_texts(tails)) if ignore_case else _to_texts(tails)
+        positions = self._tails(length, ignore_case).find_all(keys)
         return np.where(positions < 0, positions, positions % len(self))
 
     def may_have_name(self, name: str) -> bool:
@@ -101,12 +102,12 @@ class SamplePaths:
     def _tails(self, length: int, ignore_case: bool) -> TextIndex:
         if (length, ignore_case) not in self._by_tail:
             paths = _casefold(self._paths) if ignore_case else self._paths
-            tails = _tails_of(paths, length, is_long_enough=self._part_counts >= length)
+            tails = _tails_of(paths, length, is_long_enough=self.part_counts >= length)
             self._by_tail[length, ignore_case] = TextIndex(tails)
         return self._by_tail[length, ignore_case]
 
     @cached_property
-    def _part_counts(self) -> np.ndarray:
+    def part_counts(self) -> np.ndarray:
         slashes, paths = self._slashes(), self._paths
         return narrow(slashes.searchsorted(paths.ends) - slashes.searchsorted(paths.starts) + 1)
 

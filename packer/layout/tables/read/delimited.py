@@ -25,7 +25,7 @@ _DELIMITERS = ",;\t| "  # a space stands for a list
 _SELDOM_QUOTED = "\t|"  # many programs write these without quoting, whatever quotes the text holds
 _TRIAL_CHARACTERS = 1 << 18
 _TRIAL_ROWS = 500
-_PIECE_CHARACTERS = 1 << 18  # a text is split into cells in pieces of about this length
+_PIECE_CHARACTERS = 1 << 16  # a text is split into cells in pieces of about this length
 
 # The path ends at its extension if it has one, so both it and the label may hold spaces.
 _PATH = r".*?\.[A-Za-z][A-Za-z0-9]{1,4}(?:#[0-9]+)?"  # lists of captions number them: a.jpg#0
