@@ -59,6 +59,7 @@ class SampleCollector:
             some = chunks[first : first + threads]
             for samples in map(self._chunk, some) if threads == 1 else self._in_threads(some):
                 yield from samples
+            self._task.copy_from.drop_pages()
             advance(sum(map(len, some)))
 
     def _in_threads(self, chunks: list[np.ndarray]) -> list[list[formats.Sample]]:

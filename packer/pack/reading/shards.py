@@ -169,6 +169,11 @@ class ShardReader:
         """Return whether all the shards could soon be in the cache, with room to spare."""
         return self._files.is_quick_to_download()
 
+    def drop_pages(self) -> None:
+        """Stop counting what was read as this process's memory. It stays in the page cache."""
+        self._files.drop_pages()
+        self._touched = 0
+
     def close(self) -> None:
         """Unmap every file. They open again when they are needed."""
         self._files.close()
@@ -208,8 +213,7 @@ class ShardReader:
         if self.size > 2 * self._resident_limit:
             self._touched += int(sizes.sum()) + 4096 * len(sizes)
             if self._touched > self._resident_limit:
-                self._files.drop_pages()
-                self._touched = 0
+                self.drop_pages()
 
     def _damaged(self, shard: int, part: int, problem: str) -> DamagedPack:
         return damaged(self.store, self.shards[shard], part, problem)
