@@ -268,9 +268,11 @@ def find_keys(keys: np.ndarray, among: np.ndarray) -> np.ndarray:
     order = key_order(among)
     high, low = among[order, 0], among[order, 1]
     positions = np.full(len(keys), -1)
+    search_order = keys[:, 0].argsort()  # searching in order is several times faster
     for part in slices(len(keys)):
-        found = find_sorted_keys(keys[part], high, low)
-        positions[part][found >= 0] = order[found[found >= 0]]
+        searched = search_order[part]
+        found = find_sorted_keys(keys[searched], high, low)
+        positions[searched[found >= 0]] = order[found[found >= 0]]
     return positions
 
 
