@@ -12,7 +12,7 @@ from functools import partial
 from typing import Any, TypeVar
 from weakref import WeakSet
 
-from packer.base.system.shortages import as_shortage
+from packer.base.system.shortages import as_shortage, has_memory_for_threads
 
 A = TypeVar("A")
 R = TypeVar("R")
@@ -31,8 +31,8 @@ class IoThreads:
     Unlike those of a `ThreadPoolExecutor`, the threads are daemons, so that no request holds up
     an exit. The pool also works in a forked child, where it starts with no threads and no calls.
 
-    It makes do with fewer threads where threads or file descriptors are scarce. With none at all,
-    the caller's own thread makes each call. So a wait for the pool ends if its calls do.
+    It makes do with fewer threads where threads, memory or file descriptors are scarce. With none
+    at all, the caller's own thread makes each call. So a wait for the pool ends if its calls do.
     """
 
     def __init__(self, size: int) -> None:
@@ -106,6 +106,8 @@ class IoThreads:
         return min(self._size, max(1, descriptors // _DESCRIPTORS_PER_THREAD))
 
     def _start_thread(self) -> None:
+        if not has_memory_for_threads():
+            return
         try:
             threading.Thread(target=self._work, daemon=True).start()
         except Exception as error:

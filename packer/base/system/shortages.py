@@ -75,6 +75,7 @@ _QUOTED = r"""(?<!\w)b?('[^']*'|"[^"]*")"""  # a file's name or content, which c
 _TRY_AGAIN = os.strerror(errno.EAGAIN)
 
 _MEMORY_MARGIN = 32 << 20  # for a decoder's own code and tables
+_THREAD_MEMORY = 72 << 20  # the addresses of a thread's stack and of its own heap in glibc
 
 
 class Shortage(PackerError):
@@ -158,6 +159,19 @@ def require_spare_memory(size: int = 0) -> None:
     """
     with shortages_explained():
         mmap.mmap(-1, size + _MEMORY_MARGIN, mmap.MAP_PRIVATE).close()
+
+
+def has_memory_for_threads(count: int = 1) -> bool:
+    """Return whether a cap on memory leaves room to start this many threads.
+
+    Ask first. If a new thread runs out of memory as it starts, Python waits for it for ever.
+    """
+    try:
+        if memory_caps():
+            require_spare_memory(count * _THREAD_MEMORY)
+    except Shortage:
+        return False
+    return True
 
 
 def memory_caps() -> dict[str, int]:

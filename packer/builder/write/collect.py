@@ -12,7 +12,7 @@ from packer.base.errors import BadSample, DamagedPack, NeedsExtra, Unreadable
 from packer.base.limits import OverLimit
 from packer.base.problems import Outcome, Problem, rest_of_sample
 from packer.base.progress import advance
-from packer.base.system.shortages import memory_caps
+from packer.base.system.shortages import has_memory_for_threads, memory_caps
 from packer.base.text import decode_path
 from packer.builder.encode import FieldEncoder
 from packer.builder.plan.groups import cut
@@ -55,6 +55,8 @@ class SampleCollector:
         at_least = _CHUNK_BYTES // _CHUNK_SAMPLES
         chunks = cut(np.arange(len(sizes)), np.maximum(sizes, at_least), _CHUNK_BYTES)
         threads = self._task.settings.threads if sizes.mean() > _WORTH_THREADS else 1
+        if not has_memory_for_threads(threads):
+            threads = 1
         for first in range(0, len(chunks), threads):
             some = chunks[first : first + threads]
             for samples in map(self._chunk, some) if threads == 1 else self._in_threads(some):

@@ -13,6 +13,7 @@ from collections.abc import Callable, Coroutine
 from concurrent.futures import Future, wait
 from typing import Any, TypeVar
 
+from packer.base.system.shortages import Resource, Shortage, has_memory_for_threads
 from packer.storage.remote.settings import timeout_seconds
 from packer.storage.threads import run_into
 
@@ -46,6 +47,8 @@ class Watchdog:
 
     def in_thread(self, request: Callable[[], R]) -> R:
         """Return a function's result. If it stalls, its thread is left behind."""
+        if not has_memory_for_threads():
+            raise Shortage.of(Resource.MEMORY)
         future: Future[R] = Future()
         threading.Thread(target=run_into, args=[future, request], daemon=True).start()
         return self._result(future)
