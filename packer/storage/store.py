@@ -17,6 +17,8 @@ UNKNOWN_SIZE = -1  # of a file that exists, on a server that does not tell sizes
 A = TypeVar("A")
 R = TypeVar("R")
 
+WriteAt = Callable[[int, bytes], object]  # takes an offset within a range, and the bytes from there
+
 
 class CacheSettings(NamedTuple):
     """Where the cache lies and how many bytes it may take. None stands for the default."""
@@ -72,8 +74,11 @@ class Store(ABC):
         """Return a file's bytes, or None if it is missing."""
 
     @abstractmethod
-    def read_range(self, name: str, start: int, end: int, size: int) -> bytes:
-        """Return part of a file that should have `size` bytes.
+    def read_range(self, name: str, start: int, end: int, size: int, write: WriteAt) -> None:
+        """Pass a range of a file that should have `size` bytes to `write`, in one piece or more.
+
+        After a fault, the whole range is written again. So its pieces count only once this returns,
+        and then they all come from one reply.
 
         Raise `FileNotFoundError` if the file is missing, and `EOFError` if it is cut short.
         """

@@ -26,7 +26,6 @@ from packer.storage.store import CacheSettings, Store
 from packer.storage.threads import IoThreads
 
 _PREFETCH_THREADS = 8  # each fills one segment at a time
-_SEGMENT_BYTES = 16 << 20  # about what one of them holds, unless the cache is small
 _MOST_KNOWN_EXTENTS = 50_000  # beyond this they are forgotten, and the catalog is asked again
 _MOST_KEPT_MAPS = 1024  # beyond this, tending them all costs more than mapping some again
 _LOOK_UP_BLOCK = 64 << 10  # the catalog is asked about whole blocks, so that few queries do
@@ -57,7 +56,6 @@ class RangeCache:
         self._catalog = Catalog(settings)
         self.size = self._catalog.size
         self.all_files_fit = sum(file.size for file in files) <= 0.95 * self.size
-        self._segment_bytes = _power_of_two_at_most(min(_SEGMENT_BYTES, self.size // 32))
         self._known = Extents()
         self._expects_evictions = not self.all_files_fit  # then a known extent may be gone
         self._maps = OpenMaps(self._map_segment)
@@ -159,7 +157,9 @@ class RangeCache:
             segment, requests = added
             offsets = (requests.lengths.cumsum() - requests.lengths).tolist()
             with self._tolerating_disk_errors(), segment.filling():
-                self._sender.send(requests, lambda i, data: segment.write(offsets[i], data))
+                self._sender.send(
+                    requests, lambda i, at, data: segment.write(offsets[i] + at, data)
+                )
 
     def prefetch(self, find_ranges: Callable[[], ByteRanges], owner: object) -> None:
         """In the background, call `find_ranges` and `fill` the cache with them, in their order.
@@ -180,7 +180,7 @@ class RangeCache:
             ranges = find_ranges()
             if ranges and (missing := self.missing(ranges)):
                 whole_files = self._sender.needs_whole_files()
-                for part in plan_segments(missing, self._segment_bytes, whole_files):
+                for part in plan_segments(missing, self._max_request_bytes(), whole_files):
                     self._prefetch_threads.submit(run_quietly, partial(self.fill, part))
 
         self._prefetch_threads.submit(run_quietly, submit_segments)
@@ -198,6 +198,10 @@ class RangeCache:
     def close(self) -> None:
         """Unmap every segment. They are mapped again when they are needed."""
         self._maps.clear()
+
+    def _max_request_bytes(self) -> int:
+        """A small cache needs small segments, since it evicts whole ones."""
+        return self._sender.max_request_bytes(ceiling=self.size // 64)
 
     def _map_segment(self, segment: int) -> mmap.mmap:
         try:
@@ -248,7 +252,7 @@ class RangeCache:
         missing = self._known.missing(ranges)
         if not missing:
             return None
-        requests, _ = plan_requests(missing, self._segment_bytes)
+        requests, _ = plan_requests(missing, self._max_request_bytes())
         segment = transaction.add_segment(self._file_ranges(requests))
         if segment is None:
             return None
@@ -287,7 +291,3 @@ class RangeCache:
             if warning not in self._warnings:
                 self._warnings.add(warning)
                 log.warning(warning)
-
-
-def _power_of_two_at_most(number: int) -> int:
-    return 1 << (max(1, number).bit_length() - 1)

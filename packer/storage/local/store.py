@@ -16,7 +16,7 @@ from packer.base.text import decode_path, printable
 from packer.storage.local import leftovers
 from packer.storage.local.files import digest_file, is_unsupported, map_file, remove, sync
 from packer.storage.local.lock import writer_lock
-from packer.storage.store import HIDDEN, CacheSettings, Store
+from packer.storage.store import HIDDEN, CacheSettings, Store, WriteAt
 
 _COMPARED_BYTES = 1 << 20
 
@@ -61,13 +61,13 @@ class LocalStore(Store):
         except FileNotFoundError:
             return None
 
-    def read_range(self, name: str, start: int, end: int, size: int) -> bytes:
+    def read_range(self, name: str, start: int, end: int, size: int, write: WriteAt) -> None:
         with open(self.path(name), "rb") as file:
             file.seek(start)
             data = file.read(end - start)
         if len(data) < end - start:
             raise EOFError
-        return data
+        write(0, data)
 
     def download(self, name: str, target: str, size: int | None = None) -> None:
         shutil.copyfile(self.path(name), target)

@@ -13,7 +13,7 @@ from packer.storage import threads
 from packer.storage.local.temporary import temporary_folder
 from packer.storage.remote.clients import open_client
 from packer.storage.remote.clients.download import Download, download_file
-from packer.storage.store import HIDDEN, UNKNOWN_SIZE, CacheSettings, Store
+from packer.storage.store import HIDDEN, UNKNOWN_SIZE, CacheSettings, Store, WriteAt
 
 A = TypeVar("A")
 R = TypeVar("R")
@@ -79,9 +79,9 @@ class RemoteStore(Store):
             return self._client.read(stored(name))
         return None
 
-    def read_range(self, name: str, start: int, end: int, size: int) -> bytes:
+    def read_range(self, name: str, start: int, end: int, size: int, write: WriteAt) -> None:
         try:
-            return self._client.read_range(stored(name), start, end, size)
+            self._client.read_range(stored(name), start, end, size, write)
         except Unreachable:
             if self._has_other_size(name, size):  # then the file is at fault, not the server
                 raise EOFError from None

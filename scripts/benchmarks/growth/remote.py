@@ -12,7 +12,7 @@ from benchmarks.s3 import DOWNLOAD, Load
 from benchmarks.settings import WORKERS, Missing, Settings, log
 from benchmarks.sources import Source
 
-COPIES = 180  # of each photo; a multiple of ten
+COPIES = 150  # of each photo; a multiple of ten
 LEAST_SECONDS = 10
 CACHE_SIZE = "100GB"  # as LitData's is by default
 OURS = "packer"
@@ -21,8 +21,8 @@ GOALS = {DOWNLOAD: 0.7, "webdataset": 1, "LitData": 1}
 METHOD = (
     f"The first epoch from S3 reads {COPIES} distinct copies of each of the 500 photos, with the "
     "server and the contenders of [Object storage](#object-storage). Our cache has room for the "
-    "whole pack, as LitData's has. Each format gets a new server, so that its files are in the "
-    "page cache. Every worker count is tried at a tenth, and the best two of them at full size."
+    "whole pack, as LitData's has. Each format is read from a new server, just after its "
+    "upload. Every worker count is tried at a tenth, and the best two of them at full size."
 )
 
 

@@ -170,12 +170,12 @@ def test_it_serves_a_slow_mount(heavy, tmp_path, monkeypatch):
     assert batches(loader(heavy, 64, cache_dir=tmp_path)) == expected
 
 
-def test_a_full_disk_does_not_end_the_epoch(small, web, monkeypatch, caplog):
+def test_a_full_disk_does_not_end_the_epoch(small, server, monkeypatch, caplog):
     def full(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     monkeypatch.setattr(SegmentWriter, "write", full)
-    assert batches(loader(web.publish(small), 50)) == batches(loader(small, 50))
+    assert batches(loader(server.publish(small), 50)) == batches(loader(small, 50))
     assert caplog.text.count("Cannot fill the cache") == 1
 
 

@@ -5,10 +5,13 @@ import collections
 import json
 import logging
 import re
+import threading
 
 import pytest
 
 import packer
+from packer.storage.cache.reader import RangeCache
+from packer.storage.remote.clients import signed
 from tests.support import servers
 from tests.support.helpers import cli, cli_json, links, pack_of, python, tree
 from tests.support.loops import batches, dataset, loader, seen
@@ -49,6 +52,26 @@ def test_signed_urls_save_work_but_are_not_needed(small, s3, tmp_path):
     assert all("X-Amz-Signature" in request.path for request in s3.sent())
     s3.rule = lambda request: 403 if "X-Amz-Signature" in request.path else None
     assert batches(loader(url, 50, cache_dir=tmp_path)) == expected
+
+
+@pytest.mark.parametrize("cache_size", ["1GB", 1])
+def test_a_reply_that_broke_after_some_pieces_is_replaced_as_a_whole(
+    small, s3, monkeypatch, cache_size
+):
+    monkeypatch.setattr(signed, "_PIECE_BYTES", 500)
+    url, pass_on, has_broken = s3.publish(small), signed._pass_on, threading.local()
+
+    def break_every_other(reply, length, write):
+        has_broken.now = not getattr(has_broken, "now", False)
+        if has_broken.now:
+            write(0, b"?" * (length // 2))
+            raise ConnectionResetError
+        pass_on(reply, length, write)
+
+    monkeypatch.setattr(signed, "_pass_on", break_every_other)
+    monkeypatch.setattr(RangeCache, "reread", None)  # which would hide wrong bytes
+    assert batches(loader(url, 200, cache_size=cache_size)) == batches(loader(small, 200))
+    assert len(s3.sent()) >= 2
 
 
 def test_a_short_reply_is_asked_for_again(small, web):

@@ -19,6 +19,7 @@ from packer.storage.remote.clients.streams import Stream
 from packer.storage.remote.endpoint import Endpoint
 from packer.storage.remote.retry import exiting, retried
 from packer.storage.remote.watchdog import Stalled
+from packer.storage.store import WriteAt
 
 R = TypeVar("R")
 
@@ -82,8 +83,8 @@ class Client(ABC):
         """Return all of a file."""
 
     @abstractmethod
-    def read_range(self, name: str, start: int, end: int, size: int) -> bytes:
-        """Return part of a file that should have `size` bytes."""
+    def read_range(self, name: str, start: int, end: int, size: int, write: WriteAt) -> None:
+        """Pass a range of a file to `write`, as `Store.read_range` does."""
 
     @abstractmethod
     def open_stream(self, filesystem: Any, path: str, start: int, version: str | None) -> Stream:

@@ -22,6 +22,7 @@ from packer.storage.remote.clients.base import (
 )
 from packer.storage.remote.clients.streams import Replaced, Stream
 from packer.storage.remote.watchdog import ANY_SIZE, ONE_REQUEST, Watchdog
+from packer.storage.store import WriteAt
 
 R = TypeVar("R")
 
@@ -42,7 +43,7 @@ class GenericClient(Client):
 
         return self._watched("read", name, request, ANY_SIZE, retry)
 
-    def read_range(self, name: str, start: int, end: int, size: int) -> bytes:
+    def read_range(self, name: str, start: int, end: int, size: int, write: WriteAt) -> None:
         from fsspec import AbstractFileSystem
 
         def request(filesystem: Any, path: str) -> bytes:
@@ -52,9 +53,8 @@ class GenericClient(Client):
             data = filesystem.cat_file(path, start=start, end=end, **options)
             return checked_range(data, start, end, size)
 
-        return self._watched(
-            "read", name, request, ANY_SIZE if end - start > _BLOCK else ONE_REQUEST
-        )
+        timeouts = ANY_SIZE if end - start > _BLOCK else ONE_REQUEST
+        write(0, self._watched("read", name, request, timeouts))
 
     def open_stream(self, filesystem: Any, path: str, start: int, version: str | None) -> Stream:
         return Watchdog().in_thread(partial(_Blocks, filesystem, path, start if version else 0))

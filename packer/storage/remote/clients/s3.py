@@ -28,6 +28,7 @@ from packer.storage.remote.clients.signed import SignedReads
 from packer.storage.remote.clients.streams import Body, Stream
 from packer.storage.remote.settings import timeout_seconds
 from packer.storage.remote.watchdog import ANY_SIZE, ONE_REQUEST, SENDING, Watchdog
+from packer.storage.store import WriteAt
 
 R = TypeVar("R")
 
@@ -52,16 +53,16 @@ class S3Client(Client):
     def read(self, name: str, retry: bool = True) -> bytes:
         return self.call("read", name, _get_object, retry)
 
-    def read_range(self, name: str, start: int, end: int, size: int) -> bytes:
-        def request(filesystem: Any, path: str) -> bytes:
-            data = None
-            if self._endpoint.options.keys() <= _SIGNABLE_OPTIONS:
-                data = _signed_reads_of(filesystem).read(path, start, end)
-            if data is None:
-                data = _get_object(filesystem, path, Range=f"bytes={start}-{end - 1}")
-            return checked_range(data, start, end, size)
+    def read_range(self, name: str, start: int, end: int, size: int, write: WriteAt) -> None:
+        can_sign = self._endpoint.options.keys() <= _SIGNABLE_OPTIONS
 
-        return self.call("read", name, request)
+        def request(filesystem: Any, path: str) -> None:
+            if can_sign and _signed_reads_of(filesystem).read(path, start, end, write):
+                return
+            data = _get_object(filesystem, path, Range=f"bytes={start}-{end - 1}")
+            write(0, checked_range(data, start, end, size))
+
+        self.call("read", name, request)
 
     def open_stream(self, filesystem: Any, path: str, start: int, version: str | None) -> Stream:
         arguments = {"Range": f"bytes={start}-"} if start and version else {}

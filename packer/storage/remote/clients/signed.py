@@ -18,7 +18,9 @@ from urllib.request import getproxies, proxy_bypass
 
 from packer.storage.remote.failures import BadStatus, is_passing_status
 from packer.storage.remote.settings import timeout_seconds
+from packer.storage.store import WriteAt
 
+_PIECE_BYTES = 1 << 20  # a reply is passed on in pieces, whose memory is used again
 _SIGNATURE_SECONDS = 3600
 _IDLE_SECONDS = 4  # servers close a connection that has been idle for about five seconds
 _FAILURES_TO_GIVE_UP = 3  # if no read has ever worked, as with another region's bucket
@@ -37,21 +39,21 @@ class SignedReads:
         self._has_worked = False
         self._failures = 0
 
-    def read(self, path: str, start: int, end: int) -> bytes | None:
-        """Return a range of a file, or None if the caller must ask s3fs."""
+    def read(self, path: str, start: int, end: int, write: WriteAt) -> bool:
+        """Pass a range of a file to `write`, or return False if the caller must ask s3fs."""
         if not self._has_worked and self._failures >= _FAILURES_TO_GIVE_UP:
-            return None
+            return False
         url = self._signed_url(path)
         if _is_proxied(url.scheme, url.netloc):
-            return None
+            return False
         connection = self._connection(url)
         try:
             reply = self._ask(connection, url, f"bytes={start}-{end - 1}")
             if reply and reply.status == 206 and reply.length == end - start:
-                data = reply.read()
+                _pass_on(reply, end - start, write)
                 self._has_worked = True
                 self._idle.append((connection, time.monotonic()))
-                return data
+                return True
             if reply and is_passing_status(reply.status):
                 raise BadStatus(reply.status, reply.headers)
         except BaseException:
@@ -60,7 +62,7 @@ class SignedReads:
         connection.close()
         self._urls.pop(path, None)
         self._failures += 1
-        return None
+        return False
 
     def _ask(
         self, connection: http.client.HTTPConnection, url: SplitResult, byte_range: str
@@ -102,6 +104,15 @@ class SignedReads:
         return http.client.HTTPSConnection(
             url.netloc, timeout=timeout_seconds(), context=_tls_context()
         )
+
+
+def _pass_on(reply: http.client.HTTPResponse, length: int, write: WriteAt) -> None:
+    received = 0
+    while piece := reply.read(_PIECE_BYTES):
+        write(received, piece)
+        received += len(piece)
+    if received != length:
+        raise ConnectionError(f"it sent {received:,} bytes instead of {length:,}")
 
 
 @cache

@@ -24,6 +24,7 @@ from packer.storage.remote.clients.streams import Body, Stream
 from packer.storage.remote.failures import BadStatus, is_passing_status
 from packer.storage.remote.settings import timeout_seconds
 from packer.storage.remote.watchdog import Watchdog
+from packer.storage.store import WriteAt
 
 
 class WebClient(Client):
@@ -52,11 +53,11 @@ class WebClient(Client):
         with Download(self, name, retry=retry) as download:
             return b"".join(download.pieces())
 
-    def read_range(self, name: str, start: int, end: int, size: int) -> bytes:
+    def read_range(self, name: str, start: int, end: int, size: int, write: WriteAt) -> None:
         def request(filesystem: Any, path: str) -> bytes:
             return checked_range(_get_range(filesystem, path, start, end), start, end, size)
 
-        return self.call("read", name, request)
+        write(0, self.call("read", name, request))
 
     def serves_ranges(self, name: str) -> bool:
         """Return whether the server sends only one byte of this small file when so asked."""
