@@ -21,6 +21,21 @@ def slices(count: int, step: int = BATCH) -> Iterator[slice]:
     return (slice(start, start + step) for start in range(0, count, step))
 
 
+def search_sorted(ascending: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Do as `np.searchsorted` does, several times faster, by looking the values up in order."""
+    order = values.argsort()
+    places = np.empty(len(values), np.int64)
+    places[order] = ascending.searchsorted(values[order])
+    return places
+
+
+def is_in_sorted(ascending: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Return a mask of the values that are among the ascending ones."""
+    if not len(ascending):
+        return np.zeros(len(values), bool)
+    return np.asarray(ascending.take(search_sorted(ascending, values), mode="clip") == values)
+
+
 def groups(values: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
     """Yield each distinct value with the positions at which it occurs, both ascending."""
     if len(values):

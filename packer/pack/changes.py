@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from packer.base.arrays import slices
+from packer.base.arrays import is_in_sorted, slices
 from packer.base.errors import DamagedPack
 from packer.pack.index import Rows
 from packer.pack.reading.shards import ShardReader
@@ -239,19 +239,10 @@ class _Fingerprinted(NamedTuple):
         """Read the samples that have no exact equal among the others."""
         known = np.concatenate([np.empty(0, np.uint64), *other.fingerprints])
         known.sort()
-        masks = [_absent(own, known) for own in self.fingerprints]
+        masks = [~is_in_sorted(known, own) for own in self.fingerprints]
         shard_of = np.arange(len(masks), dtype=np.int32).repeat(list(map(np.count_nonzero, masks)))
         table = SampleTable.of(self.reader, np.concatenate([np.empty(0, bool), *masks]))
         return table, SampleSplits(self.splits, shard_of)
-
-
-def _absent(values: np.ndarray, ascending: np.ndarray) -> np.ndarray:
-    """Return which values are not among the ascending ones."""
-    order = values.argsort()  # searching in order is several times faster
-    absent = np.empty(len(values), bool)
-    in_order = values[order]
-    absent[order] = ascending.searchsorted(in_order) == ascending.searchsorted(in_order, "right")
-    return absent
 
 
 def key_order(keys: np.ndarray) -> np.ndarray:

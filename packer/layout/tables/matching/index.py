@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from packer.base.arrays import narrow, slices
+from packer.base.arrays import is_in_sorted, narrow, search_sorted, slices
 from packer.pack.reading.texts import Texts
 
 ABSENT = -1  # no text is equal to the one that was looked up
@@ -43,7 +43,7 @@ class TextIndex:
     def find_all(self, wanted: Texts) -> np.ndarray:
         """Return the one position of each wanted text, or else `ABSENT` or `SEVERAL`."""
         hashes = hash_texts(wanted)
-        places = _first_places(hashes, self._hashes)
+        places = search_sorted(self._hashes, hashes)
         positions = self._positions.take(places, mode="clip")
         positions[~are_equal(self._texts.take(positions), wanted)] = ABSENT
         positions[self._hashes.take(places + 1, mode="wrap") == hashes] = SEVERAL
@@ -63,9 +63,7 @@ class TextFilter:
         return places.stop > places.start
 
     def may_have_each(self, wanted: Texts) -> np.ndarray:
-        hashes = hash_texts(wanted)
-        places = _first_places(hashes, self._hashes)
-        return np.asarray(self._hashes.take(places, mode="clip") == hashes)
+        return is_in_sorted(self._hashes, hash_texts(wanted))
 
 
 def are_equal(first: Texts, second: Texts) -> np.ndarray:
@@ -127,11 +125,3 @@ def _places_of(text: bytes, sorted_hashes: np.ndarray) -> slice:
     start = bisect_left(hashes, wanted)
     is_there = start < len(hashes) and hashes[start] == wanted
     return slice(start, bisect_right(hashes, wanted, start) if is_there else start)
-
-
-def _first_places(hashes: np.ndarray, sorted_hashes: np.ndarray) -> np.ndarray:
-    """Do as `searchsorted` does. It is several times quicker on ascending values."""
-    order = hashes.argsort()
-    places = np.empty(len(hashes), np.int64)
-    places[order] = sorted_hashes.searchsorted(hashes[order])
-    return places
