@@ -182,8 +182,6 @@ class DocumentReader:
 
 def _detect_encoding(data: bytes) -> str:
     """Return Python's name for the likeliest encoding."""
-    if data.isascii() and b"\0" not in data:  # as most tables are, and chardet is slow to load
-        return "ascii"
     import chardet
 
     found = chardet.detect(data, include_encodings=_LIKELY_ENCODINGS, max_bytes=len(data))
