@@ -17,6 +17,7 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
+from packer.base.system.shortages import require_spare_memory
 from packer.pack.formats import METADATA, Sample
 
 SUFFIX = ".h5"
@@ -84,6 +85,7 @@ def write(path: str, fields: Sequence[str], samples: Iterable[Sample]) -> np.nda
         ]
         keys, class_ids, offsets, extensions = _spool_samples(samples, spools)
 
+        require_spare_memory()  # the HDF5 library may crash where an allocation fails
         # Given a Python file, h5py takes no lock.
         output = stack.enter_context(io.BufferedRandom(_LateErrorFile(path, "w+")))
         shard = stack.enter_context(h5py.File(output, "w"))
@@ -102,6 +104,7 @@ def members(path: str, fields: Sequence[str]) -> Iterator[tuple[str, bytes]]:
     """Yield each member's sample key and bytes, field by field."""
     import h5py
 
+    require_spare_memory()  # as in `write`
     with open(path, "rb") as file, h5py.File(file, "r") as shard:
         keys = [key.decode() for key in shard["keys"][:]]
         names = [*fields, METADATA] if METADATA in shard else fields
