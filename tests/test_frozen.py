@@ -23,7 +23,7 @@ from readers.sync import state
 from tests import frozen
 from tests.support.helpers import cli, cli_json
 
-VERSIONS = range(1, snapshot.VERSION + 1)
+VERSIONS = [1]  # those that a release has written
 CASES = [(version, case) for version in VERSIONS for case in frozen.expected(version)]
 
 pytestmark = [pytest.mark.every_format, pytest.mark.filterwarnings("ignore:Reading snapshot")]

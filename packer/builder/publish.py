@@ -24,6 +24,7 @@ class NextSnapshot(NamedTuple):
     reserved_classes: tuple[str, ...] | None = None  # by default, the classes of `content`
     pack_id: str | None = None  # by default, that of the pack which receives the snapshot
     guesses: tuple[Guess, ...] = ()
+    version: int = 1  # the pack's format version is raised to at least this
 
     @classmethod
     def repeating(
@@ -31,13 +32,21 @@ class NextSnapshot(NamedTuple):
     ) -> NextSnapshot:
         """Publish an existing snapshot again, in its own pack or in a copy."""
         described = snapshot.content, snapshot.source, snapshot.options
-        return cls(action, *described, reserved_classes, snapshot.pack, snapshot.guesses)
+        return cls(
+            action, *described, reserved_classes, snapshot.pack, snapshot.guesses, snapshot.version
+        )
+
+    @classmethod
+    def following(cls, head: Snapshot, action: Action, content: Content) -> NextSnapshot:
+        """Publish the latest snapshot's samples again, in other files or with other columns."""
+        return cls.repeating(head, action, head.class_ids)._replace(content=content)
 
 
 class Published(NamedTuple):
     head: Snapshot | None  # the latest snapshot afterwards; None only after a first dry run
     committed: bool  # whether it is new
     changes: Changes  # those of the new snapshot, if there is one
+    upgraded: bool = False  # whether it raised the format version of a pack that existed
 
 
 def publish(history: History, snapshots: Sequence[NextSnapshot]) -> Published:
@@ -47,9 +56,11 @@ def publish(history: History, snapshots: Sequence[NextSnapshot]) -> Published:
     still updates the links, which a killed command may have left behind.
     """
     store, head = history.store, history.head_if_any
+    is_new_pack, version = head is None, history.version
     for number, snapshot in enumerate(snapshots, history.next):
         content, content_id = snapshot.content, snapshot.content.identify()
         reserved = snapshot.reserved_classes
+        version = max(version, snapshot.version, content.version)
         head = Snapshot(
             number=number,
             time=time.time(),
@@ -63,10 +74,12 @@ def publish(history: History, snapshots: Sequence[NextSnapshot]) -> Published:
             changes=count_changes(store, head, content),
             content=content,
             guesses=snapshot.guesses,
+            version=version,
+            keeps_hold=snapshot.action in ("compact", "derive") and history.held,
         )
         history.commit(head)
     with explained(f"update the links of {store.name}, whose snapshot is safe"):
         links.update(store)
     if head and snapshots:
-        return Published(head, True, head.changes)
+        return Published(head, True, head.changes, not is_new_pack and version > history.version)
     return Published(head, False, Changes())

@@ -24,6 +24,7 @@ from packer.pack.ledger import Ledger
 from packer.pack.reading import transfer
 from packer.pack.reading.damage import INDEX, SHARD, incomplete
 from packer.pack.snapshot import Content, FileNames, GcRecord, Shard, Snapshot, digest_in_name
+from packer.pack.warnings import UPGRADED
 from packer.storage import Store, explained, lies_inside, same_place
 
 
@@ -60,7 +61,8 @@ def copy(
 
         may_go_back = force or requested is not None
         repeated = _next_snapshots(snapshots, copies, target_history.head_if_any, may_go_back)
-        head = publish(target_history, repeated).head
+        published = publish(target_history, repeated)
+        head = published.head
         assert head is not None
         if snapshots:
             is_latest = newest == source_history.head
@@ -75,7 +77,10 @@ def copy(
                 for number, snapshot in enumerate(snapshots, target_history.next)
             ],
             "tags": copy_tags(source_history, History(target)),
-            "warnings": differing_tags(source_history, History(target)),
+            "warnings": [
+                *differing_tags(source_history, History(target)),
+                *([UPGRADED] if published.upgraded else []),
+            ],
             "shards_sent": len(sent_sizes),
             "bytes_sent": sum(sent_sizes),
         }
@@ -148,7 +153,7 @@ def _plan_copies(
     in_use = [
         name
         for snapshot in target.kept_snapshots()
-        for shard in snapshot.content.shards
+        for shard in snapshot.content.stored_shards
         if not shard.outside
         for name in (shard.file, shard.index)
     ]
@@ -156,7 +161,7 @@ def _plan_copies(
     copies = {}
     for snapshot in snapshots:
         fields = len(snapshot.content.fields)
-        for shard in snapshot.content.shards:
+        for shard in snapshot.content.stored_shards:
             renamed = shard.moved(names.rename(shard.file), names.rename(shard.index))
             copies[_digests(shard)] = _ShardCopy(source, shard, target.store, renamed, fields)
     return copies
@@ -168,10 +173,13 @@ def _send_missing(
     """Send the files that the target lacks or has damaged. Return the bytes sent for each shard."""
     damaged_files = Ledger(target).damaged()
     lacking = {(shard, part) for shard, part, _ in incomplete(target, [c.copy for c in copies])}
-    tasks = []
+    tasks, taken = [], set[str]()
     for planned in copies:
         is_damaged = planned.copy.file in damaged_files
         parts = [part for part in (SHARD, INDEX) if is_damaged or (planned.copy, part) in lacking]
+        # After deferred rewrites, several indexes describe one file. It is sent once.
+        parts = [part for part in parts if planned.copy.names[part] not in taken]
+        taken.update(planned.copy.names[part] for part in parts)
         if parts:
             tasks.append(replace(planned, parts=tuple(parts)))
     try:
@@ -216,8 +224,8 @@ def _next_snapshots(
 
 
 def _renamed(content: Content, copies: dict[tuple[str, str], _ShardCopy]) -> Content:
-    splits = []
-    for split in content.splits:
-        shards = tuple(copies[_digests(shard)].copy for shard in split.shards)
-        splits.append(msgspec.structs.replace(split, shards=shards))
-    return msgspec.structs.replace(content, splits=tuple(splits))
+    def renamed(shard: Shard) -> Shard:
+        columns = (msgspec.structs.replace(c, shard=renamed(c.shard)) for c in shard.columns)
+        return copies[_digests(shard)].copy.with_columns(columns)
+
+    return content.with_shards(renamed)

@@ -18,7 +18,7 @@ import msgspec
 from packer.base.errors import DamagedPack
 from packer.base.system.shortages import with_room_made
 from packer.pack import links, snapshot
-from packer.pack.history import History, condemned_by, record_name, retrying
+from packer.pack.history import History, complete_snapshots, condemned_by, record_name, retrying
 from packer.pack.ledger import Ledger
 from packer.pack.snapshot import Changes, GcRecord, Record, Removed, Shard, Snapshot
 from packer.storage import Store, explained
@@ -65,11 +65,15 @@ def _collect(store: Store, keep: float, dry_run: bool) -> dict[str, Any]:
     records, damaged = history.sound_and_damaged()
     superseded = _times_superseded(records, damaged, now)
     expired = {number for number, when in superseded.items() if max(0, now - when) >= keep}
-    expired |= condemned_by(records)  # by a gc that was interrupted
     # The records after the latest snapshot are gc's own, and use no files.
     damaged = {number: error for number, error in damaged.items() if number < head.number}
     snapshots = [record for record in records if isinstance(record, Snapshot)]
-    stubs = [Removed(s.number, s.time, s.action, s.id, s.samples, s.changes) for s in snapshots]
+    expired -= {each.number for each, _ in complete_snapshots(records, head)}
+    expired |= condemned_by(records)  # by a gc that was interrupted
+    stubs = [
+        Removed(s.number, s.time, s.action, s.id, s.samples, s.changes, s.version)
+        for s in snapshots
+    ]
     stubs += [Removed(n, superseded[n], "damaged", "", 0, Changes()) for n in damaged]
     inventory = _Inventory(
         snapshots=snapshots,
@@ -82,7 +86,7 @@ def _collect(store: Store, keep: float, dry_run: bool) -> dict[str, Any]:
     garbage = _find_garbage(history, inventory, expired)
     if not dry_run:
         if garbage.snapshots or garbage.file_sizes:
-            announcement = GcRecord(history.next, now, head.number, garbage.numbers)
+            announcement = GcRecord(history.next, now, head.number, garbage.numbers, head.version)
             garbage = _announce(history, inventory, announcement, garbage)
             _delete(store, garbage)
         links.update(store)
@@ -147,7 +151,7 @@ def _find_garbage(history: History, inventory: _Inventory, expired: Iterable[int
     for each in inventory.snapshots:
         if each.number not in going:
             needed.update(each.content.shards)
-    used = {name for shard in needed for name in shard.names}
+    used = {name for shard in needed for stored in shard.stored_shards for name in stored.names}
     unused = [name for name in inventory.files if name not in used]
     return _Garbage(
         snapshots=[stub for stub in inventory.stubs if stub.number in going],

@@ -42,9 +42,10 @@ def release(store: Store) -> dict[str, Any]:
 
 
 def _require_undamaged(store: Store, snapshot: Snapshot) -> None:
+    shards = snapshot.content.stored_shards
     damaged_files = Ledger(store).damaged()
-    damaged_files |= {shard.file for shard, _, _ in incomplete(store, snapshot.content.shards)}
-    for shard in snapshot.content.shards:
+    damaged_files |= {shard.file for shard, _, _ in incomplete(store, shards)}
+    for shard in shards:
         if shard.file in damaged_files:
             raise DamagedPack(
                 f"Snapshot {snapshot.number} of {store.name} is damaged in {shard.file}. "

@@ -190,7 +190,8 @@ def _pair_equal(
 
 
 def shards_in_splits(content: Content) -> list[ShardInSplit]:
-    return [(split.name, shard) for split in content.splits for shard in split.shards]
+    """Return the shards without their columns, which say nothing about what samples there are."""
+    return [(split.name, s.stored_shards[0]) for split in content.splits for s in split.shards]
 
 
 def shards_only_in(content: Content, other: Content) -> list[ShardInSplit]:

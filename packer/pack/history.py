@@ -51,6 +51,40 @@ def condemned_by(records: Iterable[Record]) -> set[int]:
     return {n for record in records if isinstance(record, GcRecord) for n in record.removes}
 
 
+def complete_snapshots(
+    records: Iterable[Record], head: Snapshot
+) -> Iterator[tuple[Snapshot, set[str]]]:
+    """Yield the snapshots that readers of derived fields get, each with its complete fields.
+
+    A rebuild leaves a derived field without values for new samples until `derive` has run. Until
+    then, a reader of it gets the newest snapshot that has all its values. `records` come newest
+    first. A snapshot is left out if a newer one serves all the readers that it could.
+    """
+    derived = {column for column in head.content.columns if column.is_derived}
+    served: list[set[str]] = []
+    for older in _ancestors(records, head):
+        same_function = derived.intersection(older.content.columns)
+        complete = {c.name for c in same_function if not older.content.missing(c.name)}
+        if not any(complete <= names for names in served):
+            served.append(complete)
+            yield older, complete
+        if len(complete) == len(derived):
+            return
+
+
+def _ancestors(records: Iterable[Record], head: Snapshot) -> Iterator[Snapshot]:
+    """Yield `head` and the snapshots before it, without those that a rollback or gc has undone."""
+    being_removed: set[int] = set()
+    rolled_back_to = None
+    for record in records:
+        if isinstance(record, GcRecord):
+            being_removed.update(record.removes)
+        elif record.number <= head.number and rolled_back_to in (None, record.id):
+            rolled_back_to = record.id if record.action == "rollback" else None
+            if isinstance(record, Snapshot) and record.number not in being_removed:
+                yield record
+
+
 class History:
     """The records that a pack had when this object was made. Each is read when it is needed."""
 
@@ -110,10 +144,18 @@ class History:
         return last.number if isinstance(last, GcRecord) else self.head.generation
 
     @property
+    def version(self) -> int:
+        """The pack's format version, or 1 before its first snapshot. It never falls.
+
+        Every new record has it, so a release that is too old refuses the pack at its first read.
+        """
+        return self._last_record.version if self.numbers else 1
+
+    @property
     def held(self) -> bool:
         """Whether the pack was rolled back, and builds are refused until that is released."""
-        released = f"released/{self.head.number}"
-        return self.head.action == "rollback" and self.store.size(released) is None
+        has_hold = self.head.action == "rollback" or self.head.keeps_hold
+        return has_hold and self.store.size(f"released/{self.head.number}") is None
 
     def resolve(self, wanted: int | str | None) -> Snapshot:
         """Find a snapshot by its number, a tag, its id or `latest`. None also means the latest."""

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -20,15 +20,18 @@ from xxhash import xxh3_128_hexdigest
 from packer.base.errors import DamagedPack, PackerError
 from packer.base.guesses import Guess
 
-VERSION = 1
+# The newest format that this code reads. Each pack has its own version; see `History.version`.
+VERSION = 2
 
 # The name of a shard or an index; see `FileNames`.
 FILE_NAME = r"[0-9a-f]{32}(-[0-9]+)?(\.[a-z0-9]+)?"
 FileName = Annotated[str, Meta(pattern=rf"\A{FILE_NAME}\Z")]
 Positive = Annotated[int, Meta(gt=0, lt=2**62)]
+ColumnName = Annotated[str, Meta(pattern=r"\A_?[a-z][a-z0-9_]{0,39}\Z")]
 
 LabelType = Literal["class", "index", "multi", "float"]  # see `labels`
-Action = Literal["build", "copy", "index", "rollback"]  # the command that made a snapshot
+# The command that made a snapshot.
+Action = Literal["build", "compact", "copy", "derive", "index", "rollback"]
 
 _DIGEST_DIGITS = 32
 _NOT_ASCII = re.compile(r"[^\x00-\x7f]")
@@ -41,6 +44,36 @@ class Field(Struct, frozen=True, omit_defaults=True):
     kind: str  # the name of a `media.Kind`
     mode: str = "RGB"  # an image's default mode
     recoded: bool = False  # its source had re-encoded it, so paths do not tell the file type
+
+
+class Column(Struct, frozen=True):
+    """One more value for each sample, which was computed from the stored bytes of a field.
+
+    Columns came with format 2. Their values lie in files of their own; see `ColumnShard`.
+    """
+
+    name: ColumnName
+    kind: str  # for a derived field, the name of a `media.Kind`
+    source: str  # the name of the field
+    version: str = ""  # of the function that computed it
+
+    @property
+    def is_derived(self) -> bool:
+        """Whether `packer.derive` made it. Packer's own columns start with an underscore."""
+        return not self.name.startswith("_")
+
+
+class ColumnShard(Struct, frozen=True, omit_defaults=True):
+    """The values that one column has for the samples of one shard, its *owner*.
+
+    They are stored as a shard with a single field. Each row of its index belongs to the owner's
+    row with the same number. The row's source hash is the checksum of the stored file from which
+    the value was computed, so a value can never pass for that of other bytes.
+    """
+
+    name: ColumnName
+    shard: Shard
+    missing: Annotated[int, Meta(ge=0)] = 0  # samples that have the source field, but no value yet
 
 
 class Shard(Struct, frozen=True, omit_defaults=True):
@@ -57,6 +90,15 @@ class Shard(Struct, frozen=True, omit_defaults=True):
     adopted: str = ""
     # Where that tar lies, if not in the pack: relative to the `.packer` folder, or absolute.
     outside: Annotated[str, Meta(pattern=r"\A((\.\.)?(/(?!\.\.(/|\Z))[^/\x00]+)+)?\Z")] = ""
+    # Whether a rewrite was deferred: the index drops, moves or relabels samples of the file.
+    deferred: bool = False
+    columns: tuple[ColumnShard, ...] = ()  # by name
+
+    def __post_init__(self) -> None:
+        for column in self.columns:
+            values = column.shard
+            if values.samples != self.samples or values.columns or values.outside:
+                raise ValueError(f"its column {column.name} does not fit its shard")
 
     @property
     def digest(self) -> str:
@@ -70,6 +112,26 @@ class Shard(Struct, frozen=True, omit_defaults=True):
     @property
     def index_path(self) -> str:
         return f"indexes/{self.index}"
+
+    @property
+    def stored_shards(self) -> list[Shard]:
+        """This shard by itself, and then those of its columns."""
+        if not self.columns:
+            return [self]
+        return [self.with_columns(()), *(column.shard for column in self.columns)]
+
+    def column(self, name: str) -> ColumnShard | None:
+        return next((column for column in self.columns if column.name == name), None)
+
+    def with_columns(self, columns: Iterable[ColumnShard]) -> Shard:
+        """Return the same shard with these columns. Of two with one name, the later counts."""
+        by_name = {column.name: column for column in columns}
+        return msgspec.structs.replace(self, columns=tuple(by_name[n] for n in sorted(by_name)))
+
+    def identify(self) -> str:
+        """Return an id of the shard and its columns, whatever names their files have."""
+        columns = "".join(f" {each.name}:{each.shard.identify()}" for each in self.columns)
+        return self.digest + digest_in_name(self.index) + columns
 
     def moved(self, file: str, index: str) -> Shard:
         """Return the same shard, stored in a pack under these names."""
@@ -104,6 +166,13 @@ class Content(Struct, frozen=True):
     splits: Annotated[tuple[Split, ...], Meta(min_length=1)]
     label_type: LabelType = "class"
     metadata: tuple[str, ...] = ()  # the names of its columns
+    columns: tuple[Column, ...] = ()  # by name
+
+    def __post_init__(self) -> None:
+        field_names = {field.name for field in self.fields}
+        for column in self.columns:
+            if column.source not in field_names or column.name in field_names:
+                raise ValueError(f"its column {column.name} does not fit its fields")
 
     @property
     def shards(self) -> list[Shard]:
@@ -118,14 +187,58 @@ class Content(Struct, frozen=True):
         """Whether the shards are the user's own tars, which nothing may link to or delete."""
         return any(shard.outside for shard in self.shards)
 
+    @property
+    def stored_shards(self) -> list[Shard]:
+        """The shards and those of their columns, which together name every file that is needed."""
+        return [stored for shard in self.shards for stored in shard.stored_shards]
+
+    @property
+    def needs_compact(self) -> bool:
+        """Whether a stock reader would find a deleted sample or a stale label in the shards."""
+        return any(shard.deferred for shard in self.shards)
+
+    @property
+    def version(self) -> int:
+        """The oldest format that can describe this content."""
+        return 2 if self.columns or self.needs_compact else 1
+
+    def column(self, name: str) -> Column | None:
+        return next((column for column in self.columns if column.name == name), None)
+
+    def missing(self, name: str) -> int:
+        """Return how many values of a column are still to be computed. 0 means it is complete."""
+        found = ((shard, shard.column(name)) for shard in self.shards)
+        return sum(column.missing if column else shard.samples for shard, column in found)
+
+    def field_position(self, name: str) -> int:
+        return [field.name for field in self.fields].index(name)
+
+    def with_shards(self, change: Callable[[Shard], Shard]) -> Content:
+        """Return the same content, with each shard replaced by what `change` makes of it."""
+        splits = (
+            msgspec.structs.replace(split, shards=tuple(map(change, split.shards)))
+            for split in self.splits
+        )
+        return msgspec.structs.replace(self, splits=tuple(splits))
+
+    def with_column(self, column: Column) -> Content:
+        """Declare a column. If that replaces another of its name, the old values are dropped."""
+        if column in self.columns:
+            return self
+        rest = self.without_column(column.name)
+        columns = sorted([*rest.columns, column], key=lambda each: each.name)
+        return msgspec.structs.replace(rest, columns=tuple(columns))
+
+    def without_column(self, name: str) -> Content:
+        rest = self.with_shards(lambda s: s.with_columns(c for c in s.columns if c.name != name))
+        columns = tuple(column for column in self.columns if column.name != name)
+        return msgspec.structs.replace(rest, columns=columns)
+
     def identify(self) -> str:
         """Return an id that is the same in every copy of the pack and in every generation."""
-        plain = msgspec.to_builtins(self)
-        for split in plain["splits"]:
-            split["shards"] = [
-                digest_in_name(shard["file"]) + digest_in_name(shard["index"])
-                for shard in split["shards"]
-            ]
+        plain = _without_empty(msgspec.to_builtins(self), "columns")
+        for plain_split, split in zip(plain["splits"], self.splits):
+            plain_split["shards"] = [shard.identify() for shard in split.shards]
         return _digest(plain)
 
 
@@ -155,6 +268,8 @@ class Snapshot(Struct, frozen=True, tag="snapshot"):
     changes: Changes
     content: Content
     guesses: tuple[Guess, ...] = ()  # the build's; the first release stored none
+    version: Positive = 1
+    keeps_hold: bool = False  # whether it followed a rollback whose hold was not yet released
 
     @property
     def samples(self) -> int:
@@ -168,6 +283,7 @@ class GcRecord(Struct, frozen=True, tag="gc"):
     time: float
     head: Positive  # the latest snapshot's number
     removes: tuple[int, ...]
+    version: Positive = 1
 
     def __post_init__(self) -> None:
         if self.head >= self.number:
@@ -183,6 +299,7 @@ class Removed(Struct, frozen=True, tag="removed"):
     id: str
     samples: int
     changes: Changes
+    version: Positive = 1
 
 
 Record = Snapshot | GcRecord | Removed
@@ -219,9 +336,17 @@ def digest_in_name(name: str) -> str:
 
 
 def encode(record: Record) -> bytes:
-    plain = {"version": VERSION, **msgspec.to_builtins(record)}
+    plain = {"version": record.version, **msgspec.to_builtins(record)}
+    if isinstance(record, Snapshot):
+        plain = _without_empty(plain, "keeps_hold")
+        plain["content"] = _without_empty(plain["content"], "columns")
     # The standard library's encoder keeps names that are not valid UTF-8.
     return json.dumps({**plain, "checksum": _digest(plain)}, indent=1).encode()
+
+
+def _without_empty(plain: dict[str, Any], name: str) -> dict[str, Any]:
+    """Leave out an entry that format 1 lacked, unless it is used. So old ids stay as they were."""
+    return {key: value for key, value in plain.items() if value or key != name}
 
 
 class RecordDecoder:

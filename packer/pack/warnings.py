@@ -9,6 +9,11 @@ from packer import media
 from packer.base.text import count, first_few, printable
 from packer.pack.snapshot import Content
 
+UPGRADED = (
+    "The pack now has format version 2. Releases of packer that know only format 1 will stop "
+    "with an error when they next open it, so upgrade packer wherever the pack is read."
+)
+
 
 def snapshot_warnings(content: Content) -> list[str]:
     """Return the warnings that follow from a snapshot alone, without reading any index."""

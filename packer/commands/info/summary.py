@@ -15,7 +15,7 @@ from packer.commands.info.statistics import Statistics
 from packer.pack.history import History
 from packer.pack.labels import label_type_of
 from packer.pack.ledger import Ledger
-from packer.pack.snapshot import VERSION, Snapshot
+from packer.pack.snapshot import Snapshot
 from packer.storage import Store
 
 # How many duplicates are listed, unless all are asked for.
@@ -41,7 +41,7 @@ def summarise(
     return {
         "pack": history.store.given,
         "format": content.format,
-        "format_version": VERSION,
+        "format_version": history.version,
         "snapshot": snapshot.number,
         "id": snapshot.id,
         "time": iso_time(snapshot.time),
