@@ -27,6 +27,7 @@ from packer.builder.plan.predict import predict_shards
 from packer.builder.publish import NextSnapshot, Published, publish
 from packer.builder.report import Report, describe_result
 from packer.builder.write import WrittenShards, write_shards
+from packer.builder.write.carry import carry_columns
 from packer.layout import globs
 from packer.layout.listing import Listing
 from packer.layout.tables.documents import DocumentReader
@@ -36,7 +37,7 @@ from packer.pack import labels
 from packer.pack.history import History, retrying
 from packer.pack.ledger import Ledger
 from packer.pack.snapshot import Content, Snapshot
-from packer.pack.warnings import snapshot_warnings
+from packer.pack.warnings import UPGRADED, snapshot_warnings
 from packer.sources import Source
 from packer.storage import Store, explained
 
@@ -95,6 +96,9 @@ def _build(context: BuildContext, scan: Callable[[], Listing]) -> Report:
 
     written = write_shards(context, plan)
     content = _checked_content(context, plan, written)
+    if context.head:
+        store, generation = context.store, context.history.generation
+        content = carry_columns(store, generation, context.pool, content, context.head.content)
     return _report(
         context,
         plan,
@@ -162,6 +166,7 @@ def _report(
         warnings=[
             *wanted.warnings,
             *snapshot_warnings(content),
+            *([UPGRADED] if published.upgraded else []),
             *result_warnings(context, wanted, problems, content, published),
         ],
         seconds=0,

@@ -225,7 +225,7 @@ class Content(Struct, frozen=True):
         """Declare a column. If that replaces another of its name, the old values are dropped."""
         if column in self.columns:
             return self
-        rest = self.without_column(column.name)
+        rest = self.without_column(column.name) if self.column(column.name) else self
         columns = sorted([*rest.columns, column], key=lambda each: each.name)
         return msgspec.structs.replace(rest, columns=tuple(columns))
 

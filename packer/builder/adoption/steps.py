@@ -23,6 +23,7 @@ from packer.builder.adoption.schema import AdoptedSchema, decide_schema, read_cl
 from packer.builder.plan.content import make_content
 from packer.builder.publish import NextSnapshot, publish
 from packer.builder.report import describe_result
+from packer.builder.write.carry import carry_columns
 from packer.layout import splits
 from packer.pack.history import History, retrying
 from packer.pack.snapshot import Content, Shard, Snapshot
@@ -88,6 +89,8 @@ def _adopt(
     problems = _problems(scanned, indexed)
     _may_publish(content, head, folder, problems, options)
 
+    if head:
+        content = carry_columns(store, history.generation, pool, content, head.content)
     snapshot = NextSnapshot("index", content, decode_path(os.fsencode(folder)), {})
     published = publish(history, [] if head and head.content == content else [snapshot])
     _update_notes(store, tars, [*adopted.values(), *content.shards], problems)

@@ -16,7 +16,6 @@ from packer.builder.write.shard import write_shard
 from packer.builder.write.task import ShardTask, WriteSettings
 from packer.layout.listing import UNREAD
 from packer.pack.ledger import Ledger
-from packer.pack.reading.shards import ShardReader
 from packer.pack.snapshot import FileNames, Shard
 
 
@@ -81,7 +80,7 @@ def _task(
     settings: WriteSettings, comparison: Comparison, split: str, planned: PlannedShard
 ) -> ShardTask:
     wanted, samples = comparison.wanted, planned.samples
-    copy_from, old_ids = _old_shards(comparison, samples)
+    copy_from, old_ids = comparison.existing.reader.narrowed_to(comparison.match[samples])
     return ShardTask(
         settings=settings,
         split=split,
@@ -95,22 +94,6 @@ def _task(
         copy_from=copy_from,
         old_ids=old_ids,
     )
-
-
-def _old_shards(comparison: Comparison, samples: np.ndarray) -> tuple[ShardReader, np.ndarray]:
-    """Return a reader of only the shards that hold these samples, and each one's id there or -1.
-
-    A task is pickled, and a list of all the pack's shards could be large.
-    """
-    everything, ids = comparison.existing.reader, comparison.match[samples]
-    held = ids >= 0
-    shard_of = everything.starts.searchsorted(ids[held], side="right") - 1
-    needed, position = np.unique(shard_of, return_inverse=True)
-    reader = ShardReader(
-        everything.store, [everything.shards[i] for i in needed], everything.fields
-    )
-    ids[held] += (reader.starts[:-1] - everything.starts[needed])[position]
-    return reader, ids
 
 
 def _update_stamps(

@@ -1,17 +1,21 @@
-"""Stores the index of a finished shard, be that one that a build wrote or an adopted tar."""
+"""Checks a finished shard and stores its index, be that one that we wrote or an adopted tar."""
 
 from __future__ import annotations
 
+import mmap
 from collections.abc import Iterable
 
 import numpy as np
-from xxhash import xxh3_128
+from xxhash import xxh3_64_intdigest, xxh3_128
 
+from packer.base.errors import DamagedPack
 from packer.pack import index
 from packer.pack.index import Rows
 from packer.pack.reading.texts import Texts
 from packer.pack.snapshot import FileNames, Shard, digest_in_name
-from packer.storage import Store
+from packer.storage import Store, map_file
+
+_CHECK_BYTES = 2 << 20
 
 
 def write_index(
@@ -44,6 +48,25 @@ def write_index(
         )
         store.put(path, shard.index_path)
     return shard
+
+
+def check_and_hash(path: str, rows: Rows) -> tuple[str, int]:
+    """Check that each file is where the format said, and return the shard's digest and size."""
+    present = rows.present()
+    starts, checksums = rows.offsets()[present], rows.checksums()[present]
+    ends = starts + rows.sizes()[present]
+    digest = xxh3_128()
+    with map_file(path) as data:
+        # In pieces, because mapped pages count as this process's memory.
+        for piece in range(0, len(data), _CHECK_BYTES):
+            with memoryview(data) as view:
+                digest.update(view[piece : piece + _CHECK_BYTES])
+            here = (starts >= piece) & (starts < piece + _CHECK_BYTES)
+            spans = zip(starts[here].tolist(), ends[here].tolist())
+            if [xxh3_64_intdigest(data[a:b]) for a, b in spans] != checksums[here].tolist():
+                raise DamagedPack(f"{path} does not hold what was written to it. Check the disk.")
+            data.madvise(mmap.MADV_DONTNEED)
+        return digest.hexdigest(), len(data)
 
 
 def _sample_rates(rows: Rows) -> tuple[tuple[int, int], ...]:

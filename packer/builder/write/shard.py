@@ -2,24 +2,17 @@
 
 from __future__ import annotations
 
-import mmap
-
 import numpy as np
-from xxhash import xxh3_64_intdigest, xxh3_128
 
-from packer.base.errors import DamagedPack
 from packer.base.problems import SKIPPED
 from packer.builder.write.collect import SampleCollector
-from packer.builder.write.indexes import write_index
+from packer.builder.write.indexes import check_and_hash, write_index
 from packer.builder.write.task import ShardResult, ShardTask
 from packer.pack import formats, index
 from packer.pack.index import Rows
 from packer.pack.ledger import FinishedShard, Ledger
 from packer.pack.reading.texts import Texts
 from packer.pack.snapshot import Shard
-from packer.storage import map_file
-
-_CHECK_BYTES = 2 << 20
 
 
 def write_shard(task: ShardTask) -> ShardResult:
@@ -39,7 +32,7 @@ def write_shard(task: ShardTask) -> ShardResult:
         if metadata:
             offsets = _without_metadata(offsets, rows, metadata)
         rows.set_offsets(offsets)
-        digest, size = _check_and_hash(path, rows)
+        digest, size = check_and_hash(path, rows)
         file = settings.names.name(digest, formats.suffix(format))
         store.put(path, f"shards/{file}")
 
@@ -63,25 +56,6 @@ def _without_metadata(offsets: np.ndarray, rows: Rows, metadata: Texts) -> np.nd
     is_file = np.nonzero(written)[1] < written.shape[1] - 1
     file_offsets: np.ndarray = offsets[is_file]
     return file_offsets
-
-
-def _check_and_hash(path: str, rows: Rows) -> tuple[str, int]:
-    """Check that each file is where the format said, and return the shard's digest and size."""
-    present = rows.present()
-    starts, checksums = rows.offsets()[present], rows.checksums()[present]
-    ends = starts + rows.sizes()[present]
-    digest = xxh3_128()
-    with map_file(path) as data:
-        # In pieces, because mapped pages count as this process's memory.
-        for piece in range(0, len(data), _CHECK_BYTES):
-            with memoryview(data) as view:
-                digest.update(view[piece : piece + _CHECK_BYTES])
-            here = (starts >= piece) & (starts < piece + _CHECK_BYTES)
-            spans = zip(starts[here].tolist(), ends[here].tolist())
-            if [xxh3_64_intdigest(data[a:b]) for a, b in spans] != checksums[here].tolist():
-                raise DamagedPack(f"{path} does not hold what was written to it. Check the disk.")
-            data.madvise(mmap.MADV_DONTNEED)
-        return digest.hexdigest(), len(data)
 
 
 def _note_finished(task: ShardTask, collector: SampleCollector, shard: Shard) -> None:

@@ -52,6 +52,18 @@ class ShardReader:
     def __len__(self) -> int:
         return int(self.starts[-1])
 
+    def narrowed_to(self, ids: np.ndarray) -> tuple[ShardReader, np.ndarray]:
+        """Return a reader of only the shards that hold these samples, and their ids there.
+
+        An id of -1 stays. This is for tasks, which are pickled: a list of all shards can be large.
+        """
+        ids, held = ids.copy(), ids >= 0
+        shard_of = self.starts.searchsorted(ids[held], side="right") - 1
+        needed, position = np.unique(shard_of, return_inverse=True)
+        reader = ShardReader(self.store, [self.shards[i] for i in needed], self.fields)
+        ids[held] += (reader.starts[:-1] - self.starts[needed])[position]
+        return reader, ids
+
     def locate(self, ids: np.ndarray) -> Rows:
         """Return the checked index rows of these samples."""
         shard = self.starts.searchsorted(ids, side="right") - 1

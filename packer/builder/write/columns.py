@@ -1,0 +1,108 @@
+"""Stores the values that one column has for the samples of one shard; see `ColumnShard`."""
+
+from __future__ import annotations
+
+from array import array
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+from packer import media
+from packer.base.limits import Limits
+from packer.builder.encode import measure_unchecked
+from packer.builder.write.indexes import check_and_hash, write_index
+from packer.pack import formats, index, labels
+from packer.pack.index import Rows
+from packer.pack.ledger import Ledger
+from packer.pack.reading.shards import ShardReader
+from packer.pack.reading.texts import Texts
+from packer.pack.snapshot import Column, ColumnShard, Content, FileNames, Shard
+from packer.storage import Store
+
+_PLAIN_MAGIC = b"PACKCOL1"  # starts the file of a column that is not a derived field
+
+
+class ColumnSamples(NamedTuple):
+    """What a column's index says of its owner's samples, in the owner's order."""
+
+    keys: np.ndarray
+    paths: Texts  # of the first field, for messages
+    checksums: np.ndarray  # of the stored source field, or 0 where a sample lacks it
+
+    @classmethod
+    def read(cls, store: Store, content: Content, column: Column, owner: Shard) -> ColumnSamples:
+        reader = ShardReader(store, [owner], len(content.fields))
+        rows, paths = reader.shard_rows(0), reader.shard_descriptions(0)[0][0]
+        return cls(rows.keys, paths, rows.checksums(content.field_position(column.source)))
+
+    def blank_rows(self) -> Rows:
+        return Rows.blank(self.keys, np.full(len(self.keys), labels.NO_LABEL, np.uint64), 1)
+
+    def count_missing(self, rows: Rows) -> int:
+        """Count the samples that should have a value, and have none in these rows."""
+        return int(np.count_nonzero((self.checksums != 0) & ~rows.present(0)))
+
+
+def write_column(
+    store: Store,
+    names: FileNames,
+    format: str,
+    column: Column,
+    samples: ColumnSamples,
+    values: Iterable[bytes | None],
+) -> ColumnShard:
+    """Store a value for each sample, or None for one that has none. They are drawn one by one.
+
+    A derived field becomes a shard of the pack's `format`, which stock tools can join with its
+    owner by key. Packer's own columns are of no use to those, so their values lie end to end.
+    """
+    rows = samples.blank_rows()
+    values = _noted_in_rows(values, column, samples, rows)
+    with store.temporary() as path:
+        if column.is_derived:
+            extension = f"{column.name}.{media.kind_named(column.kind).extensions[0]}"
+            files = ([None if value is None else (extension, value)] for value in values)
+            keys = index.key_names(samples.keys)
+            members = ((key, None, file) for file, key in zip(files, keys, strict=True))
+            offsets = formats.load(format).write(path, [column.name], members)
+            suffix, extensions = formats.suffix(format), [extension]
+        else:
+            offsets, suffix, extensions = _write_end_to_end(path, values), "", []
+        rows.set_offsets(offsets)
+        digest, size = check_and_hash(path, rows)
+        file = names.name(digest, suffix)
+        store.put(path, f"shards/{file}")
+    Ledger(store).forget("damaged", file)
+    shard = write_index(
+        store, names, rows, samples.paths, file=file, size=size, extensions=extensions
+    )
+    return ColumnShard(column.name, shard, samples.count_missing(rows))
+
+
+def _noted_in_rows(
+    values: Iterable[bytes | None], column: Column, samples: ColumnSamples, rows: Rows
+) -> Iterator[bytes | None]:
+    """Pass the values on. After the last, `rows` has all of them, but for their offsets."""
+    kind, limits = media.kind_named(column.kind), Limits()
+    present, files = array("q"), array("Q")
+    for i, (value, checksum) in enumerate(zip(values, samples.checksums.tolist(), strict=True)):
+        if value is not None:
+            length = measure_unchecked(kind, value, limits).length
+            present.append(i)
+            files.extend((len(value), xxh3_64_intdigest(value), checksum, length))
+        yield value
+    rows.set_files(np.array(present, np.int64), 0, files)
+
+
+def _write_end_to_end(path: str, values: Iterable[bytes | None]) -> array[int]:
+    """Write the values with nothing between them, and return where each starts."""
+    offsets = array("q")
+    with open(path, "wb") as file:
+        position = file.write(_PLAIN_MAGIC)
+        for value in values:
+            if value is not None:
+                offsets.append(position)
+                position += file.write(value)
+    return offsets
