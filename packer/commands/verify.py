@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
-from functools import partial
 from typing import Any, NamedTuple
 
 from xxhash import xxh3_64_intdigest
@@ -23,7 +22,7 @@ from packer.pack.reading.adopted import CHANGED
 from packer.pack.reading.damage import repair
 from packer.pack.reading.shards import ShardReader
 from packer.pack.reading.transfer import on_local_disk
-from packer.pack.snapshot import Shard
+from packer.pack.snapshot import Column, Content, Shard
 from packer.storage import Store, explained
 
 # One entry of a shard as the format's own library sees it: its sample's key, and its checksum.
@@ -37,44 +36,79 @@ class _ShardDamage(NamedTuple):
     paths: Sequence[str] = ()  # the source paths of the files that are known to be damaged
 
 
+class _VerifyTask(NamedTuple):
+    """A shard to check. That of a column also has the `column`, and the task of its `owner`."""
+
+    store: Store
+    title: str  # its link, as the result names it
+    shard: Shard
+    format: str
+    fields: list[str]
+    column: Column | None = None
+    owner: _VerifyTask | None = None
+
+
 def verify(
     store: Store, snapshot: int | str | None, pool: Pool, trusted: Collection[Shard] = ()
 ) -> dict[str, Any]:
-    """Check all shards of a snapshot except the `trusted` ones, and the pack's links."""
+    """Check a snapshot's shards and their columns, except the `trusted` ones, and the links."""
     history = History(store)
     resolved = history.resolve(snapshot)
     content = resolved.content
-    shards = {link: shard for link, shard in links.wanted(content).items() if shard not in trusted}
-    samples = sum(shard.samples for shard in shards.values())
-    check = partial(_check_shard, store, content.format, [field.name for field in content.fields])
+    tasks = [task for task in _tasks(store, content) if task.shard not in trusted]
+    own_shards = [task.shard for task in tasks if task.column is None]
     with explained(f"verify {store.name}"):
-        with pool.stage("Verifying", samples, "samples"):
-            damages = pool.map(check, shards.values())
+        with pool.stage("Verifying", sum(task.shard.samples for task in tasks), "samples"):
+            damages = pool.map(_check_shard, tasks)
         stale_links = links.stale(store, history.head.content)
-    _update_ledger(Ledger(store), list(shards.values()), damages)
+    _update_ledger(Ledger(store), [task.shard for task in tasks], damages)
 
     damaged = [
         {
-            "shard": link,
-            "file": store.path(shard.names[0]),
+            "shard": task.title,
+            "file": store.path(task.shard.names[0]),
             "problem": damage.problem,
             "samples": list(damage.paths),
         }
-        for (link, shard), damage in zip(shards.items(), damages)
+        for task, damage in zip(tasks, damages)
         if damage
     ]
-    first_shard = content.shards[0]
     return {
         "pack": store.given,
         "snapshot": resolved.number,
         "ok": not damaged,
-        "shards": len(shards),
-        "samples": samples,
+        "shards": len(own_shards),
+        "samples": sum(shard.samples for shard in own_shards),
         "damaged": damaged,
         "stale_links": stale_links,
-        # A build repairs the shards that a build wrote, so only adopted ones need advice.
-        "repair": repair(first_shard) if damaged and first_shard.adopted else None,
+        "repair": _advice([task for task, damage in zip(tasks, damages) if damage]),
     }
+
+
+def _tasks(store: Store, content: Content) -> Iterator[_VerifyTask]:
+    fields = [field.name for field in content.fields]
+    for link, shard in links.wanted(content).items():
+        owner = _VerifyTask(store, link, shard.with_columns(()), content.format, fields)
+        yield owner
+        for column in content.columns:
+            if values := shard.column(column.name):
+                title = f"{column.name} of {link}"
+                yield _VerifyTask(
+                    store, title, values.shard, content.format, [column.name], column, owner
+                )
+
+
+def _advice(damaged: list[_VerifyTask]) -> str | None:
+    """Say how to repair these, unless it is enough to build again."""
+    for task in damaged:
+        if task.shard.adopted:
+            return repair(task.shard)
+    if any(task.column and task.column.is_derived for task in damaged):
+        return (
+            "Run the command that made the pack again, which drops the damaged values of derived "
+            "fields. Then packer.derive computes those anew."
+        )
+    return None
 
 
 def _update_ledger(ledger: Ledger, shards: list[Shard], damages: list[_ShardDamage | None]) -> None:
@@ -88,11 +122,13 @@ def _update_ledger(ledger: Ledger, shards: list[Shard], damages: list[_ShardDama
                 ledger.forget("damaged", shard.file)
 
 
-def _check_shard(store: Store, format: str, fields: list[str], shard: Shard) -> _ShardDamage | None:
-    with on_local_disk(store, shard) as (local_store, local_shard):
+def _check_shard(task: _VerifyTask) -> _ShardDamage | None:
+    shard = task.shard
+    with on_local_disk(task.store, shard) as (local_store, local_shard):
         try:
             damage = _check_files(local_store, local_shard)
-            return damage or _check_content(local_store, local_shard, format, fields)
+            damage = damage or _check_content(local_store, local_shard, task)
+            return damage or _check_against_owner(ShardReader(local_store, [local_shard], 1), task)
         except DamagedPack:
             return _ShardDamage("does not match its index")
         except PermissionError:
@@ -121,10 +157,24 @@ def _check_files(store: Store, shard: Shard) -> _ShardDamage | None:
     return None
 
 
-def _check_content(
-    store: Store, shard: Shard, format: str, fields: list[str]
-) -> _ShardDamage | None:
+def _check_against_owner(values: ShardReader, task: _VerifyTask) -> _ShardDamage | None:
+    """Check that each value of a column was computed from its own sample, as that is stored."""
+    if task.column is None or task.owner is None:
+        return None
+    owner = ShardReader(task.store, [task.owner.shard], len(task.owner.fields))
+    if not owner.has_sound_index(0):  # its own task reports that
+        return None
+    own_rows, owner_rows = values.shard_rows(0), owner.shard_rows(0)
+    sources = owner_rows.checksums(task.owner.fields.index(task.column.source))
+    is_stale = own_rows.present(0) & (own_rows.source_hashes(0) != sources)
+    if is_stale.any() or (own_rows.keys != owner_rows.keys).any():
+        return _ShardDamage("has values of other samples")
+    return None
+
+
+def _check_content(store: Store, shard: Shard, task: _VerifyTask) -> _ShardDamage | None:
     """Read every sample through the index, and then with the format's own library."""
+    format, fields = task.format, task.fields
     reader = ShardReader(store, [shard], len(fields))
     expected: Counter[_Member] = Counter()
     damaged_paths: list[str] = []
@@ -137,6 +187,8 @@ def _check_content(
     if not shard.outside and store.digest(shard.names[0]) != shard.digest:
         return _ShardDamage("has wrong bytes")
     if shard.adopted:  # its members have their own names, and not all are in samples
+        return None
+    if task.column and not task.column.is_derived:  # it is in no format of any library
         return None
 
     # Only now is the library safe to use: LMDB dies on a file that is cut short.

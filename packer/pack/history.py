@@ -74,15 +74,19 @@ def complete_snapshots(
 
 def _ancestors(records: Iterable[Record], head: Snapshot) -> Iterator[Snapshot]:
     """Yield `head` and the snapshots before it, without those that a rollback or gc has undone."""
-    being_removed: set[int] = set()
-    rolled_back_to = None
-    for record in records:
-        if isinstance(record, GcRecord):
-            being_removed.update(record.removes)
-        elif record.number <= head.number and rolled_back_to in (None, record.id):
-            rolled_back_to = record.id if record.action == "rollback" else None
-            if isinstance(record, Snapshot) and record.number not in being_removed:
-                yield record
+    yield head
+    records = list(records)
+    passed_over = {head.number, *condemned_by(records)}
+    snapshots = [r for r in records if not isinstance(r, GcRecord) and r.number <= head.number]
+    first_with_id = {each.id: each.number for each in snapshots}
+    newest_allowed = head.number
+    for each in snapshots:
+        if each.number > newest_allowed:
+            continue
+        if each.action in ("rollback", "copy"):  # a copy of a rollback repeats an id too
+            newest_allowed = first_with_id[each.id]
+        if isinstance(each, Snapshot) and each.number not in passed_over:
+            yield each
 
 
 class History:

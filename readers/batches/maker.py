@@ -18,6 +18,7 @@ from readers.batches.collate import CollatedBatch
 from readers.batches.read import PackReader, RawBatch
 from readers.batches.samples import SKIPPED, SampleDecoder, SampleOptions, user_functions
 from readers.images import Fused
+from readers.selection.derived import derived_among, require_values
 from readers.selection.part import SelectionPart
 from readers.selection.rows import SelectedRows
 from readers.selection.selection import Selection
@@ -163,7 +164,9 @@ def _checked_decoder(
         class_count,
         limits,
         selection.metadata_columns,
+        part.derived_fields,
     )
+    require_values(part.store, part.snapshot, derived_among(decoder.names, part.snapshot))
     _require_one_sample_rate(part, decoder)
     # torchvision's segmentation datasets give the mask to `target_transform`, so users try that.
     has_labels = label_type_of(part.snapshot.content) is not None

@@ -118,7 +118,7 @@ def _gains_from_columns(part: SelectionPart, decoder: SampleDecoder) -> bool:
     if transform is not None and not isinstance(transform, Fused):
         return False
     for field in decoder.fields:
-        kind = media.kind_named(part.fields[field].kind)
+        kind = media.kind_named([*part.fields, *part.derived_fields][field].kind)
         is_one_array = isinstance(kind, media.ImageKind) or kind.has_sample_rate
         if kind.stacks and not is_one_array:
             return False

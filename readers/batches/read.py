@@ -58,7 +58,7 @@ class PackReader:
             if allow_matrix and self._is_predecoded and field == 0:
                 files.append(shards.read_pixels(rows, field))
             else:
-                files.append(shards.read(rows, field))
+                files.append(self.part.read(rows, field))
         return RawBatch(files, self._labels(rows), self._details(rows) if details else {})
 
     def _labels(self, rows: Rows) -> np.ndarray | list[Any] | None:
@@ -81,7 +81,8 @@ class PackReader:
 
     def sample_name(self, row: Rows, field: int = 0) -> str:
         """Name one sample in a message, by the path of one of its fields and by its key."""
-        path = self.part.shards.paths(row, field)[0]
+        is_derived = field >= len(self.part.fields)
+        path = self.part.shards.paths(row, 0 if is_derived else field)[0]
         return f"{printable(path)} (key {self.part.keys(row)[0]})"
 
     def explain_undecodable(self, row: Rows, field: int, error: BadSample) -> str:

@@ -89,7 +89,7 @@ class SampleDecoder:
     - `columns`, then `collate_columns`. That is faster, since it never makes a sample.
 
     `source_fields` and `metadata_columns` are all that the source has. `source_name` is for
-    messages.
+    messages. Its `derived_fields` are read only if the options name them.
     """
 
     def __init__(
@@ -101,13 +101,16 @@ class SampleDecoder:
         class_count: int = 0,
         limits: Limits = Limits(),  # noqa: B008  it is immutable
         metadata_columns: Sequence[str] = (),
+        derived_fields: Sequence[Field] = (),
     ) -> None:
         require_choice("on_error", options.on_error, "raise", "skip")
         self.options = options
         self._label_type = label_type
         self._class_count = class_count
+        by_default = [field.name for field in source_fields]
+        source_fields = [*source_fields, *derived_fields]
         source_names = [field.name for field in source_fields]
-        self.names = _chosen_fields(options, source_names, source_name)
+        self.names = _chosen_fields(options, by_default, source_names, source_name)
         self.fields = [source_names.index(name) for name in self.names]  # as positions
         image_decoding.allow(limits.max_pixels)
         shared = media.DecodeOptions(limits, exif=options.exif, sample_rate=options.sample_rate)
@@ -272,10 +275,12 @@ class SampleDecoder:
         return stored
 
 
-def _chosen_fields(options: SampleOptions, known: list[str], source_name: str) -> list[str]:
+def _chosen_fields(
+    options: SampleOptions, by_default: list[str], known: list[str], source_name: str
+) -> list[str]:
     """Return the names of the fields to read. Every name in the options must be `known`."""
     given = [options.fields] if isinstance(options.fields, str) else options.fields
-    chosen = list(known if given is None else given)
+    chosen = list(by_default if given is None else given)
     if not chosen:
         raise UsageError(
             f"fields= must name at least one of {', '.join(known)}. For labels and metadata alone, "

@@ -19,6 +19,7 @@ from packer.storage import CacheSettings, open_store
 from readers.batches.decoders import PerField, Transform
 from readers.batches.maker import BatchMaker
 from readers.batches.samples import SampleOptions
+from readers.selection.derived import derived_among, latest_readable
 from readers.selection.part import SelectionPart
 from readers.selection.selection import Selection
 from readers.selection.spec import PartSpec, SelectionSpec
@@ -134,15 +135,22 @@ class SinglePackDataset(SnapshotDataset, SampleOptions):
         )
         self._computed = {}
         store = open_store(pack, storage_options, _cache_settings(cache_dir, cache_size))
-        whole_split = SelectionPart(store, History(store).resolve(snapshot), split)
+        history = History(store)
+        resolved = history.resolve(snapshot)
+        derived = derived_among(fields, resolved)
+        if snapshot in (None, "latest"):
+            resolved = latest_readable(history, derived)
+        whole_split = SelectionPart(store, resolved, split, derived)
         self._batch_maker(Selection([whole_split]))  # wrong options fail here, not in a worker
         try:
-            require_complete(store, whole_split.split.shards)
+            shards = whole_split.split.shards
+            columns = [c.shard for shard in shards for c in shard.columns if c.name in derived]
+            require_complete(store, [*shards, *columns])
         except DamagedPack as error:
             if on_error == "raise":
                 raise
             log.warning("%s", error)
-        spec = _choose_samples(whole_split)
+        spec = replace(_choose_samples(whole_split), derived=derived)
         part = spec.select(whole_split.snapshot) if spec.sampling else whole_split
         self._shared_snapshot = SharedSnapshot(
             SelectionSpec((spec,)), Selection([part]), _rank_arguments, requested=snapshot

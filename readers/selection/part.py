@@ -16,12 +16,14 @@ from packer.base.text import decode_path
 from packer.pack import index, labels
 from packer.pack.history import History, record_name
 from packer.pack.index import Rows
+from packer.pack.reading.columns import ColumnReader
 from packer.pack.reading.shards import ShardReader
 from packer.pack.reading.texts import Texts
-from packer.pack.snapshot import Snapshot, Split
+from packer.pack.snapshot import Field, Snapshot, Split
 from packer.sources.tars.samples import key_of
 from packer.storage import Store
 from readers.order.weighted import Strata
+from readers.selection.derived import newest_complete
 
 _SCAN_SAMPLES = 16384
 _COMMON_RATE = 48000  # the lengths of audio are compared as frames at this rate
@@ -35,15 +37,22 @@ class SelectionPart:
 
     A new part has the whole split, each sample once in an epoch. `narrow` and `weigh` change that
     while it is being made. A sample's *id* is its position among the `count` samples of the part.
+
+    Methods name a field by its position. The pack's own `fields` come first, then its derived
+    fields, and then packer's other columns. The snapshot was chosen to have all of `derived`.
     """
 
-    def __init__(self, store: Store, snapshot: Snapshot, split: str | None) -> None:
+    def __init__(
+        self, store: Store, snapshot: Snapshot, split: str | None, derived: Sequence[str] = ()
+    ) -> None:
         self.store = store
         self.name = store.name  # for messages
         self.snapshot = snapshot
         self.key = f"{snapshot.number}:{snapshot.id}"  # tells a worker which snapshot to open
         self.split = _find_split(store, snapshot, split)
         self.fields = snapshot.content.fields
+        self.columns = sorted(snapshot.content.columns, key=lambda column: not column.is_derived)
+        self.derived_fields = [Field(c.name, c.kind) for c in self.columns if c.is_derived]
         self.classes = snapshot.content.classes
         self.label_type = _label_type(snapshot, self.split)
         self.shards = ShardReader(store, self.split.shards, len(self.fields))
@@ -52,6 +61,8 @@ class SelectionPart:
         self.digest = ""  # of which samples there are and how often they come; empty for all, once
         self.epoch_size: int | None = None  # None while an epoch has each sample once
         self.weighted = False  # whether the user gave weights
+        self._derived = derived
+        self._column_readers: dict[int, ColumnReader] = {}  # by position
         self._strata: Strata | None = None
         self._stored_ids: np.ndarray | None = None  # each sample's id in `shards`, once narrowed
         self._class_ids: np.ndarray | None = None
@@ -86,6 +97,12 @@ class SelectionPart:
     def locate(self, ids: np.ndarray) -> Rows:
         """Return the index rows of these samples."""
         return self.shards.locate(self._to_stored(ids))
+
+    def read(self, rows: Rows, field: int) -> list[Any]:
+        """Return each sample's checked bytes of one field, or None for a sample that lacks it."""
+        if field < len(self.fields):
+            return self.shards.read(rows, field)
+        return self._column_reader(field).read(rows)
 
     def scan(self) -> Iterator[Rows]:
         """Yield the rows of all samples in order, a bounded number at a time."""
@@ -161,6 +178,8 @@ class SelectionPart:
         That is its duration, rows or characters, or its bytes if the build measured none of those.
         """
         rows = self.locate(ids)
+        if field >= len(self.fields):
+            rows, field = self._column_reader(field).locate(rows), 0
         measured, rates = rows.decoded_lengths(field), rows.sample_rates(field)
         not_audio = np.where(measured > 0, measured, rows.sizes(field).astype(np.int64))
         return np.where(rates > 0, measured * _COMMON_RATE // np.maximum(rates, 1), not_audio)
@@ -177,12 +196,13 @@ class SelectionPart:
         """
         is_remote = self.shards.prefetch_samples > 0
         with suppress(DamagedPack):  # reading the sample reports it
-            if self.shards.cached(rows, fields):
+            if all(reader.cached(r, f) for reader, r, f in self._by_reader(rows, fields)):
                 return False
             if not is_remote:
                 if blocks_of is not None:
                     rows = self.locate(self._whole_blocks(blocks_of))
-                self.shards.read_ahead(rows, fields)
+                for reader, own_rows, own_fields in self._by_reader(rows, fields):
+                    reader.read_ahead(own_rows, own_fields)
         return is_remote
 
     def prefetch(self, ids: np.ndarray, fields: Sequence[int], owner: object, blocks: bool) -> None:
@@ -190,7 +210,11 @@ class SelectionPart:
         # Whole blocks reach into the windows at both ends, which takes room in the cache.
         if blocks and self.shards.capacity >= _WINDOWS_FOR_BLOCKS * self.split.window:
             ids = self._whole_blocks(ids)
-        self.shards.prefetch(self._to_stored(ids), fields, owner)
+        ids, (own_fields, columns) = self._to_stored(ids), self._fields_and_columns(fields)
+        for column in columns:
+            if len(column_ids := column.own_ids(ids)):
+                column.shards.prefetch(column_ids, [0], owner)
+        self.shards.prefetch(ids, own_fields, owner)  # without fields, still their index rows
 
     def successor(self) -> int | None:
         """Return the number of the pack's latest snapshot, if its samples are not these.
@@ -203,12 +227,35 @@ class SelectionPart:
         newer = None
         with suppress(PackerError, OSError):
             if self.store.has(record_name(self.snapshot.number + 1)):
-                head = History(self.store).head
-                if head.id != self.snapshot.id:
+                head = newest_complete(History(self.store), self._derived)
+                if head.id != self.snapshot.id and head.number > self.snapshot.number:
                     newer = head.number
         if self.store.cache and time.time() - started > _SLOW_ANSWER_SECONDS:
             self._ask_after = started + _ASK_AGAIN_SECONDS
         return newer
+
+    def _column_reader(self, field: int) -> ColumnReader:
+        if field not in self._column_readers:
+            column = self.columns[field - len(self.fields)]
+            source = self.snapshot.content.field_position(column.source)
+            self._column_readers[field] = ColumnReader(self.shards, column.name, source)
+        return self._column_readers[field]
+
+    def _fields_and_columns(self, fields: Sequence[int]) -> tuple[list[int], list[ColumnReader]]:
+        """Separate the pack's own fields from those that lie in columns."""
+        columns = [self._column_reader(field) for field in fields if field >= len(self.fields)]
+        return [field for field in fields if field < len(self.fields)], columns
+
+    def _by_reader(
+        self, rows: Rows, fields: Sequence[int]
+    ) -> Iterator[tuple[ShardReader, Rows, Sequence[int]]]:
+        """Yield each reader that has some of these files, with its own rows and fields for them."""
+        own_fields, columns = self._fields_and_columns(fields)
+        if own_fields:
+            yield self.shards, rows, own_fields
+        for column in columns:
+            if len(column_rows := column.locate(rows)):
+                yield column.shards, column_rows, [0]
 
     def _to_stored(self, ids: np.ndarray) -> np.ndarray:
         """Turn ids of this part into ids of `shards`."""

@@ -10,6 +10,7 @@ from packer.base.errors import PackerError
 from packer.pack.history import History
 from packer.pack.snapshot import Snapshot
 from packer.storage import Store
+from readers.selection.derived import latest_readable
 from readers.selection.part import SelectionPart
 from readers.selection.selection import MixOptions, Selection
 from readers.selection.subset import Subset
@@ -25,6 +26,7 @@ class PartSpec:
     subsets: tuple[Subset, ...] = ()
     weighting: Weighting | None = None
     epoch_size: int | None = None
+    derived: tuple[str, ...] = ()  # the derived fields that are read
 
     @property
     def sampling(self) -> str:
@@ -38,7 +40,7 @@ class PartSpec:
 
     def select(self, snapshot: Snapshot) -> SelectionPart:
         """Apply the arguments to one snapshot."""
-        part = SelectionPart(self.store, snapshot, self.split)
+        part = SelectionPart(self.store, snapshot, self.split, self.derived)
         for subset in self.subsets:
             part.narrow(np.flatnonzero(subset.keeps(part)))
         if self.weighting:
@@ -74,8 +76,8 @@ class SelectionSpec:
         return f"mix({', '.join(phrases)})"
 
     def latest(self) -> Selection:
-        """Select from the latest snapshot of each pack."""
-        return self._select([History(part.store).head for part in self.parts])
+        """Select from the latest snapshot of each pack in which its derived fields are complete."""
+        return self._select([latest_readable(History(p.store), p.derived) for p in self.parts])
 
     def by_key(self, key: str) -> Selection:
         """Make the selection that has this `Selection.key`, as a worker does."""

@@ -109,12 +109,12 @@ def _verify_new_shards(store: Store, built: Report, workers: int | None) -> dict
     Going by the ledger, and not by what this build wrote, also covers a run that was killed.
     """
     ledger = Ledger(store)
-    shards = History(store).resolve(built.snapshot).content.shards
+    shards = History(store).resolve(built.snapshot).content.stored_shards
     verified_files = set() if built.shards_repaired else ledger.verified()
     trusted = {shard for shard in shards if shard.file in verified_files}
     with Pool(workers, progress=True) as pool:
         verdict = verify(store, built.snapshot, pool, trusted)
-    if verdict["ok"] and verdict["shards"]:
+    if verdict["ok"] and len(trusted) < len(shards):
         ledger.note_verified(shards)
     return verdict
 
