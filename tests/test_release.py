@@ -14,7 +14,17 @@ from xxhash import xxh3_128_hexdigest
 
 from tests.conftest import shared_file
 from tests.release import CURRENT, Interpreter, ReleaseUnavailable, building, extract, reading
-from tests.support.helpers import FORMATS, images, labelled, links, picture, stored, tree, write
+from tests.support.helpers import (
+    FORMATS,
+    cli,
+    images,
+    labelled,
+    links,
+    picture,
+    stored,
+    tree,
+    write,
+)
 from tests.support.tars import sample, write_shards, write_tar
 
 # The fixture `fmt` would deal the cases out among the formats. These tests need all three.
@@ -283,3 +293,15 @@ def test_a_rebuild_keeps_what_the_release_guessed_and_warns(release, tmp_path, f
     assert not report["committed"]
     assert "keeps the pack's guess" in report["warnings"][0]
     assert building.build(source, "wds", pack, workers=1, reconfigure=True, **options)["committed"]
+
+
+@pytest.mark.slow
+def test_the_release_reads_what_format_version_1_writes(release, tmp_path, fmt):
+    photos = {f"{name}/{i}.jpg": picture(i, (320, 240)) for i, name in enumerate("abababab")}
+    source, pack = write(tmp_path / "source", dict(list(photos.items())[:4])), tmp_path / "pack"
+    building.build(source, fmt, pack, format_version=1, workers=1)
+    write(source, photos)
+    cli("update", pack, "--workers", 1)
+    assert release.call(reading.read_whole, [pack]) == [labelled(photos)]
+    report = release.call(building.build, source, fmt, pack, workers=1)
+    assert (report["samples"], report["committed"]) == (8, False)

@@ -25,6 +25,7 @@ MESSAGES = {
 COMMANDS = [
     "build source --format {fmt} --out disk/new --labels labels.csv",
     "build source --format {fmt} --out disk/pack",
+    "update disk/pack",
     "index disk/tars",
     "info disk/pack",
     "preview disk/pack --out disk/preview.html",

@@ -7,13 +7,20 @@ from __future__ import annotations
 
 import inspect
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from typing import Any
 
 from packer.base.pool import Pool
 from packer.builder.report import Report
-from packer.options import BUILD_OPTIONS, Options, RunSettings, Switches, data_frames
+from packer.options import (
+    BUILD_OPTIONS,
+    Options,
+    RunSettings,
+    Switches,
+    check_format_version,
+    data_frames,
+)
 
 
 def build(
@@ -33,15 +40,30 @@ def build(
             raise TypeError(f"build() got an unexpected keyword argument {name!r}")
 
     from packer.base.system import posix  # noqa: F401  it refuses Windows, where others fail
-    from packer.builder import steps
-    from packer.layout.tables.documents import DocumentReader
-    from packer.sources.opening import open_source
-    from packer.storage import open_store
 
     arguments = {"format": format, "out": out, **keywords}
     settings = RunSettings.parse(source, **arguments)
     options = Options.parse(source, **arguments)
     switches = Switches.parse(source, **arguments)
+    frames = data_frames(keywords.get("labels"), keywords.get("corrections"))
+    return build_with(source, options, switches, settings, frames)
+
+
+def build_with(
+    source: Any,
+    options: Options,
+    switches: Switches,
+    settings: RunSettings,
+    frames: Mapping[str, Any],
+) -> Report:
+    """Build with arguments that are parsed already. `frames` are the tables that are DataFrames."""
+    from packer.builder import steps
+    from packer.layout.tables.documents import DocumentReader
+    from packer.sources.opening import open_source
+    from packer.storage import open_store
+
+    check_format_version(options, switches)
+    out = settings.out
     with ExitStack() as stack:
         opened = open_source(source, options, out, stack, settings.storage_options)
         pack = f"{opened.name}-{options.format}" if out is None else out
@@ -55,7 +77,7 @@ def build(
         reader = DocumentReader(
             max_size=options.max_table_size,
             encoding=options.encoding,
-            frames=data_frames(keywords.get("labels"), keywords.get("corrections")),
+            frames=frames,
             storage_options=settings.storage_options,
         )
         return steps.run(opened, store, options, switches, pool, reader)

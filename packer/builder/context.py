@@ -40,6 +40,17 @@ class BuildContext:
         """The snapshot that this build continues, or None for a first build."""
         return self.history.head_if_any
 
+    @property
+    def may_use_format_2(self) -> bool:
+        """Whether the build may store what format 1 lacks.
+
+        Jobs on an older release may be reading a pack of format 1, so only a flag upgrades one.
+        """
+        if self.switches.format_version is not None:
+            return self.switches.format_version >= 2
+        flag_asks = self.options.needing_format_2() or self.switches.needing_format_2()
+        return self.head is None or self.history.version >= 2 or bool(flag_asks)
+
     @cached_property
     def source_changed(self) -> bool:
         """Whether the pack was built from another source, of which its stamps say nothing."""

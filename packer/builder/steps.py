@@ -130,11 +130,14 @@ def _publish(
     head, options, ledger = context.head, context.options.recorded(), Ledger(context.store)
     if head and head.options != options:  # a file that was bad under those may be good under these
         ledger.note_skipped([])
-    if head and (head.content, head.options) == (content, options) and not context.source_changed:
+    version = context.switches.format_version or 1
+    same_as_head = head and (head.content, head.options) == (content, options)
+    if same_as_head and not context.source_changed and version <= context.history.version:
         snapshots = []
     else:
+        source = context.source.identity
         snapshots = [
-            NextSnapshot("build", content, context.source.identity, options, guesses=guesses)
+            NextSnapshot("build", content, source, options, guesses=guesses, version=version)
         ]
     published = publish(context.history, snapshots)
     if problems.skipped() != ledger.skipped():
@@ -168,6 +171,7 @@ def _report(
             *snapshot_warnings(content),
             *([UPGRADED] if published.upgraded else []),
             *result_warnings(context, wanted, problems, content, published),
+            *([UPGRADED] if published.upgraded else []),
         ],
         seconds=0,
     )

@@ -69,6 +69,7 @@ def main() -> None:
 
 for _command in (
     build.build,
+    build.update,
     index.index,
     info.info,
     preview.preview,

@@ -1,8 +1,9 @@
-"""The `packer build` command. Its flags are declared in `packer.options`."""
+"""The `packer build` and `packer update` commands. Their flags are declared in `packer.options`."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import click
@@ -39,7 +40,37 @@ def build(as_json: bool, **arguments: Any) -> None:
     size = arguments["shard_size"] or ""
     if size.isdecimal() and len(size) <= _MOST_DIGITS_OF_A_COUNT:
         output.warn([f"--shard-size {size} counts bytes, not samples. Give a unit, as in 256MB."])
-    report = builder.build(**arguments)
+    _show(builder.build(**arguments), as_json)
+
+
+@click.command(
+    short_help="Build a pack again, with its recorded source and options.",
+    epilog=flags.WRITABLE_URL_HELP,
+)
+@flags.pack_argument
+@click.option(
+    "--upgrade", is_flag=True, help="Raise the pack to format 2, which older releases cannot read."
+)
+@flags.build_flag("dry_run")
+@flags.build_flag("strict")
+@flags.build_flag("rehash")
+@flags.build_flag("allow_shrink")
+@flags.build_flag("reconfigure")
+@flags.workers_option
+@flags.json_option
+def update(pack: str, upgrade: bool, as_json: bool, **arguments: Any) -> None:
+    """Build PACK again, from the source and with the options and limits that it recorded.
+
+    It prints the source before reading it. Credentials and endpoints come from the environment,
+    never from the pack.
+    """
+    from packer.commands.jobs.update import update
+
+    announce = partial(click.echo, err=as_json)
+    _show(update(pack, announce, format_version=2 if upgrade else None, **arguments), as_json)
+
+
+def _show(report: Report, as_json: bool) -> None:
     output.warn(report.warnings)
     output.show(vars(report), as_json, _summary(report))
 

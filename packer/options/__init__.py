@@ -8,9 +8,16 @@ each value one spelling.
 `packer --help` imports this folder, so it imports NumPy and the storage only inside functions.
 """
 
-from packer.options.declarations import BUILD_OPTIONS, Options, RunSettings, Switches
+from packer.options.declarations import (
+    BUILD_OPTIONS,
+    Options,
+    RunSettings,
+    Switches,
+    check_format_version,
+)
 from packer.options.normalise import (
     data_frames,
+    is_frame_name,
     normal_column,
     parse_field,
     parse_split,
@@ -25,8 +32,10 @@ __all__ = [
     "Options",
     "RunSettings",
     "Switches",
+    "check_format_version",
     "data_frames",
     "flag",
+    "is_frame_name",
     "normal_column",
     "parse_field",
     "parse_split",

@@ -13,7 +13,9 @@ import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_type_hints
+
+import msgspec
 
 from packer.base import limits
 from packer.base.errors import UsageError
@@ -237,6 +239,31 @@ class Options(OptionGroup):
         _check_splits(self.split)
         _check_label_options(self)
 
+    @classmethod
+    def from_recorded(cls, record: Mapping[str, Any]) -> Options:
+        """The inverse of `recorded`. A pack is untrusted, so each name and value is checked.
+
+        Paths stay as they are, since `parse` would look for a relative one in the current folder.
+        """
+        declared, types_by_name, values = cls.declared(), get_type_hints(cls), {}
+        for name, stored in record.items():
+            if name not in declared:
+                raise UsageError(f"This packer has no option {printable(flag(name)):.60}.")
+            try:
+                value = msgspec.convert(stored, types_by_name[name])
+            except msgspec.ValidationError:
+                raise UsageError(f"{flag(name)} cannot be {stored!r:.60}.") from None
+            respell = declared[name].normalise
+            if respell and value is not None and not declared[name].type.path:
+                value = respell(value, None)
+            values[name] = value
+        return cls(**values)
+
+    def input_paths(self) -> list[str]:
+        """Return the tables and the class list that a build reads, as they are recorded."""
+        paths = [normalise.parse_table(spec)[1] for spec in self.labels]
+        return paths + [path for path in (self.corrections, self.classes) if isinstance(path, str)]
+
     def given_kinds(self) -> dict[str, str]:
         """Return the name of the kind that `--kind` gives to each extension."""
         return dict(spec.split("=") for spec in self.kind)
@@ -310,6 +337,19 @@ class Switches(OptionGroup):
         types.ON_OFF, False, help="Accept the loss of over half the samples."
     )
     reconfigure: bool = option(types.ON_OFF, False, help="Accept another source or other options.")
+    format_version: int | None = option(
+        types.NUMBER,
+        None,
+        metavar="1|2",
+        help="1 writes a pack that the first release reads, and 2 upgrades a pack.  "
+        "[default: the pack's own]",
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        version = self.format_version
+        if version is not None and (type(version) is not int or version not in (1, 2)):
+            raise UsageError(f"--format-version must be 1 or 2, not {version!r}.")
 
 
 @dataclass(frozen=True)
@@ -340,6 +380,15 @@ class RunSettings(OptionGroup):
 
 # By name, in the order in which help lists them.
 BUILD_OPTIONS = RunSettings.declared() | Options.declared() | Switches.declared()
+
+
+def check_format_version(options: Options, switches: Switches) -> None:
+    """Refuse `--format-version 1` beside an option that needs format 2."""
+    flags = options.needing_format_2() + switches.needing_format_2()
+    if switches.format_version == 1 and flags:
+        raise UsageError(
+            f"{flags[0]} needs format 2, which --format-version 1 rules out. Leave out one of them."
+        )
 
 
 def _check_limits(options: Options) -> None:

@@ -72,6 +72,11 @@ def data_frames(labels: Any, corrections: Any) -> dict[str, Any]:
     return {_frame_name(number): table for number, table in numbered if is_data_frame(table)}
 
 
+def is_frame_name(recorded: str) -> bool:
+    """Return whether a recorded table was a DataFrame."""
+    return bool(re.fullmatch(r"<DataFrame( [0-9]+)?>", recorded))
+
+
 def is_data_frame(value: Any) -> bool:
     """Return whether this is a table of pandas, or one that turns into such, as Arrow's does."""
     return hasattr(value, "iterrows") or hasattr(value, "to_pandas")

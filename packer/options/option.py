@@ -27,6 +27,7 @@ class Option:
     none_in_signature: bool = False  # whether `packer.build` shows None in place of the default
     has_flag: bool = True
     in_jobs: bool = True
+    needs_format_2: bool = False  # giving it asks for that format, and may raise a pack to it
 
     # What it means for a rebuild if a recorded option has another value than last time.
     is_limit: bool = False  # a whole number that may be raised freely; only lowering it counts
@@ -81,6 +82,14 @@ class OptionGroup:
             if value != declared.default:
                 values[name] = value
         return cls(**values)
+
+    def needing_format_2(self) -> list[str]:
+        """Return the flags of those given options that format 1 cannot express."""
+        return [
+            flag(name)
+            for name, declared in self.declared().items()
+            if declared.needs_format_2 and getattr(self, name) != declared.default
+        ]
 
     def __post_init__(self) -> None:
         for name, declared in self.declared().items():

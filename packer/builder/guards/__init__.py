@@ -35,6 +35,11 @@ def may_continue_pack(context: BuildContext) -> None:
             "Choose another folder with --out, or run `packer index` again to pick up new tars."
         )
     not_rolled_back(context.history)
+    if context.switches.format_version == 1 and context.history.version > 1:
+        raise PackerError(
+            f"{store.name} has format version {context.history.version} already, and "
+            "--format-version 1 cannot lower that. Build a new pack with another --out."
+        )
     if not context.switches.reconfigure:
         differences = context.options.differences(head.options)
         if context.source_changed:

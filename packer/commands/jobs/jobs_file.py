@@ -18,7 +18,7 @@ from msgspec import UNSET, UnsetType
 from packer.base.errors import PackerError, UsageError
 from packer.base.text import printable
 from packer.base.units import parse_duration
-from packer.options import BUILD_OPTIONS, Options, RunSettings, Switches
+from packer.options import BUILD_OPTIONS, Options, RunSettings, Switches, check_format_version
 from packer.storage import explained
 
 _LARGEST = 1 << 20
@@ -177,8 +177,9 @@ def _checked_job(name: str, settings: dict[str, Any]) -> PackJob:
     try:
         keep = parse_duration(settings.pop("keep", _DEFAULT_KEEP))
         options = {key: value for key, value in settings.items() if key != "source"}
-        for group in (RunSettings, Switches, Options):
-            group.parse(**options)
+        RunSettings.parse(**options)
+        switches = Switches.parse(**options)
+        check_format_version(Options.parse(**options), switches)
     except UsageError as error:
         raise UsageError(f"in [jobs.{name}]: {error}") from None
     except PackerError:

@@ -6,3 +6,7 @@ collect   sorts each sample's values into fields, metadata and a label
 encode    turns one value into a file that decodes to the same value
 values    recognises tensors, images and numbers without importing their libraries
 """
+
+# How the identity of such a source starts. It looks like an absolute path, so that it is not taken
+# to lie in the current folder.
+PYTHON_SOURCE = "/python:"

@@ -10,6 +10,7 @@ from packer.base.pool import Pool
 from packer.base.progress import advance
 from packer.layout.listing import Listing
 from packer.options import Options
+from packer.sources.objects import PYTHON_SOURCE
 from packer.sources.objects.collect import ValueCollector
 from packer.sources.objects.datasets import class_names, samples_of
 from packer.sources.scratch import Scratch
@@ -29,8 +30,7 @@ class DatasetSource:
                 "Give a path, a dataset, an iterable or an array."
             )
         self.name = re.sub(r"\W", "", its_type.__name__.lower())
-        # It looks like an absolute path, so that it is not taken to lie in the current folder.
-        self.identity = f"/python:{its_type.__name__}"
+        self.identity = PYTHON_SOURCE + its_type.__name__
         self._dataset = dataset
         self._options = options
         self._scratch = scratch
