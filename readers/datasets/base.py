@@ -21,9 +21,9 @@ from readers.batches.maker import BatchMaker
 from readers.batches.samples import SampleOptions
 from readers.selection.derived import derived_among, latest_readable
 from readers.selection.part import SelectionPart
+from readers.selection.sampling.subset import Subset, Where
 from readers.selection.selection import Selection
 from readers.selection.spec import PartSpec, SelectionSpec
-from readers.selection.subset import Subset, Where
 from readers.selection.table import sample_table
 from readers.sync.snapshot import RankArguments, SharedSnapshot
 

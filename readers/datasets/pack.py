@@ -18,8 +18,8 @@ from readers.datasets.streaming import StreamingDataset
 from readers.datasets.tars import TarStream
 from readers.selection.arguments import checked_epoch_size
 from readers.selection.part import SelectionPart
+from readers.selection.sampling.weights import ClassWeights, SampleWeights, choose_weighting
 from readers.selection.spec import PartSpec
-from readers.selection.weights import ClassWeights, SampleWeights, choose_weighting
 
 
 class PackDataset(SinglePackDataset, StreamingDataset):

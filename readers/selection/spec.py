@@ -12,9 +12,9 @@ from packer.pack.snapshot import Snapshot
 from packer.storage import Store
 from readers.selection.derived import latest_readable
 from readers.selection.part import SelectionPart
+from readers.selection.sampling.subset import Subset
+from readers.selection.sampling.weights import Weighting
 from readers.selection.selection import MixOptions, Selection
-from readers.selection.subset import Subset
-from readers.selection.weights import Weighting
 
 
 @dataclass(frozen=True)

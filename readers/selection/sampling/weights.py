@@ -18,7 +18,7 @@ from packer.sources.objects.values import is_a
 from readers.order.weighted import Strata
 from readers.selection.arguments import checked_weights, find_classes
 from readers.selection.part import SelectionPart, digest_of
-from readers.selection.records import RecordFunction, SampleRecord, record_column
+from readers.selection.sampling.records import RecordFunction, SampleRecord, record_column
 from readers.selection.selection import require_classes
 
 ClassWeights = Mapping[Any, float] | Sequence[float] | np.ndarray

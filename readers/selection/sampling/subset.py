@@ -18,7 +18,7 @@ from packer.base.text import decode_path, encode_path, first_few
 from readers.order.shuffle import derive, scramble
 from readers.selection.arguments import find_classes
 from readers.selection.part import SelectionPart
-from readers.selection.records import RecordFunction, SampleRecord, record_column
+from readers.selection.sampling.records import RecordFunction, SampleRecord, record_column
 from readers.selection.selection import require_classes
 
 Where = Callable[[SampleRecord], Any] | Mapping[str, Any]
