@@ -11,7 +11,7 @@ from benchmarks import report
 from benchmarks.settings import ROOT, Failed, Missing, Settings, log
 
 # `read` empties the page cache, so it comes last.
-SECTIONS = ["pack", "scale", "rebuild", "images", "remote", "release", "read"]
+SECTIONS = ["pack", "scale", "rebuild", "images", "accuracy", "remote", "release", "read"]
 PLOTTED = {"pack", "images", "read"}  # their figures are also in the plot or the README
 
 
@@ -40,6 +40,13 @@ def parse() -> tuple[list[str], Settings]:
         help="keeps the million tiny files, such as a tmpfs with 5 GB; default: the scratch folder",
     )
     add("--ffcv-python", type=Path, metavar="PATH", help="a Python that can import ffcv")
+    add(
+        "--peers-python",
+        type=Path,
+        default=Path(sys.executable),
+        metavar="PATH",
+        help="a Python that can import DALI and TurboLoader; default: this one",
+    )
     add("--repeats", type=int, default=3, metavar="N", help="runs per figure; default: 3")
     add("--quick", action="store_true", help="small sizes and one run; writes no docs")
     add(
@@ -61,6 +68,7 @@ def parse() -> tuple[list[str], Settings]:
         scratch=args.scratch.resolve() / size,
         tiny=(args.tiny or args.scratch).resolve() / size,
         ffcv_python=args.ffcv_python,
+        peers_python=args.peers_python,
         repeats=1 if args.quick else args.repeats,
         quick=args.quick,
         only=args.only,

@@ -7,6 +7,7 @@ It sleeps between steps, so contenders can take turns without being set up again
 import contextlib
 import multiprocessing
 import os
+import pickle
 import subprocess
 import sys
 import traceback
@@ -34,7 +35,8 @@ class Child:
         else:
             command = [python, "-m", __name__, str(child_end.fileno())]
             self._wait = subprocess.Popen(command, pass_fds=[child_end.fileno()], env=env).wait
-            self._pipe.send(task)
+            # `send` would share a transform's tensors in a way that only a fork can open.
+            self._pipe.send_bytes(pickle.dumps(task))
         child_end.close()
 
     def step(self) -> Any:

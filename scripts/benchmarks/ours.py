@@ -1,6 +1,6 @@
 """Our loaders, through the public interface alone."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,14 @@ def loader(path: Path, batch: int, workers: int, **options: Any) -> Any:
 
 def fused(path: Path, batch: int, workers: int, transform: Callable, **options: Any) -> Iterable:
     return loader(path, batch, workers, transform=readers.fuse(transform), **options)
+
+
+def views(path: Path, batch: int, workers: int, transforms: Sequence[Callable]) -> Iterable:
+    return loader(path, batch, workers, transform=readers.views(*transforms))
+
+
+def fused_joint(path: Path, batch: int, workers: int, joint: Callable) -> Iterable:
+    return loader(path, batch, workers, map=readers.fuse(joint))
 
 
 def plain_dataloader(path: Path, batch: int, workers: int) -> Iterable:

@@ -16,7 +16,9 @@ import numpy as np
 import torch
 import torchvision
 import webdataset
+from PIL import Image
 from torch.utils.data import DataLoader, Dataset, default_collate
+from torchvision import tv_tensors
 
 from benchmarks.files import listing, read
 
@@ -112,8 +114,36 @@ def plain_h5py(path: Path, batch: int, workers: int) -> Iterable:
 
 
 def image_folder(path: Path, batch: int, workers: int, transform: Transform) -> Iterable:
-    dataset = torchvision.datasets.ImageFolder(path, transform)
+    return shuffled(torchvision.datasets.ImageFolder(path, transform), batch, workers)
+
+
+class MaskedFolder(Dataset):
+    """Photos in images/ and masks in masks/, which `load` turns into a sample, given two paths."""
+
+    def __init__(self, path: Path, load: Callable[[Path, Path], Any]) -> None:
+        folders = (sorted((path / name).iterdir()) for name in ("images", "masks"))
+        self.pairs, self.load = list(zip(*folders, strict=True)), load
+
+    def __len__(self) -> int:
+        return len(self.pairs)
+
+    def __getitem__(self, index: int) -> Any:
+        return self.load(*self.pairs[index])
+
+
+def shuffled(dataset: Dataset, batch: int, workers: int) -> Iterable:
+    """Return the DataLoader of a dataset of tensors."""
     return DataLoader(dataset, batch, True, **_options(workers, True))
+
+
+def masked_folder(path: Path, batch: int, workers: int, joint: Callable) -> Iterable:
+    """Read images and masks as torchvision's segmentation datasets do for v2 transforms."""
+
+    def load(image: Path, mask: Path) -> Any:
+        ids = tv_tensors.Mask(np.array(Image.open(mask)))
+        return joint(Image.open(image).convert("RGB"), ids)
+
+    return shuffled(MaskedFolder(path, load), batch, workers)
 
 
 def _tar_sample(process: Process, sample: dict[str, bytes]) -> tuple[Any, int]:

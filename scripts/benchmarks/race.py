@@ -2,8 +2,8 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Generator, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Generator, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -33,7 +33,9 @@ class Contender:
     store: Callable[[Source], Path]
     load: Callable[[Path, int, int], Iterable]  # takes the store, batch size and worker count
     workers: tuple[int, ...] = WORKERS
-    python: Path | None = None
+    python: Path | None = None  # runs it, in place of a fork of this process
+    env: Mapping[str, str] | None = None  # for that Python
+    sample: str | None = None  # what it delivers, if it cannot deliver the work's `sample`
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ class Work:
     title: str
     source: Source
     batch: int
-    sample: str  # what `_describe` must say of every contender's samples
+    sample: str  # what `_describe_first` must say of every contender's samples
     cold: bool = False
 
 
@@ -59,6 +61,18 @@ def race(
     settings: Settings, work: Work, contenders: list[Contender]
 ) -> tuple[Table, dict[str, float]]:
     """Return the table, and the median samples/s by name."""
+    table, runs = race_by_run(settings, work, contenders)
+    return table, medians(runs)
+
+
+def medians(runs: Mapping[str, list[float]]) -> dict[str, float]:
+    return {name: median(rates) for name, rates in runs.items()}
+
+
+def race_by_run(
+    settings: Settings, work: Work, contenders: list[Contender]
+) -> tuple[Table, dict[str, list[float]]]:
+    """Return the table, and the samples/s of each run by name."""
     entries, absent = [], []
     for contender in contenders:
         if settings.wants(work.title, contender.name):
@@ -81,13 +95,14 @@ def race(
         [e.contender.name, *spread(e.rates, ",.0f"), str(e.workers), megabytes(files.size(e.path))]
         for e in entries
     ]
-    rates = {entry.contender.name: median(entry.rates) for entry in entries}
+    rates = {entry.contender.name: entry.rates for entry in entries}
     return Table(work.title, header, rows + absent), rates
 
 
 def _enter(work: Work, entry: Entry, seconds: float, stack: contextlib.ExitStack) -> Callable:
     """Choose the entry's worker count, and return a function that times one run."""
     contender = entry.contender
+    work = replace(work, sample=contender.sample or work.sample)
     loads = {n: partial(contender.load, entry.path, work.batch, n) for n in contender.workers}
 
     def choose(rates: dict[int, float]) -> Callable[[], Iterable]:
@@ -100,7 +115,7 @@ def _enter(work: Work, entry: Entry, seconds: float, stack: contextlib.ExitStack
         files.warm(entry.path)
     if contender.python:
         task = partial(_trials_then_runs, work, loads, seconds)
-        child = stack.enter_context(Child(task, contender.python))
+        child = stack.enter_context(Child(task, contender.python, contender.env))
         choose(child.step())
         return child.step
     if work.cold:
@@ -135,7 +150,7 @@ def warm_runs(
                 seen += count
                 timed += count
                 if starting:
-                    expect("a sample", _describe(batch[0][0]), work.sample)
+                    expect("a sample", _describe_first(batch), work.sample)
                     starting, start, timed = starting - 1, time.perf_counter(), 0
                 elif not whole and time.perf_counter() - start > seconds:
                     break
@@ -158,6 +173,16 @@ def _cold_run(work: Work, path: Path, load: Callable[[], Iterable], limit: float
     else:
         expect("samples in an epoch", seen, work.source.count)
     yield seen / (time.perf_counter() - start)
+
+
+def _describe_first(batch: Any) -> str:
+    """Describe a batch's first sample: its image, each of its views, or its image and its mask."""
+    inputs, targets = batch[:2]
+    has_views = isinstance(inputs, list) and getattr(inputs[0], "ndim", 0) == 4
+    columns = list(inputs) if has_views else [inputs]
+    if getattr(targets, "ndim", 0) == 3:
+        columns.append(targets)
+    return ", ".join(_describe(column[0]) for column in columns)
 
 
 def _describe(sample: Any) -> str:

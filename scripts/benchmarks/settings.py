@@ -26,6 +26,7 @@ class Settings:
     scratch: Path
     tiny: Path
     ffcv_python: Path | None
+    peers_python: Path  # for DALI and TurboLoader
     repeats: int
     quick: bool
     only: list[str]

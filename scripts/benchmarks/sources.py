@@ -53,6 +53,39 @@ def photos(settings: Settings) -> Source:
     return Source(once(settings.scratch / "photos", fill), 500 * copies)
 
 
+def few_photos(settings: Settings) -> Source:
+    """The ImageNet photos once each, for work that is too slow for `photos`."""
+    originals = _originals(settings)
+
+    def fill(folder: Path) -> None:
+        for original in originals:
+            _write(folder / original.parent.name / original.name, original.read_bytes())
+
+    return Source(once(settings.scratch / "few-photos", fill), len(originals))
+
+
+def masked_photos(settings: Settings) -> Source:
+    """`few_photos` in images/, and in masks/ a palette PNG of smooth regions for each."""
+    originals = _originals(settings)
+
+    def fill(folder: Path) -> None:
+        (folder / "masks").mkdir()
+        for original in originals:
+            name = original.parent.name
+            _write(folder / "images" / f"{name}.jpg", original.read_bytes())
+            photo = Image.open(original)
+            smooth = photo.convert("L").resize((8, 8)).resize(photo.size, Image.Resampling.BICUBIC)
+            mask = Image.fromarray(np.asarray(smooth) // 48)
+            mask.putpalette(bytes(range(256)) * 3)
+            mask.save(folder / "masks" / f"{name}.png")
+
+    return Source(once(settings.scratch / "masked-photos", fill), len(originals))
+
+
+def _originals(settings: Settings) -> list[Path]:
+    return sorted(photos(settings).path.glob("*/0.jpg"))[: 100 if settings.quick else None]
+
+
 def distinct_photos(settings: Settings, copies: int) -> Source:
     """The 500 ImageNet photos, each in so many copies, of which no two have the same bytes."""
     originals = photos(settings).path

@@ -2,11 +2,15 @@
 
 import functools
 import importlib.util
+import subprocess
 import sys
+import tarfile
 from pathlib import Path
 
+from PIL import Image
+
 from benchmarks import commands
-from benchmarks.files import once
+from benchmarks.files import listing, once
 from benchmarks.settings import CORES, Failed, Missing, Settings
 from benchmarks.sources import Source
 
@@ -21,6 +25,11 @@ def write_peer(library: str, source: Source, out: Path, workers: int) -> float:
 
 
 def loose(source: Source) -> Path:
+    return source.path
+
+
+def loose_for(library: str, source: Source) -> Path:
+    _require(library)
     return source.path
 
 
@@ -40,6 +49,38 @@ def ffcv(settings: Settings, mode: str, source: Source) -> Path:
     if not python.exists():
         raise Failed(f"--ffcv-python: {python} does not exist")
     return once(_beside(source, f"ffcv-{mode}"), fill)
+
+
+def at_quality_90(source: Source) -> Source:
+    """The same photos, encoded as `packer build --quality 90` and FFCV's writer encode them."""
+
+    def fill(out: Path) -> None:
+        for path, _ in listing(source.path):
+            target = out / Path(path).relative_to(source.path)
+            target.parent.mkdir(exist_ok=True)
+            Image.open(path).convert("RGB").save(target, "JPEG", quality=90)
+
+    return Source(once(_beside(source, "quality-90"), fill), source.count)
+
+
+def plain_tar(source: Source) -> Path:
+    """A folder whose `data.tar` holds the source's files and nothing else."""
+
+    def fill(out: Path) -> None:
+        with tarfile.open(out / "data.tar", "w", format=tarfile.USTAR_FORMAT) as tar:
+            for number, (path, _) in enumerate(listing(source.path)):
+                tar.add(path, f"{number:08}.jpg")
+
+    return once(_beside(source, "tar"), fill)
+
+
+@functools.cache
+def require_in(python: Path, module: str) -> None:
+    """Raise `Missing` unless the Python of `--peers-python` has this module."""
+    if not python.exists():
+        raise Failed(f"--peers-python: {python} does not exist")
+    if subprocess.run([python, "-c", f"import {module}"], capture_output=True).returncode:
+        raise Missing(f"`{module}` cannot be imported; see `--peers-python`")
 
 
 @functools.cache
