@@ -171,7 +171,6 @@ def _report(
             *snapshot_warnings(content),
             *([UPGRADED] if published.upgraded else []),
             *result_warnings(context, wanted, problems, content, published),
-            *([UPGRADED] if published.upgraded else []),
         ],
         seconds=0,
     )
