@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from readers.images.pixel_batch import PixelBatch, SampleType
+from readers.images.pixel_batch import Images, PixelBatch, SampleType, as_batches, as_samples
 from readers.images.recycling import recycled_empty
 
 # Floats to work on at a time, so that the operations after the first find them in the cache.
@@ -81,6 +81,17 @@ class ConversionChain:
         for conversion in self.conversions:
             sample_type = conversion.output_type or sample_type
         return sample_type
+
+    def __call__(self, images: Images) -> Images:
+        """Convert images: all at once if that is possible, and otherwise one by one."""
+        results = []
+        for part in as_batches(images):
+            if isinstance(part, PixelBatch) and self.accepts(part):
+                pixels = self.convert_batch(part.pixels)
+                results.append(PixelBatch(pixels, self.output_type(part.sample_type)))
+            else:
+                results += map(self.convert_sample, as_samples([part]))
+        return results
 
     def convert_sample(self, sample: Any) -> Any:
         """Convert one sample, with torchvision's own transforms."""

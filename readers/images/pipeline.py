@@ -1,38 +1,41 @@
-"""`fuse`, which splits a pipeline into what runs while decoding, per batch and per sample."""
+"""`fuse`, which splits a pipeline into what runs while decoding, compiled and per sample."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from packer.base.errors import UsageError
 from packer.media.image import decode
+from readers.images.augment.stage import TransformStage
+from readers.images.augment.steps import load_kernels
 from readers.images.convert import Conversion, ConversionChain
-from readers.images.pixel_batch import PixelBatch, SampleType, stack, to_pil
+from readers.images.pixel_batch import PixelBatch, SampleType, as_one_batch, as_samples
 from readers.images.render import Renderer
 
 Transform = Callable[..., Any]
 
-# What runs after decoding: conversions of the whole batch, or any other transform on each sample.
-_Operation = ConversionChain | Transform
-# The images between two operations.
-_Images = PixelBatch | list[Any]
+# What runs after decoding: conversions that follow each other, or any other transform.
+_Operation = ConversionChain | TransformStage
 
 # The places where a transform can run, as `print` shows them.
 _WHILE_DECODING = "while decoding"
+_COMPILED = "compiled"
 _PER_BATCH = "per batch"
 _PER_SAMPLE = "per sample"
 
 
 def fuse(compose: Transform, *, reduced_scale: bool = True) -> Fused:
-    """Return a torchvision `Compose`, v1 or v2, in the form that readers run fastest.
+    """Return a `Compose` of torchvision (v1 or v2) or timm in the form that readers run fastest.
 
     Leading crops, resizes and flips are drawn first, so only the pixels that they need are
-    decoded. Conversions and `Normalize` run once per batch. Every other transform runs per
-    sample, in its place. Print the result to see which is which.
+    decoded. Colour jitter, `RandAugment` and the like run as compiled code. Conversions and
+    `Normalize` run once per batch. Every other transform runs per sample, in its place. Print the
+    result to see which is which.
 
     A JPEG that shrinks a lot is decoded at 1/2, 1/4 or 1/8 scale, which changes pixels
     slightly. `reduced_scale=False` turns that off.
@@ -62,20 +65,27 @@ class Fused:
         self._places = [(_WHILE_DECODING, transforms[position]) for position in geometry]
 
         self._operations: list[_Operation] = []
+        dtype = None  # of the tensors that the next transform should receive; None for Pillow
         for position, transform in enumerate(transforms):
             if position in geometry:
                 continue
             conversion = recognise.as_conversion(transform)
             if conversion is None:
-                self._operations.append(transform)
-                self._places.append((_PER_SAMPLE, transform))
+                stage = recognise.as_stage(transform)
+                self._operations.append(stage)
+                self._places.append((_place_of(stage, dtype), transform))
+                if dtype in stage.augmentations:
+                    load_kernels(stage.augmentations[dtype])
             else:
                 _append_conversion(self._operations, conversion)
                 self._places.append((_PER_BATCH, transform))
+            dtype = recognise.dtype_after(transform, dtype)
         self._final_conversions = _pop_final_conversions(self._operations)
 
         # If so, it draws no random numbers.
-        self.only_converts = all(place == _PER_BATCH for place, _ in self._places)
+        self.only_converts = all(recognise.as_conversion(t) is not None for t in transforms)
+        # The transforms that stayed slow.
+        self.per_sample = [transform for place, transform in self._places if place == _PER_SAMPLE]
 
     def __call__(self, *inputs: Any) -> Any:
         """Transform something that is already decoded, with the original pipeline."""
@@ -92,24 +102,24 @@ class Fused:
         pixels = self._render(images, mode, exif)
         if pixels is None:
             return [self.compose(decode.to_pil(image, mode, exif)) for image in images]
+        return self.transform_rendered(pixels)
 
-        decoded: _Images
-        if isinstance(pixels, list):
-            decoded = [to_pil(sample) for sample in pixels]
-        else:
-            decoded = PixelBatch(torch.from_numpy(pixels), SampleType.PIL)
+    def transform_rendered(self, pixels: np.ndarray | list[np.ndarray]) -> Tensor | list[Any]:
+        """Do the part of `load` that follows the `Renderer`. This may overwrite the pixels."""
+        parts = [image[None] for image in pixels] if isinstance(pixels, list) else [pixels]
+        decoded = [PixelBatch(torch.from_numpy(part), SampleType.PIL) for part in parts]
         for operation in self._operations:
-            decoded = _run(operation, decoded)
+            decoded = operation(decoded)
 
-        batch = _as_batch(decoded)
+        batch = as_one_batch(decoded)
         conversions = self._final_conversions
         if conversions is None:
             if batch is not None and batch.sample_type is not SampleType.PIL:
                 return batch.pixels
-            return _as_samples(decoded)
+            return as_samples(decoded)
         if batch is not None and conversions.accepts(batch):
             return batch.pixels
-        return [conversions.convert_sample(sample) for sample in _as_samples(decoded)]
+        return [conversions.convert_sample(sample) for sample in as_samples(decoded)]
 
     def finish(self, batch: Tensor | list[Any]) -> Tensor | list[Any]:
         """Run the last conversions on what `load` returned, on any device. Draws nothing."""
@@ -124,6 +134,13 @@ class Fused:
             lines.append(f"    {place:<16}{on_one_line}")
         lines += [f"    reduced_scale={self._render.reduced_scale}", ")"]
         return "\n".join(lines)
+
+
+def _place_of(stage: TransformStage, dtype: torch.dtype | None) -> str:
+    """Return where a stage runs on tensors of this dtype, or on Pillow images."""
+    if dtype in stage.augmentations:
+        return _COMPILED
+    return _PER_BATCH if dtype in stage.geometry else _PER_SAMPLE
 
 
 def _append_conversion(operations: list[_Operation], conversion: Conversion) -> None:
@@ -142,22 +159,3 @@ def _pop_final_conversions(operations: list[_Operation]) -> ConversionChain | No
         return None
     operations.pop()
     return last
-
-
-def _run(operation: _Operation, images: _Images) -> _Images:
-    """Run an operation on the whole batch if that is possible, and otherwise on each sample."""
-    if not isinstance(operation, ConversionChain):
-        return [operation(sample) for sample in _as_samples(images)]
-    batch = _as_batch(images)
-    if batch is None or not operation.accepts(batch):
-        return [operation.convert_sample(sample) for sample in _as_samples(images)]
-    pixels = operation.convert_batch(batch.pixels)
-    return PixelBatch(pixels, operation.output_type(batch.sample_type))
-
-
-def _as_samples(images: _Images) -> list[Any]:
-    return images.samples() if isinstance(images, PixelBatch) else images
-
-
-def _as_batch(images: _Images) -> PixelBatch | None:
-    return images if isinstance(images, PixelBatch) else stack(images)

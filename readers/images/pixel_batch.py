@@ -28,6 +28,18 @@ class PixelBatch(NamedTuple):
     pixels: Tensor
     sample_type: SampleType
 
+    @property
+    def dtype(self) -> torch.dtype | None:
+        """The dtype of the samples, or None for Pillow images."""
+        return None if self.sample_type is SampleType.PIL else self.pixels.dtype
+
+    @property
+    def are_images(self) -> bool:
+        """Whether the samples are grey or RGB images in plain memory, as kernels need them."""
+        pixels = self.pixels
+        has_shape = pixels.ndim == 4 and pixels.shape[1] in (1, 3) and pixels.numel() > 0
+        return has_shape and pixels.is_cpu and not pixels.requires_grad
+
     def samples(self) -> list[Any]:
         """Return the single samples, as that type."""
         if self.sample_type is SampleType.PIL:
@@ -37,6 +49,48 @@ class PixelBatch(NamedTuple):
 
             return [tv_tensors.Image(pixels) for pixels in self.pixels]
         return list(self.pixels)
+
+
+# A batch on its way through a pipeline. Each item is a `PixelBatch`, or one sample of any type.
+Images = list[Any]
+
+
+def as_samples(images: Images) -> list[Any]:
+    """Return the single samples."""
+    samples = []
+    for part in images:
+        samples += part.samples() if isinstance(part, PixelBatch) else [part]
+    return samples
+
+
+def as_batches(images: Images) -> Images:
+    """Return the images as one `PixelBatch` if they are alike, or else as one for each.
+
+    Samples that are neither images nor tensors stay as they are.
+    """
+    if not any(isinstance(part, PixelBatch) for part in images) and (batch := stack(images)):
+        return [batch]
+    parts = [part if isinstance(part, PixelBatch) else stack([part]) or part for part in images]
+    if len(parts) > 1 and all(_are_alike(parts[0], part) for part in parts):
+        return [PixelBatch(torch.cat([part.pixels for part in parts]), parts[0].sample_type)]
+    return parts
+
+
+def as_one_batch(images: Images) -> PixelBatch | None:
+    """Return the images as one `PixelBatch`, or None unless they are alike."""
+    if not any(isinstance(part, PixelBatch) for part in images):
+        return stack(images)
+    parts = as_batches(images)
+    return parts[0] if len(parts) == 1 else None
+
+
+def _are_alike(first: Any, second: Any) -> bool:
+    return (
+        isinstance(first, PixelBatch)
+        and isinstance(second, PixelBatch)
+        and (first.sample_type, first.dtype) == (second.sample_type, second.dtype)
+        and first.pixels.shape[1:] == second.pixels.shape[1:]
+    )
 
 
 def to_pil(pixels: np.ndarray) -> Image.Image:

@@ -104,8 +104,8 @@ def test_a_fused_pipeline_pickles_and_still_takes_decoded_images():
 
 def test_repr_says_where_each_transform_runs():
     inner = v2.Compose([v2.RandomResizedCrop(8), v2.RandomHorizontalFlip()])
-    compose = v2.Compose([inner, v2.ColorJitter(0.1), v2.ToImage()])
-    assert places(compose) == ["while decoding", "while decoding", "per sample", "per batch"]
+    compose = v2.Compose([inner, v2.AugMix(), v2.ColorJitter(0.1), v2.ToImage()])
+    assert places(compose) == [*["while decoding"] * 2, "per sample", "compiled", "per batch"]
     assert "ColorJitter(" in repr(fuse(compose))
 
 

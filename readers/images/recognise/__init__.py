@@ -1,0 +1,27 @@
+"""Tells which transforms of torchvision and timm have a faster equal here, and makes that equal.
+
+Only those libraries' exact classes count, since a subclass may do anything. Arguments that have no
+equal here, invalid ones included, leave the transform as it is: the functions return None.
+
+`dtype` is that of the tensor which a transform would receive, or None for a Pillow image.
+
+- `conversions`, `geometry`, `augmentations` and `policies` each know one family of transforms.
+- `arguments` and `sampling` read what several of them share.
+- `stages` collects a transform's equals for all its possible inputs.
+"""
+
+from readers.images.recognise.arguments import flatten
+from readers.images.recognise.augmentations import as_augmentation
+from readers.images.recognise.conversions import as_conversion, dtype_after
+from readers.images.recognise.geometry import as_geometry, leading_geometry
+from readers.images.recognise.stages import as_stage
+
+__all__ = [
+    "as_augmentation",
+    "as_conversion",
+    "as_geometry",
+    "as_stage",
+    "dtype_after",
+    "flatten",
+    "leading_geometry",
+]
