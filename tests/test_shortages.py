@@ -38,6 +38,7 @@ COMMANDS = [
     "diff disk/pack 1 2",
     "tag disk/pack good",
     "rollback disk/pack 1",
+    "compact disk/deferred",
     "gc disk/pack --keep 0s",
     "run disk/jobs.toml",
 ]
@@ -118,6 +119,9 @@ def assert_unharmed(fmt):
 def prepare(fmt):
     for files in [FIRST, SECOND]:
         packer.build(write(Path("source"), files), fmt, "saved/pack", workers=1)
+    for old, new in [("cat/0.jpg", "dog/0.jpg"), ("dog/0.jpg", "cat/0.jpg")]:
+        Path("source", old).rename(Path("source", new))
+        packer.build("source", fmt, "saved/deferred", workers=1, defer_rewrites=True)
     write(Path("source"), THIRD)
     Path("labels.csv").write_text("path,label\n" + "".join(f"{p},{p[:3]}\n" for p in THIRD))
     packer.build("source", "wds", "wds", workers=1)

@@ -57,6 +57,10 @@ def publish(history: History, snapshots: Sequence[NextSnapshot]) -> Published:
     """
     store, head = history.store, history.head_if_any
     is_new_pack, version = head is None, history.version
+    if head and any(snapshot.content.needs_compact for snapshot in snapshots):
+        # Before the commit, so that no kill can leave links that show what it deletes.
+        with explained(f"remove the links of {store.name}"):
+            links.remove(store, head.content)
     for number, snapshot in enumerate(snapshots, history.next):
         content, content_id = snapshot.content, snapshot.content.identify()
         reserved = snapshot.reserved_classes

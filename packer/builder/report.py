@@ -29,6 +29,7 @@ class Report:
     splits: dict[str, int]  # empty if the pack has none
     shards: int
     size: int
+    needs_compact: bool = False  # whether rewrites are deferred, so that the pack has no links
     added: int
     edited: int
     deleted: int
@@ -39,6 +40,7 @@ class Report:
     shards_written: int
     shards_repaired: int
     bytes_written: int
+    shards_reindexed: int = 0  # those that got a new index in place of a rewrite
     skipped: list[dict[str, str]] = field(repr=False)  # each has a `path` and a `reason`
     ignored: list[str] = field(repr=False)  # hidden files, and those of the system
     excluded: list[str] = field(repr=False)  # by `include` and `exclude`
@@ -67,7 +69,8 @@ def describe_result(
         "splits": {split.name: split.samples for split in content.splits if split.name},
         "fields": [field.name for field in content.fields],
         "shards": len(content.shards),
-        "size": sum(shard.size for shard in content.shards),
+        "size": content.size,
+        "needs_compact": content.needs_compact,
         **msgspec.structs.asdict(published.changes),
         "skipped": as_json(problems.skipped()),
         "ignored": problems.paths(Outcome.IGNORED),

@@ -130,7 +130,7 @@ def _publish(
     head, options, ledger = context.head, context.options.recorded(), Ledger(context.store)
     if head and head.options != options:  # a file that was bad under those may be good under these
         ledger.note_skipped([])
-    version = context.switches.format_version or 1
+    version = 2 if context.options.defer_rewrites else context.switches.format_version or 1
     same_as_head = head and (head.content, head.options) == (content, options)
     if same_as_head and not context.source_changed and version <= context.history.version:
         snapshots = []
@@ -160,6 +160,7 @@ def _report(
         files_read=shards.files_read,
         shards_written=len(shards.new),
         shards_repaired=len(plan.comparison.existing.damaged),
+        shards_reindexed=len(plan.to_reindex()),
         bytes_written=sum(shard.size for shard in shards.new),
         excluded=problems.paths(Outcome.EXCLUDED),
         label_type=labels.label_type_of(content),

@@ -83,6 +83,7 @@ for _command in (
     diff.diff,
     history.tag,
     history.rollback,
+    history.compact,
     history.gc,
     run.run,
 ):

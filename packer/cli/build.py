@@ -116,6 +116,8 @@ def _work_rows(report: Report) -> Iterator[str]:
     if report.dry_run or not all_is_new:
         yield row("changes", output.changes(vars(report)))
         written = f"{count(report.shards_written, 'shard')}, {show_size(report.bytes_written)}"
+        if report.shards_reindexed:
+            written += f", and new indexes for {count(report.shards_reindexed, 'old shard')}"
         yield row("to write" if report.dry_run else "wrote", written)
     if report.shards_repaired:
         repaired = count(report.shards_repaired, "shard")

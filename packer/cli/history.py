@@ -1,7 +1,8 @@
-"""The commands about a pack's snapshots: `log`, `tag`, `rollback` and `gc`."""
+"""The commands about a pack's snapshots: `log`, `tag`, `rollback`, `compact` and `gc`."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 import click
@@ -80,6 +81,37 @@ def rollback(pack: str, snapshot: str | None, release: bool, as_json: bool) -> N
             f"refused until `packer rollback {printable(pack)} --release`."
         )
     output.show(result, as_json, [line])
+
+
+@click.command(short_help="Do the deferred rewrites.", epilog=flags.WRITABLE_URL_HELP)
+@flags.pack_argument
+@flags.workers_option
+@flags.json_option
+def compact(pack: str, workers: int | None, as_json: bool) -> None:
+    """Rewrite the shards that builds with --defer-rewrites have left as they were.
+
+    Stock readers can then read the pack again. It needs no source. If it is interrupted, run it
+    again. The old shards stay until `packer gc`.
+    """
+    from packer.base.pool import Pool
+    from packer.commands.compact import compact
+    from packer.storage import open_store
+
+    with Pool(workers, progress=True) as pool:
+        result = compact(open_store(pack), pool)
+    output.show(result, as_json, _compact_summary(result))
+
+
+def _compact_summary(result: dict[str, Any]) -> Iterator[str]:
+    pack = printable(result["pack"])
+    if not result["committed"]:
+        yield f"{pack} has no deferred rewrites at snapshot {result['snapshot']}"
+        return
+    yield f"Compacted {pack} into snapshot {result['snapshot']}"
+    yield output.row("samples", f"{result['samples']:,}")
+    yield output.row("shards", f"{result['shards']:,} ({show_size(result['size'])})")
+    written = count(result["shards_written"], "shard")
+    yield output.row("wrote", f"{written}, {show_size(result['bytes_written'])}")
 
 
 @click.command(short_help="Delete old snapshots and their shards.", epilog=flags.WRITABLE_URL_HELP)

@@ -50,6 +50,9 @@ def overview(result: Mapping[str, Any]) -> Iterator[str]:
         sizes = (f"{printable(name)} {samples:,}" for name, samples in splits.items())
         yield row("splits", ", ".join(sizes))
     yield row("shards", f"{result['shards']:,} ({result['format']}, {show_size(result['size'])})")
+    if result["needs_compact"]:
+        yield row("links", "none, because stock readers would find old labels or deleted samples")
+        yield row("", f"`packer compact {printable(result['pack'])}` does the deferred rewrites")
 
 
 def skipped(result: Mapping[str, Any]) -> Iterator[str]:

@@ -57,9 +57,15 @@ def verify(
     content = resolved.content
     tasks = [task for task in _tasks(store, content) if task.shard not in trusted]
     own_shards = [task.shard for task in tasks if task.column is None]
+    # A file may be trusted because an earlier index was checked with it, and this one is new.
+    reindexed = [t for t in _tasks(store, content) if t.shard.deferred and t.shard in trusted]
     with explained(f"verify {store.name}"):
         with pool.stage("Verifying", sum(task.shard.samples for task in tasks), "samples"):
             damages = pool.map(_check_shard, tasks)
+        for task in reindexed:
+            if damage := _check_files(store, task.shard):
+                tasks.append(task)
+                damages.append(damage)
         stale_links = links.stale(store, history.head.content)
     _update_ledger(Ledger(store), [task.shard for task in tasks], damages)
 
@@ -113,12 +119,13 @@ def _advice(damaged: list[_VerifyTask]) -> str | None:
 
 def _update_ledger(ledger: Ledger, shards: list[Shard], damages: list[_ShardDamage | None]) -> None:
     """Note the shards that the next build must repair, and forget those that are whole again."""
-    noted = ledger.damaged()
+    # Deferred shards may share a file, and damage to any of them counts.
+    whole_again = ledger.damaged() - {s.file for s, damage in zip(shards, damages) if damage}
     for shard, damage in zip(shards, damages):
         with suppress(OSError, Unreachable):  # the pack may be read-only
             if damage:
                 ledger.note_damaged(shard)
-            elif shard.file in noted:
+            elif shard.file in whole_again:
                 ledger.forget("damaged", shard.file)
 
 
@@ -187,6 +194,8 @@ def _check_content(store: Store, shard: Shard, task: _VerifyTask) -> _ShardDamag
     if not shard.outside and store.digest(shard.names[0]) != shard.digest:
         return _ShardDamage("has wrong bytes")
     if shard.adopted:  # its members have their own names, and not all are in samples
+        return None
+    if shard.deferred:  # the library would find the samples that the file was written with
         return None
     if task.column and not task.column.is_derived:  # it is in no format of any library
         return None

@@ -198,6 +198,13 @@ class Options(OptionGroup):
         help="Of tables, class lists and names in zips.  [default: a guess]",
         normalise=normalise.encoding,
     )
+    defer_rewrites: bool = option(
+        types.ON_OFF,
+        False,
+        help="Relabel, move and delete by a new index alone. Stock readers then need `compact`.",
+        may_change=True,
+        needs_format_2=True,
+    )
 
     # Limits on the input.
     max_pixels: int = limit(

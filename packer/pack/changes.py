@@ -60,9 +60,7 @@ class SampleTable:
         return SampleTable(*(column[which] for column in vars(self).values()))
 
     def content_hashes(self) -> np.ndarray:
-        """Return one hash of all the files of each sample."""
-        factors = np.arange(1, 2 * self.source_hashes.shape[1], 2, dtype=np.uint64)
-        return self.source_hashes @ factors
+        return content_hashes(self.source_hashes)
 
     def fingerprints(self, split: int) -> np.ndarray:
         """Return one hash of all that `compare` looks at, for samples in a split of this number."""
@@ -71,6 +69,11 @@ class SampleTable:
             hashes *= np.uint64(0x9E3779B97F4A7C15)  # any large odd number
             hashes += column
         return hashes
+
+
+def content_hashes(source_hashes: np.ndarray) -> np.ndarray:
+    """Return one hash of all the files of each sample, given those of samples x fields."""
+    return source_hashes @ np.arange(1, 2 * source_hashes.shape[1], 2, dtype=np.uint64)
 
 
 class SampleSplits(NamedTuple):

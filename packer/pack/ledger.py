@@ -82,6 +82,16 @@ class Ledger:
     def note_verified(self, shards: list[Shard]) -> None:
         self._save("verified", [shard.file for shard in shards])
 
+    def has_removed_links(self) -> bool:
+        """Return whether a pack on an object store had links before rewrites were deferred."""
+        return self._read("removed-links") is not None
+
+    def note_removed_links(self) -> None:
+        self._write("removed-links", b"")
+
+    def forget_removed_links(self) -> None:
+        self._store.delete("ledger/removed-links")
+
     def forget(self, folder: str, name: str) -> None:
         self._store.delete(f"ledger/{folder}/{name}")
 

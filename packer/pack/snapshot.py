@@ -92,9 +92,15 @@ class Shard(Struct, frozen=True, omit_defaults=True):
     outside: Annotated[str, Meta(pattern=r"\A((\.\.)?(/(?!\.\.(/|\Z))[^/\x00]+)+)?\Z")] = ""
     # Whether a rewrite was deferred: the index drops, moves or relabels samples of the file.
     deferred: bool = False
+    # Of a deferred shard: the digest of the index that the file was written with, and about how
+    # many of the file's bytes belong to samples that this index lacks.
+    first_index: str = ""
+    unused: Annotated[int, Meta(ge=0)] = 0
     columns: tuple[ColumnShard, ...] = ()  # by name
 
     def __post_init__(self) -> None:
+        if self.unused and self.unused >= self.size:
+            raise ValueError("a shard must use some of its file")
         for column in self.columns:
             values = column.shard
             if values.samples != self.samples or values.columns or values.outside:
@@ -103,6 +109,11 @@ class Shard(Struct, frozen=True, omit_defaults=True):
     @property
     def digest(self) -> str:
         return digest_in_name(self.file)
+
+    @property
+    def live_size(self) -> int:
+        """The bytes of the file that this shard's samples take."""
+        return self.size - self.unused
 
     @property
     def names(self) -> tuple[str, str]:
@@ -181,6 +192,11 @@ class Content(Struct, frozen=True):
     @property
     def samples(self) -> int:
         return sum(split.samples for split in self.splits)
+
+    @property
+    def size(self) -> int:
+        """The bytes of the shards' files. Deferred shards in several splits may share one."""
+        return sum({shard.file: shard.size for shard in self.shards}.values())
 
     @property
     def outside(self) -> bool:

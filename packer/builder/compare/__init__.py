@@ -21,6 +21,7 @@ from packer.base.progress import advance
 from packer.base.text import decode_path, encode_path
 from packer.builder.compare.existing import ExistingSamples
 from packer.builder.compare.match import match_samples
+from packer.builder.compare.moves import UnclaimedSamples
 from packer.builder.context import BuildContext
 from packer.layout.listing import UNREAD
 from packer.layout.wanted import SampleFiles, WantedSamples
@@ -44,6 +45,9 @@ class Comparison:
     changed: np.ndarray  # the files that must be read from the source, being new or edited
     read: HashedFiles  # the files that were read for this comparison
     problems: Problems  # those of the earlier steps too
+    # Only with `--defer-rewrites`: for each sample, an existing one with the same files under any
+    # paths, or -1.
+    stored_at: np.ndarray | None = None
 
 
 def compare(
@@ -66,7 +70,7 @@ def compare(
     changed = packed.source_hashes == 0
     changed[read.opened] = (read.hashes != 0) & (read.hashes != packed.source_hashes[read.opened])
     changed &= files.present
-    return Comparison(
+    comparison = Comparison(
         wanted=replace(wanted, files=files),
         existing=existing,
         match=packed.ids,
@@ -75,6 +79,36 @@ def compare(
         changed=changed,
         read=read,
         problems=wanted.problems + skipped + read.problems,
+    )
+    if not context.options.defer_rewrites:
+        return comparison
+    lost_a_file = ((packed.source_hashes != 0) & ~files.present).any(axis=1)
+    stored_at = np.where(changed.any(axis=1) | lost_a_file | known_bad, -1, packed.ids)
+    return _with_moves(context, comparison, stored_at)
+
+
+def _with_moves(context: BuildContext, comparison: Comparison, stored_at: np.ndarray) -> Comparison:
+    """Complete `stored_at`, which has the samples that kept their paths, with those that moved."""
+    files, read = comparison.wanted.files, comparison.read
+    unclaimed = UnclaimedSamples.find(comparison.existing, stored_at[stored_at >= 0])
+    may_have_moved = (stored_at < 0) & ~comparison.known_bad
+    if context.options.recode() is None:  # sizes spare most new files from being read twice
+        may_have_moved[may_have_moved] = np.isin(files.sizes[may_have_moved, 0], unclaimed.sizes)
+    if not len(unclaimed.ids) or not may_have_moved.any():
+        return replace(comparison, stored_at=stored_at)
+
+    # A file that cannot be read matches nothing, and is named when its sample is written.
+    files, more = hash_files(context, files, may_have_moved[:, None] & files.present & ~read.opened)
+    hashes, opened = read.hash_table() | more.hash_table(), read.opened | more.opened
+    may_have_moved &= ((hashes != 0) == files.present).all(axis=1)
+    stored_at[may_have_moved] = unclaimed.with_content(hashes[may_have_moved])
+    has_moved = (may_have_moved & (stored_at >= 0))[:, None]
+    files = replace(files, stamps=np.where(has_moved, files.stamps, comparison.wanted.files.stamps))
+    return replace(
+        comparison,
+        wanted=replace(comparison.wanted, files=files),
+        read=HashedFiles(opened, hashes[opened], read.problems),
+        stored_at=stored_at,
     )
 
 

@@ -42,7 +42,7 @@ def keep_drawn_splits(context: BuildContext, comparison: Comparison) -> Comparis
     has_left[match[(match >= 0) & ~is_new_content]] = False
     if has_left.any() and is_new_content.any():
         unread = np.zeros(comparison.changed.shape, bool)
-        unread[:, 0] = is_new_content & (match < 0)
+        unread[:, 0] = is_new_content & (match < 0) & ~comparison.read.opened[:, 0]
         _, read = hash_files(context, wanted.files, unread)
         hashes = (comparison.read.hash_table() | read.hash_table())[:, 0]
         left = np.flatnonzero(has_left)

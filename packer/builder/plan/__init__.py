@@ -11,6 +11,7 @@ import numpy as np
 from packer.base.arrays import narrow
 from packer.builder.compare import Comparison
 from packer.builder.context import BuildContext
+from packer.builder.plan import deferred
 from packer.builder.plan.groups import PlannedShard, plan_split
 from packer.builder.plan.sizes import SizeEstimate, estimate_sizes
 
@@ -23,9 +24,13 @@ class BuildPlan(NamedTuple):
     sizes: SizeEstimate
 
     def to_write(self) -> Iterator[tuple[str, PlannedShard]]:
-        """Yield each shard that does not exist yet, with the name of its split."""
+        """Yield each shard whose file does not exist yet, with the name of its split."""
         for split, shards in self.by_split.items():
-            yield from ((split, planned) for planned in shards if planned.keeps is None)
+            yield from ((split, each) for each in shards if not (each.keeps or each.reindexes))
+
+    def to_reindex(self) -> list[PlannedShard]:
+        """Return the shards that are new indexes over old files."""
+        return [each for shards in self.by_split.values() for each in shards if each.reindexes]
 
     def size_of(self, planned: PlannedShard) -> int:
         return int(self.sizes.of(planned.samples).sum())
@@ -33,19 +38,28 @@ class BuildPlan(NamedTuple):
 
 def plan_shards(context: BuildContext, comparison: Comparison) -> BuildPlan:
     wanted, sizes = comparison.wanted, estimate_sizes(context, comparison)
+    shard_size, defers = context.options.shard_size, context.options.defer_rewrites
+    staying = deferred.find_staying(comparison, sizes) if defers else None
     by_split = {}
     for number, split in enumerate(wanted.schema.splits):
         samples = narrow(np.flatnonzero(wanted.split == number))
-        if len(samples):
+        if not len(samples):
+            continue
+        shard_of = _shards_within_split(comparison, samples, split)
+        if staying:
+            shards = deferred.plan_split(
+                comparison, staying, split, samples, sizes.of(samples), shard_of, shard_size
+            )
+        else:
             shards = plan_split(
                 sizes.of(samples),
-                _shards_within_split(comparison, samples, split),
+                shard_of,
                 comparison.up_to_date[samples],
                 comparison.known_bad[samples],
                 comparison.existing.shards,
-                context.options.shard_size,
+                shard_size,
             )
-            by_split[split] = [replace(shard, samples=samples[shard.samples]) for shard in shards]
+        by_split[split] = [replace(shard, samples=samples[shard.samples]) for shard in shards]
     return BuildPlan(comparison, by_split, sizes)
 
 

@@ -17,7 +17,7 @@ def make_content(format: str, schema: PackSchema, shards: Mapping[str, Sequence[
 
 
 def _make_split(name: str, labelled: bool, shards: Sequence[Shard]) -> Split:
-    samples, size = sum(shard.samples for shard in shards), sum(shard.size for shard in shards)
+    samples, size = sum(s.samples for s in shards), sum(s.live_size for s in shards)
     block, window = order_parameters(samples, size)
     return Split(name, labelled, block, window, tuple(shards))
 

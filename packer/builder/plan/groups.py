@@ -10,6 +10,7 @@ import numpy as np
 
 from packer.base.arrays import groups, narrow
 from packer.builder.compare.existing import ExistingShard
+from packer.pack.snapshot import Shard
 
 _LARGEST_DEFAULT = 256_000_000  # bytes of a shard
 _MOST_SAMPLES = 100_000  # in a shard of default size, which bounds a worker's memory
@@ -24,7 +25,9 @@ class PlannedShard:
 
     samples: np.ndarray  # ascending, which is key order
     link_number: int | None = None  # the number that its link should keep, if possible
-    keeps: ExistingShard | None = None  # otherwise the shard is to be written
+    # With neither of these two, the shard is to be written.
+    keeps: ExistingShard | None = None  # it is this shard, as it is
+    reindexes: Shard | None = None  # it is a new index over this shard's file; see `deferred`
 
 
 def plan_split(
@@ -41,18 +44,39 @@ def plan_split(
     and `up_to_date` says whether that shard has it as it should be. A sample stays with its
     neighbours, so that a change rewrites only the shards that it touches.
     """
-    if shard_size is None:
-        sizes = np.maximum(sizes, _LARGEST_DEFAULT // _MOST_SAMPLES)
-        shard_count = max(1, min(_SMALL_SET_SHARDS, len(sizes) // 8))
-        shard_size = min(_LARGEST_DEFAULT, int(sizes.sum() / shard_count + sizes.mean()))
-
-    planned = _plan_held_samples(sizes, shard_of, up_to_date, known_bad, existing, shard_size)
-    planned += _plan_new_samples(sizes, shard_of, known_bad, existing, shard_size)
-
+    sizes, shard_size = shard_limit(sizes, shard_size)
+    planned = plan_unmerged(sizes, shard_of, up_to_date, known_bad, existing, shard_size)
     if any(shard.keeps is None for shard in planned):
         fresh_count = len(cut(narrow(np.flatnonzero(~known_bad)), sizes, shard_size))
         planned = _merge_small_shards(planned, sizes, shard_size, fresh_count)
     return sorted(planned, key=lambda shard: shard.samples[0])
+
+
+def shard_limit(sizes: np.ndarray, shard_size: int | None) -> tuple[np.ndarray, int]:
+    """Return the bytes that each of a split's samples counts as, and those of a full shard."""
+    if shard_size is not None:
+        return sizes, shard_size
+    sizes = np.maximum(sizes, _LARGEST_DEFAULT // _MOST_SAMPLES)
+    return sizes, default_shard_size(int(sizes.sum()), len(sizes))
+
+
+def default_shard_size(size: int, samples: int) -> int:
+    """Return the bytes of a full shard in a split that has this size and so many samples."""
+    shard_count = max(1, min(_SMALL_SET_SHARDS, samples // 8))
+    return min(_LARGEST_DEFAULT, int(size / shard_count + size / samples))
+
+
+def plan_unmerged(
+    sizes: np.ndarray,
+    shard_of: np.ndarray,
+    up_to_date: np.ndarray,
+    known_bad: np.ndarray,
+    existing: Sequence[ExistingShard],
+    shard_size: int,
+) -> list[PlannedShard]:
+    """Like `plan_split`, however many small shards that gives, and in no order."""
+    planned = _plan_held_samples(sizes, shard_of, up_to_date, known_bad, existing, shard_size)
+    return planned + _plan_new_samples(sizes, shard_of, known_bad, existing, shard_size)
 
 
 def _plan_held_samples(
@@ -69,7 +93,7 @@ def _plan_held_samples(
             continue
         shard, samples = existing[position], narrow(members[~known_bad[members]])
         unchanged = len(samples) == shard.shard.samples and up_to_date[samples].all()
-        if unchanged and shard.can_stay:
+        if unchanged and shard.can_stay and not shard.shard.deferred:
             planned.append(PlannedShard(samples, shard.link_number, keeps=shard))
         elif sizes[samples].sum() <= 2 * shard_size:
             planned.append(PlannedShard(samples, shard.link_number))

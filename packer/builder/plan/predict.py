@@ -27,6 +27,9 @@ def predict_shards(context: BuildContext, plan: BuildPlan) -> tuple[WrittenShard
         for planned in planned_shards:
             if planned.keeps:
                 by_split[split].append(planned.keeps.shard)
+            elif old := planned.reindexes:
+                size, samples = old.size, len(planned.samples)
+                by_split[split].append(Shard(old.file, "", samples, size, 0, (), deferred=True))
             else:
                 new.append(Shard("", "", len(planned.samples), plan.size_of(planned), 0, ()))
                 by_split[split].append(new[-1])

@@ -12,6 +12,7 @@ from packer.builder.compare import Comparison
 from packer.builder.context import BuildContext
 from packer.builder.plan import BuildPlan
 from packer.builder.plan.groups import PlannedShard, in_link_order
+from packer.builder.write.reindex import ReindexTask, reindex
 from packer.builder.write.shard import write_shard
 from packer.builder.write.task import ShardTask, WriteSettings
 from packer.layout.listing import UNREAD
@@ -40,6 +41,7 @@ def write_shards(context: BuildContext, plan: BuildPlan) -> WrittenShards:
     with pool.writing(context.store), pool.stage("Packing", total, "samples"):
         tasks = (_task(settings, comparison, split, planned) for split, planned in to_write)
         results = pool.map(write_shard, tasks)
+    reindexed = iter(_reindex_shards(context, plan, settings.names))
 
     opened = comparison.read.opened.copy()
     numbered: dict[str, list[tuple[int | None, Shard]]] = {split: [] for split in plan.by_split}
@@ -49,6 +51,9 @@ def write_shards(context: BuildContext, plan: BuildPlan) -> WrittenShards:
             if planned.keeps:
                 _update_stamps(context, comparison, planned.keeps.shard, planned.samples)
                 numbered[split].append((planned.link_number, planned.keeps.shard))
+                continue
+            if planned.reindexes:
+                numbered[split].append((planned.link_number, next(reindexed)))
                 continue
             result = next(pending)
             opened[planned.samples] |= result.opened
@@ -94,6 +99,32 @@ def _task(
         copy_from=copy_from,
         old_ids=old_ids,
     )
+
+
+def _reindex_shards(context: BuildContext, plan: BuildPlan, names: FileNames) -> list[Shard]:
+    """Write the new indexes over old files, and return the shards in the plan's order."""
+    pool, comparison, to_reindex = context.pool, plan.comparison, plan.to_reindex()
+    if not to_reindex:
+        return []
+
+    def task(planned: PlannedShard) -> ReindexTask:
+        wanted, samples = comparison.wanted, planned.samples
+        assert planned.reindexes and comparison.stored_at is not None
+        copy_from, old_ids = comparison.existing.reader.narrowed_to(comparison.stored_at[samples])
+        return ReindexTask(
+            old=planned.reindexes,
+            names=names,
+            class_ids=wanted.class_ids(samples),
+            metadata=wanted.metadata.take(samples) if wanted.metadata else None,
+            paths=wanted.files.paths(samples),
+            stamps=wanted.files.stamps[samples],
+            copy_from=copy_from,
+            old_ids=old_ids,
+        )
+
+    total = sum(len(planned.samples) for planned in to_reindex)
+    with pool.writing(context.store), pool.stage("Indexing", total, "samples"):
+        return pool.map(reindex, map(task, to_reindex))
 
 
 def _update_stamps(

@@ -12,7 +12,14 @@ from packer.storage import Store
 
 def shards(store: Store, snapshot: int | str | None, split: str | None) -> list[dict[str, Any]]:
     """Describe the shards of one split, or of all. Unlike its link, a shard's path is permanent."""
-    content = History(store).resolve(snapshot).content
+    resolved = History(store).resolve(snapshot)
+    content = resolved.content
+    if content.needs_compact:
+        raise PackerError(
+            f"Snapshot {resolved.number} of {store.name} has deferred rewrites, so stock readers "
+            "would find old labels or deleted samples in its shards. Run `packer compact "
+            f"{store.name}`, and list the snapshot that it makes."
+        )
     split_of_shard = [each.name for each in content.splits for _ in each.shards]
     if split is not None and split not in split_of_shard:
         known = ", ".join(each.name for each in content.splits) or "no splits"

@@ -92,6 +92,8 @@ def _build(job: PackJob, log: Log) -> Report:
         log(f"guessed: {line}")
     if built.new_classes:
         log(f"new classes: {first_few(built.new_classes, 10)}")
+    if built.needs_compact:
+        log("rewrites are deferred, so stock readers have no links until `packer compact`")
     for warning in built.warnings:
         log(f"warning: {warning}")
     log(

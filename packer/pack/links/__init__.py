@@ -3,6 +3,9 @@
 Shards are stored under `.packer`, named by their content. A *link* is a numbered name at the top
 of the pack, such as `train-000003.tar`, that shows one of them. It is a symbolic link where that
 is possible, and otherwise a hard link or a copy. `dataset_card` describes them to Hugging Face.
+
+A snapshot with deferred rewrites has no links at all. Its files hold deleted samples and old labels
+that only the indexes correct, and some of its shards alone would pass for the whole dataset.
 """
 
 from __future__ import annotations
@@ -14,6 +17,7 @@ from functools import cache
 from packer.base.system.shortages import shortages_explained
 from packer.pack import formats
 from packer.pack.history import History
+from packer.pack.ledger import Ledger
 from packer.pack.links import dataset_card
 from packer.pack.snapshot import Content, Shard
 from packer.storage import Store
@@ -38,22 +42,46 @@ def wanted(content: Content) -> dict[str, Shard]:
 def update(store: Store) -> None:
     """Point the links at the latest snapshot, and again if another command commits meanwhile."""
     history = History(store)
-    while not history.head.content.outside:
-        links = wanted(history.head.content)
+    while not (content := history.head.content).outside:
         entries = store.links()
         if not _has_links(store, entries):
             return
-        # Surplus links go first: a shard that takes a lower number must never show twice.
-        for name in _surplus(store, links, entries):
-            store.unlink(name)
-        for name, shard in links.items():
-            if entries.get(name) != shard.names[0]:
-                store.link(name, shard.names[0])
-        dataset_card.update(store, history.head.content, entries)
+        if content.needs_compact:
+            remove(store, content)
+        else:
+            _show(store, wanted(content), entries)
+        dataset_card.update(store, content, entries)
         latest = History(store)
         if latest.next == history.next:
             return
         history = latest
+
+
+def remove(store: Store, content: Content) -> None:
+    """Remove all links of a pack whose latest snapshot has this content."""
+    if content.outside:
+        return
+    entries = store.links()
+    names = _all_links(store, content, entries)
+    if names and not store.has_cheap_links:
+        Ledger(store).note_removed_links()
+    store.each(store.unlink, names)
+
+
+def _show(store: Store, links: dict[str, Shard], entries: TopEntries) -> None:
+    # Surplus links go first: a shard that takes a lower number must never show twice.
+    for name in _surplus(store, links, entries):
+        store.unlink(name)
+    for name, shard in links.items():
+        if entries.get(name) != shard.names[0]:
+            store.link(name, shard.names[0])
+    if not store.has_cheap_links:
+        Ledger(store).forget_removed_links()
+
+
+def _all_links(store: Store, content: Content, entries: TopEntries) -> list[str]:
+    links = wanted(content)
+    return [name for name in links if name in entries] + _surplus(store, links, entries)
 
 
 def stale(store: Store, content: Content) -> list[str]:
@@ -64,6 +92,8 @@ def stale(store: Store, content: Content) -> list[str]:
     entries = store.links()
     if not _has_links(store, entries):
         return []
+    if content.needs_compact:
+        return sorted(_all_links(store, content, entries))
     wrong = [
         name
         for name, shard in links.items()
@@ -76,9 +106,11 @@ def _has_links(store: Store, entries: TopEntries) -> bool:
     """Return whether this pack keeps links at all.
 
     On an object store a link is a second copy, so a pack there has links only if the user has
-    uploaded a local pack with them.
+    uploaded a local pack with them. While deferred rewrites keep those away, the ledger remembers.
     """
-    return store.has_cheap_links or any(map(_link_pattern().fullmatch, entries))
+    if store.has_cheap_links or any(map(_link_pattern().fullmatch, entries)):
+        return True
+    return store.lists and Ledger(store).has_removed_links()
 
 
 def _surplus(store: Store, links: dict[str, Shard], entries: TopEntries) -> list[str]:

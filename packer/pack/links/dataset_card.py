@@ -23,6 +23,7 @@ NAME = "README.md"
 
 _START = b"# packer rewrites the lines from here to its next mark.\n"
 _END = b"# This is the end of packer's lines.\n"
+_NO_LINKS = b"# These files are absent until `packer compact` has done the deferred rewrites.\n"
 _TEXT = (
     b"This folder is a pack of WebDataset tars. Read it with `readers.open_dataset`, or with\n"
     b"`datasets.load_dataset`, which takes its splits and classes from the header of this file.\n"
@@ -63,7 +64,8 @@ def _header(content: Content) -> bytes:
     if features := _features(content):
         entries["dataset_info"] = {"features": features}
     lines = (f"{key}: {json.dumps(value, ensure_ascii=False)}\n" for key, value in entries.items())
-    return "".join(lines).encode(errors="backslashreplace")
+    notice = _NO_LINKS if content.needs_compact else b""
+    return notice + "".join(lines).encode(errors="backslashreplace")
 
 
 def _split_names(content: Content) -> list[str]:

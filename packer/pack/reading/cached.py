@@ -59,7 +59,7 @@ class CachedFiles(ShardFiles):
         self._sections = index.sections(self._samples, fields)
 
         self._row_size = index.row_size(fields)
-        self._total_bytes = int(self._shard_sizes.sum())
+        self._total_bytes = sum(shard.live_size for shard in shards)
         self._bytes_per_sample = self._total_bytes / max(1, self._samples.sum())
         self._set_limits()
 

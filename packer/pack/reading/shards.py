@@ -36,7 +36,7 @@ class ShardReader:
     def __init__(self, store: Store, shards: Sequence[Shard], fields: int) -> None:
         self.store, self.shards, self.fields = store, shards, fields
         self.starts = np.cumsum([0, *(shard.samples for shard in shards)])  # each shard's first id
-        self.size = sum(shard.size for shard in shards)
+        self.size = sum(shard.live_size for shard in shards)
         self._salts = np.array([index.salt(shard.digest) for shard in shards], np.uint64)
         self._files = _open_files(store, shards, fields)
         self.prefetch_samples = self._files.prefetch_samples  # how many to `prefetch` at a time

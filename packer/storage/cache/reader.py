@@ -55,7 +55,7 @@ class RangeCache:
         self._sender = RequestSender(store, files, damage_error)
         self._catalog = Catalog(settings)
         self.size = self._catalog.size
-        self.all_files_fit = sum(file.size for file in files) <= 0.95 * self.size
+        self.all_files_fit = sum(file.size for file in set(files)) <= 0.95 * self.size
         self._known = Extents()
         self._expects_evictions = not self.all_files_fit  # then a known extent may be gone
         self._maps = OpenMaps(self._map_segment)

@@ -100,6 +100,10 @@ def builds_and_rebuilds_equal_local_ones():
         report = compare(fmt, fmt)
         assert (report["added"], report["edited"], report["deleted"]) == (9, 1, 1)
     assert not packer.build("source", "wds", "ray-wds", workers=1).committed
+    for number in (4, 6, 8):
+        os.rename(f"source/cat/{number}.jpg", f"source/dog/{number}.jpg")
+    report = compare("lmdb", "lmdb", defer_rewrites=True)
+    assert (report["moved"], report["shards_written"], report["needs_compact"]) == (3, 0, True)
 
 
 def a_bucket_is_source_and_pack():
