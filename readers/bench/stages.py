@@ -187,7 +187,7 @@ def _timed_transform(transform: Any, timer: StageTimer) -> Transform | None:
 def _timed_fused(fused: Fused, timer: StageTimer) -> Fused:
     """Return a copy that times itself. The crops that it does while decoding count as decoding."""
     timed: Any = copy.copy(fused)
-    timed._render = timer.timed("decode", fused._render)
+    timed.renderer = timer.timed("decode", fused.renderer)
     timed.load = timer.timed("transform", timed.load)
     timed.finish = timer.timed("transform", timed.finish)
     timed.compose = _timed_transform(fused.compose, timer)  # for what it cannot decode itself

@@ -14,7 +14,7 @@ from packer.media.image import decode
 from readers.images.augment.stage import TransformStage
 from readers.images.augment.steps import load_kernels
 from readers.images.convert import Conversion, ConversionChain
-from readers.images.pixel_batch import PixelBatch, SampleType, as_one_batch, as_samples
+from readers.images.pixel_batch import Images, PixelBatch, SampleType, as_one_batch, as_samples
 from readers.images.render import Renderer
 
 Transform = Callable[..., Any]
@@ -61,26 +61,16 @@ class Fused:
         self.compose: Transform = compose.compose if isinstance(compose, Fused) else compose
         transforms = list(recognise.flatten(self.compose))
         geometry = recognise.leading_geometry(transforms)
-        self._render = Renderer(tuple(geometry.values()), reduced_scale)
+        self.renderer = Renderer(tuple(geometry.values()), reduced_scale)
         self._places = [(_WHILE_DECODING, transforms[position]) for position in geometry]
 
-        self._operations: list[_Operation] = []
+        self._operations = Operations()
         dtype = None  # of the tensors that the next transform should receive; None for Pillow
         for position, transform in enumerate(transforms):
-            if position in geometry:
-                continue
-            conversion = recognise.as_conversion(transform)
-            if conversion is None:
-                stage = recognise.as_stage(transform)
-                self._operations.append(stage)
-                self._places.append((_place_of(stage, dtype), transform))
-                if dtype in stage.augmentations:
-                    load_kernels(stage.augmentations[dtype])
-            else:
-                _append_conversion(self._operations, conversion)
-                self._places.append((_PER_BATCH, transform))
-            dtype = recognise.dtype_after(transform, dtype)
-        self._final_conversions = _pop_final_conversions(self._operations)
+            if position not in geometry:
+                self._places.append((self._operations.append(transform, dtype), transform))
+                dtype = recognise.dtype_after(transform, dtype)
+        self._final_conversions = self._operations.pop_final_conversions()
 
         # If so, it draws no random numbers.
         self.only_converts = all(recognise.as_conversion(t) is not None for t in transforms)
@@ -99,7 +89,7 @@ class Fused:
         """
         if not images:
             return []
-        pixels = self._render(images, mode, exif)
+        pixels = self.renderer(images, mode, exif)
         if pixels is None:
             return [self.compose(decode.to_pil(image, mode, exif)) for image in images]
         return self.transform_rendered(pixels)
@@ -107,9 +97,9 @@ class Fused:
     def transform_rendered(self, pixels: np.ndarray | list[np.ndarray]) -> Tensor | list[Any]:
         """Do the part of `load` that follows the `Renderer`. This may overwrite the pixels."""
         parts = [image[None] for image in pixels] if isinstance(pixels, list) else [pixels]
-        decoded = [PixelBatch(torch.from_numpy(part), SampleType.PIL) for part in parts]
-        for operation in self._operations:
-            decoded = operation(decoded)
+        decoded = self._operations(
+            [PixelBatch(torch.from_numpy(part), SampleType.PIL) for part in parts]
+        )
 
         batch = as_one_batch(decoded)
         conversions = self._final_conversions
@@ -132,8 +122,43 @@ class Fused:
         for place, transform in self._places:
             on_one_line = " ".join(repr(transform).split())
             lines.append(f"    {place:<16}{on_one_line}")
-        lines += [f"    reduced_scale={self._render.reduced_scale}", ")"]
+        lines += [f"    reduced_scale={self.renderer.reduced_scale}", ")"]
         return "\n".join(lines)
+
+
+class Operations:
+    """What runs on images after decoding, in order."""
+
+    def __init__(self) -> None:
+        self._operations: list[_Operation] = []
+
+    def append(self, transform: Transform, dtype: torch.dtype | None) -> str:
+        """Add a transform that should get this dtype or a Pillow image. Return where it runs."""
+        from readers.images import recognise
+
+        conversion = recognise.as_conversion(transform)
+        if conversion is not None:
+            _append_conversion(self._operations, conversion)
+            return _PER_BATCH
+        stage = recognise.as_stage(transform)
+        self._operations.append(stage)
+        if dtype in stage.augmentations:
+            load_kernels(stage.augmentations[dtype])
+        return _place_of(stage, dtype)
+
+    def pop_final_conversions(self) -> ConversionChain | None:
+        """Remove and return the last operation, if it is a chain of conversions."""
+        last = self._operations[-1] if self._operations else None
+        if not isinstance(last, ConversionChain):
+            return None
+        self._operations.pop()
+        return last
+
+    def __call__(self, images: Images) -> Images:
+        """Transform some images, whose pixels this may overwrite."""
+        for operation in self._operations:
+            images = operation(images)
+        return images
 
 
 def _place_of(stage: TransformStage, dtype: torch.dtype | None) -> str:
@@ -150,12 +175,3 @@ def _append_conversion(operations: list[_Operation], conversion: Conversion) -> 
         operations[-1] = ConversionChain([*last.conversions, conversion])
     else:
         operations.append(ConversionChain([conversion]))
-
-
-def _pop_final_conversions(operations: list[_Operation]) -> ConversionChain | None:
-    """Remove and return the last operation, if it is a chain of conversions."""
-    last = operations[-1] if operations else None
-    if not isinstance(last, ConversionChain):
-        return None
-    operations.pop()
-    return last

@@ -31,7 +31,7 @@ class Border:
         count, channels, height, width = batch.shape
         if len(self.fill) not in (1, channels):
             raise UsageError(f"fill={self.fill} does not suit an image of {channels} channel(s).")
-        out = np.empty((count, channels, top + height + bottom, left + width + right), np.uint8)
+        out = np.empty((count, channels, top + height + bottom, left + width + right), batch.dtype)
         for channel in range(channels):
             out[:, channel] = self.fill[channel % len(self.fill)]
         out[:, :, top : top + height, left : left + width] = batch

@@ -36,13 +36,13 @@ def leading_geometry(transforms: list[Any]) -> dict[int, GeometryStep]:
             steps[position] = step
             continue
         conversion = as_conversion(transform)
-        if conversion is None or not _can_follow_geometry(conversion, dtype):
+        if conversion is None or not can_follow_geometry(conversion, dtype):
             break
         dtype = conversion.dtype or dtype or torch.uint8
     return steps
 
 
-def _can_follow_geometry(conversion: Conversion, dtype: torch.dtype | None) -> bool:
+def can_follow_geometry(conversion: Conversion, dtype: torch.dtype | None) -> bool:
     """Whether a conversion may be put off until after the geometry that comes later."""
     input_type = SampleType.PIL if dtype is None else SampleType.TENSOR
     return (
