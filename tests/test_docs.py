@@ -30,6 +30,7 @@ BY_HEADING = ("distributed.md", "recipes.md")
 # Single commands are exempted in `pages.EXEMPT`. These are whole blocks, by page and language.
 EXEMPT_BLOCKS = {
     ("benchmarks.md", "sh"): "installs the benchmark's peers, and runs it",
+    ("derived.md", "toml"): "a jobs file; derive/test_commands.py runs it after the page",
     ("nightly.md", "cron"): "a scheduler's file; test_run.py runs its command",
     ("nightly.md", "ini"): "a scheduler's file; test_run.py has systemd check it",
     ("nightly.md", "yaml"): "a scheduler's file; test_run.py checks it against the schema",

@@ -45,6 +45,7 @@ class Report:
     ignored: list[str] = field(repr=False)  # hidden files, and those of the system
     excluded: list[str] = field(repr=False)  # by `include` and `exclude`
     fields: list[str]
+    derived: dict[str, dict[str, Any]] = field(default_factory=dict)  # see `describe_derived`
     label_type: str | None  # None if no split has labels
     tables: list[dict[str, Any]] = field(repr=False)  # each table's rows, and the columns used
     # What the build took the source to mean. Each has a `topic`, a `subject`, a `meaning`, its
@@ -68,6 +69,7 @@ def describe_result(
         "classes": list(content.classes),
         "splits": {split.name: split.samples for split in content.splits if split.name},
         "fields": [field.name for field in content.fields],
+        "derived": describe_derived(content),
         "shards": len(content.shards),
         "size": content.size,
         "needs_compact": content.needs_compact,
@@ -75,3 +77,19 @@ def describe_result(
         "skipped": as_json(problems.skipped()),
         "ignored": problems.paths(Outcome.IGNORED),
     }
+
+
+def describe_derived(content: Content) -> dict[str, dict[str, Any]]:
+    """Describe each derived field by its name. `missing` counts the values still to compute."""
+    described = {}
+    for column in content.columns:
+        if column.is_derived:
+            stored = filter(None, (shard.column(column.name) for shard in content.shards))
+            described[column.name] = {
+                "kind": column.kind,
+                "source": column.source,
+                "version": column.version,
+                "missing": content.missing(column.name),
+                "size": sum(values.shard.size for values in stored),
+            }
+    return described

@@ -29,6 +29,8 @@ def _log_line(entry: dict[str, Any]) -> str:
         f"{entry['snapshot']:>4}  {entry['time']}  {entry['action']:<8}  "
         f"{count(entry['samples'], 'sample')}; changes: {output.changes(entry)}"
     )
+    for name, field in entry["derived"].items():
+        line += f"; {name}: {output.completeness(field)}"
     marks = [state for state in ("latest", "held", "removed") if entry[state]] + entry["tags"]
     return f"{line}  [{', '.join(marks)}]" if marks else line
 

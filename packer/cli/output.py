@@ -53,6 +53,20 @@ def overview(result: Mapping[str, Any]) -> Iterator[str]:
     if result["needs_compact"]:
         yield row("links", "none, because stock readers would find old labels or deleted samples")
         yield row("", f"`packer compact {printable(result['pack'])}` does the deferred rewrites")
+    yield from _derived_rows(result["derived"])
+
+
+def _derived_rows(fields: Mapping[str, Mapping[str, Any]]) -> Iterator[str]:
+    for number, (name, field) in enumerate(fields.items()):
+        origin = f"{field['kind']} from {field['source']}, version {field['version']}"
+        line = f"{name} ({printable(origin)}, {show_size(field['size'])}): {completeness(field)}"
+        hint = "; packer.derive computes them" if field["missing"] else ""
+        yield row("" if number else "derived", line + hint)
+
+
+def completeness(field: Mapping[str, Any]) -> str:
+    """Say whether a derived field has all its values."""
+    return f"{count(field['missing'], 'value')} missing" if field["missing"] else "complete"
 
 
 def skipped(result: Mapping[str, Any]) -> Iterator[str]:

@@ -96,6 +96,11 @@ class PackSource:
                     if position == end:
                         listing.add(path, sizes[i][field], stamps[i][field] or 1)
             advance(len(rows))
+        if derived := [column.name for column in self._content.columns if column.is_derived]:
+            listing.warnings.append(
+                f"A build takes no derived field from another pack: {', '.join(derived)}. Run "
+                "packer.derive on the new pack, or use `packer copy`, which keeps them."
+            )
         listed = listing.finish(layout=self._layout(files, class_ids, metadata.finish()))
         self._save_locations(listed.paths, files)
         return listed

@@ -21,7 +21,7 @@ from packer.pack.ledger import FinishedShard, Ledger
 from packer.pack.reading.damage import incomplete
 from packer.pack.reading.shards import ShardReader
 from packer.pack.reading.texts import Texts
-from packer.pack.snapshot import Content, Shard
+from packer.pack.snapshot import Content, GcRecord, Shard
 from packer.storage import Store
 
 
@@ -92,7 +92,9 @@ def reusable_content(context: BuildContext, schema: PackSchema) -> Content | Non
 def _build_key(context: BuildContext, schema: PackSchema) -> str:
     """Describe a build. It may take over the shards of an interrupted one with the same key."""
     fields = [(field.name, field.kind) for field in schema.fields]
-    continues = context.head.number if context.head else 0
+    # `derive` changes no sample, so a build that it has overtaken keeps its shards.
+    records = (each for each in context.history.newest_first() if not isinstance(each, GcRecord))
+    continues = next((record.number for record in records if record.action != "derive"), 0)
     return json.dumps([continues, context.source.identity, context.options.recorded(), fields])
 
 

@@ -13,6 +13,7 @@ from packer.base.problems import Outcome, Problems, listed
 from packer.base.text import count, encode_path, first_few, printable
 from packer.builder.context import BuildContext
 from packer.builder.publish import Published
+from packer.builder.write.carry import can_carry
 from packer.layout.wanted import WantedSamples
 from packer.pack.labels import NO_LABEL
 from packer.pack.reading.shards import ShardReader
@@ -29,6 +30,7 @@ def result_warnings(
 ) -> Iterator[str]:
     yield from _packed_in_spite_of(problems)
     yield from _emptied_classes(wanted, problems)
+    yield from _dropped_derived_fields(context, content)
     if moved := published.changes.changed_split:
         yield (
             f"{count(moved, 'sample')} changed split. A model that was trained on the last "
@@ -37,6 +39,17 @@ def result_warnings(
         )
     if published.committed and wanted.drawn_splits:
         yield from _leaks(context.store, content)
+
+
+def _dropped_derived_fields(context: BuildContext, content: Content) -> Iterator[str]:
+    earlier = context.head.content if context.head else content
+    for column in earlier.columns:
+        if column.is_derived and not can_carry(column, content, earlier):
+            yield (
+                f"This build drops the derived field {column.name}, because its source field "
+                f"{printable(column.source)} has changed, or the pack's source now has something "
+                "of that name. Earlier snapshots keep it."
+            )
 
 
 def _packed_in_spite_of(problems: Problems) -> Iterator[str]:

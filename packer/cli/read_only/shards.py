@@ -12,14 +12,17 @@ from packer.cli import flags, output
 @click.command(short_help="List shard paths for stock readers.", epilog=flags.URL_HELP)
 @flags.pack_argument
 @click.option("--split", metavar="NAME", help="List only this split.")
+@click.option("--field", metavar="NAME", help="List the shards of this derived field instead.")
 @flags.snapshot_option
 @flags.json_option
-def shards(pack: str, split: str | None, snapshot: str | None, as_json: bool) -> None:
+def shards(
+    pack: str, split: str | None, field: str | None, snapshot: str | None, as_json: bool
+) -> None:
     """List shard paths that stay valid through rebuilds, for stock readers."""
     from packer.commands.info.shards import shards
     from packer.storage import open_store
 
-    result = shards(open_store(pack), snapshot, split)
+    result = shards(open_store(pack), snapshot, split, field)
     if as_json:
         output.show(result, as_json, lines=())
     else:  # as bytes, since programs read these

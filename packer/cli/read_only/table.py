@@ -23,10 +23,18 @@ from packer.cli import flags
     help="A new .csv or .jsonl file.  [default: the standard output]",
 )
 @click.option("--split", metavar="NAME", help="Only this split.")
+@click.option(
+    "--field", "fields", metavar="NAME", multiple=True, help="Add this derived field; repeatable."
+)
 @flags.snapshot_option
 @click.option("--json", "as_json", is_flag=True, help="Write JSON Lines.")
 def table(
-    pack: str, out: str | None, split: str | None, snapshot: str | None, as_json: bool
+    pack: str,
+    out: str | None,
+    split: str | None,
+    fields: tuple[str, ...],
+    snapshot: str | None,
+    as_json: bool,
 ) -> None:
     """List each sample's path, split, label, metadata, size and length. No sample is read."""
     from packer.commands.info.table import table_rows, write_csv, write_json_lines
@@ -34,7 +42,7 @@ def table(
     from packer.storage import explained, open_store
 
     store = open_store(pack)
-    rows = table_rows(store, History(store).resolve(snapshot).content, split)
+    rows = table_rows(store, History(store).resolve(snapshot).content, split, fields)
     as_json = as_json or (out or "").lower().endswith((".jsonl", ".json"))
     write = write_json_lines if as_json else write_csv
     if out is None:

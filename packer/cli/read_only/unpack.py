@@ -33,4 +33,8 @@ def unpack(
     if label_files := result["label_files"]:
         lines.append(f"The labels, splits and metadata are in {' and '.join(label_files)} there.")
         lines.append(f"Pack it again with: {printable(result['build_command'])}")
+    if derived := result["derived_left_out"]:
+        lines.append(
+            f"Derived fields have no source files, and were left out: {', '.join(derived)}"
+        )
     output.show(result, as_json, lines)

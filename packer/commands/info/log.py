@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from packer.builder.report import describe_derived
 from packer.pack.history import History
 from packer.pack.snapshot import GcRecord, Removed
 from packer.storage import Store
@@ -28,6 +29,7 @@ def log(store: Store) -> list[dict[str, Any]]:
             "id": record.id,
             "samples": record.samples,
             **msgspec.structs.asdict(record.changes),
+            "derived": {} if isinstance(record, Removed) else describe_derived(record.content),
             "tags": tags[record.number],
             "latest": record.number == head.number,
             "held": record.number == head.number and history.held,

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from packer.base import problems
+from packer.builder.report import describe_derived
 from packer.commands.info.data_warnings import data_warnings
 from packer.commands.info.log import iso_time
 from packer.commands.info.statistics import Statistics
@@ -37,6 +38,7 @@ def summarise(
     content = snapshot.content
     # The ledger remembers only what the last build left out.
     skipped_known = snapshot == history.head and snapshot.action != "rollback"
+    skipped_known &= not snapshot.keeps_hold
     skipped = Ledger(history.store).skipped() if skipped_known else []
     return {
         "pack": history.store.given,
@@ -50,6 +52,7 @@ def summarise(
         "samples": content.samples,
         "classes": list(content.classes),
         "fields": [field.name for field in content.fields],
+        "derived": describe_derived(content),
         "splits": {split.name: split.samples for split in content.splits if split.name},
         "label_type": label_type_of(content),
         "class_counts": _class_counts(statistics),

@@ -5,16 +5,18 @@ from __future__ import annotations
 import csv
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import IO, Any
 
 from packer import media
-from packer.base.errors import UsageError
+from packer.base.errors import BadSample, UsageError
 from packer.base.text import decode_path, first_few
 from packer.pack import labels
 from packer.pack.index import Rows
+from packer.pack.reading.columns import ColumnReader
 from packer.pack.reading.shards import ShardReader
-from packer.pack.snapshot import Content
+from packer.pack.snapshot import Column, Content
+from packer.sources.objects.values import plain_value
 from packer.storage import Store
 
 Columns = dict[str, list[Any]]
@@ -22,6 +24,7 @@ Columns = dict[str, list[Any]]
 # A spreadsheet would run such a cell. A negative number is none of them.
 _FORMULA = re.compile(r"[=+@\t\r]|-(?![0-9.]+(?:[eE][-+]?[0-9]+)?\Z)")
 _OWN_COLUMNS = ("path", "split", "label", "label_id", "size", "length", "sample_rate")
+_ROWS_WITH_VALUES = 256  # read at a time, since a derived value can be large
 
 
 def sample_columns(reader: ShardReader, rows: Rows, content: Content, split: str) -> Columns:
@@ -44,8 +47,14 @@ def sample_columns(reader: ShardReader, rows: Rows, content: Content, split: str
     return columns
 
 
-def table_rows(store: Store, content: Content, only_split: str | None) -> Iterator[dict[str, Any]]:
-    """Return the rows of a snapshot in their stored order, without holding them all."""
+def table_rows(
+    store: Store, content: Content, only_split: str | None, derived: Sequence[str] = ()
+) -> Iterator[dict[str, Any]]:
+    """Return the rows of a snapshot in their stored order, without holding them all.
+
+    Each of the `derived` fields adds a column of its values, with None where one is missing.
+    """
+    added = [derived_column(store, content, name) for name in derived]
     splits = [split for split in content.splits if only_split in (None, split.name)]
     if not splits:
         names = first_few([split.name for split in content.splits if split.name], 20) or "none"
@@ -54,11 +63,39 @@ def table_rows(store: Store, content: Content, only_split: str | None) -> Iterat
     def rows_of_splits() -> Iterator[dict[str, Any]]:
         for split in splits:
             reader = ShardReader(store, split.shards, len(content.fields))
-            for rows in reader.scan():
+            values = {
+                column: ColumnReader(reader, column.name, content.field_position(column.source))
+                for column in added
+            }
+            for rows in reader.scan(step=_ROWS_WITH_VALUES) if added else reader.scan():
                 columns = sample_columns(reader, rows, content, split.name)
+                for column, files in values.items():
+                    shown = f"derived_{column.name}" if column.name in columns else column.name
+                    columns[shown] = [_cell(column, file) for file in files.read(rows)]
                 yield from (dict(zip(columns, cells)) for cells in zip(*columns.values()))
 
     return rows_of_splits()
+
+
+def derived_column(store: Store, content: Content, name: str) -> Column:
+    """Return the derived field that a user's `--field` names."""
+    columns = {column.name: column for column in content.columns if column.is_derived}
+    if name not in columns:
+        known = first_few(list(columns), 20) or "none"
+        raise UsageError(f"{store.name} has no derived field {name!r}. It has {known}.")
+    return columns[name]
+
+
+def _cell(column: Column, file: bytes | None) -> Any:
+    if file is None:
+        return None
+    try:
+        return plain_value(media.kind_named(column.kind).decode(file, media.DecodeOptions()))
+    except BadSample as error:
+        raise UsageError(
+            f"A table cannot hold the values of {column.name}: one {error}. Read them with "
+            "readers.open_dataset."
+        ) from None
 
 
 def write_json_lines(rows: Iterable[dict[str, Any]], file: IO[str]) -> None:

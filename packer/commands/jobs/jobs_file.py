@@ -18,6 +18,7 @@ from msgspec import UNSET, UnsetType
 from packer.base.errors import PackerError, UsageError
 from packer.base.text import printable
 from packer.base.units import parse_duration
+from packer.commands.jobs.derived import DeriveStep, DeriveTable
 from packer.options import BUILD_OPTIONS, Options, RunSettings, Switches, check_format_version
 from packer.storage import explained
 
@@ -39,6 +40,7 @@ class PackJob:
     name: str
     arguments: dict[str, Any]  # for `packer.build`
     keep: float  # the seconds for which `gc` keeps a superseded snapshot
+    derive: list[DeriveStep]
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,7 @@ JOB_KEYS = {
     "source": str,
     **{name: option.type.toml for name, option in BUILD_OPTIONS.items() if option.in_jobs},
     "keep": str,
+    "derive": dict,
 }
 _JobTable = msgspec.defstruct(
     "_JobTable",
@@ -174,6 +177,10 @@ def _checked_job(name: str, settings: dict[str, Any]) -> PackJob:
     """Make a job, and refuse the values that its build would refuse."""
     if not settings.get("source"):
         raise UsageError(f'[jobs.{name}] needs source = "..."')
+    tables = settings.pop("derive", {})
+    derive = [_derive_step(name, field, table) for field, table in tables.items()]
+    if derive and str(settings.get("format_version")) == "1":
+        raise UsageError(f"[jobs.{name}] has format_version = 1, but derived fields need format 2")
     try:
         keep = parse_duration(settings.pop("keep", _DEFAULT_KEEP))
         options = {key: value for key, value in settings.items() if key != "source"}
@@ -184,7 +191,18 @@ def _checked_job(name: str, settings: dict[str, Any]) -> PackJob:
         raise UsageError(f"in [jobs.{name}]: {error}") from None
     except PackerError:
         pass  # something that the machine lacks, which should fail only this job
-    return PackJob(name, settings, keep)
+    return PackJob(name, settings, keep, derive)
+
+
+def _derive_step(job: str, field: str, table: object) -> DeriveStep:
+    """Check one entry of a job's `derive`: a table, or only the name of its function."""
+    where = f"[jobs.{job}.derive.{field}]"
+    table = {"function": table} if isinstance(table, str) else table
+    arguments = _convert(table, DeriveTable, where)
+    try:
+        return DeriveStep.parse(field, **arguments)
+    except UsageError as error:
+        raise UsageError(f"in {where}: {error}") from None
 
 
 def _check_outputs(file: Path, jobs_file: JobsFile) -> None:

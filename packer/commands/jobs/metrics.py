@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 _HELP = {
@@ -12,6 +13,12 @@ _HELP = {
     "skipped_files": "Source files that the last build left out.",
     "size_bytes": "Size of the latest snapshot's shards.",
     "written_bytes": "Size of the shards that the last build wrote.",
+}
+# For each derived field of a job: the entry in the report that each metric shows, and its help.
+_DERIVED = {
+    "derive_success": ("ok", "Whether the last run completed the derived field."),
+    "derive_computed_samples": ("computed", "Samples that its function got in the last run."),
+    "derive_missing_values": ("missing", "Values that it still lacks."),
 }
 
 
@@ -27,7 +34,20 @@ def render(results: list[dict[str, Any]]) -> str:
         for name, values in values_by_job.items():
             if metric in values:
                 lines.append(f'packer_{metric}{{dataset="{name}"}} {values[metric]}')
-    return "\n".join(lines)
+    return "\n".join([*lines, *_derived_lines(results)])
+
+
+def _derived_lines(results: list[dict[str, Any]]) -> Iterator[str]:
+    fields = {
+        f'dataset="{_escape(result["name"])}",field="{entry["name"]}"': entry
+        for result in results
+        for entry in result.get("derived", ())
+    }
+    for metric, (key, help_text) in _DERIVED.items():
+        values = {labels: entry[key] for labels, entry in fields.items() if key in entry}
+        if values:
+            yield from (f"# HELP packer_{metric} {help_text}", f"# TYPE packer_{metric} gauge")
+            yield from (f"packer_{metric}{{{labels}}} {int(n)}" for labels, n in values.items())
 
 
 def _values(result: dict[str, Any]) -> dict[str, float]:

@@ -18,7 +18,7 @@ from packer.base.units import show_size
 from packer.builder import build
 from packer.builder.report import Report
 from packer.commands.gc import collect
-from packer.commands.jobs import metrics
+from packer.commands.jobs import derived, metrics
 from packer.commands.jobs.jobs_file import JobsFile, PackJob, pack_path
 from packer.commands.verify import verify
 from packer.pack.history import History
@@ -62,7 +62,7 @@ def _run_job(job: PackJob, last_success: float, log: Log) -> dict[str, Any]:
 
 
 def _run_steps(job: PackJob, result: dict[str, Any], log: Log) -> None:
-    """Build, verify and gc. Each step adds to `result` at once, since the next may fail."""
+    """Build, verify, derive and gc. Each step adds to `result` at once, since the next may fail."""
     built = with_room_made(step=lambda: _build(job, log), make_room=lambda: _gc_early(job, log))
     result["build"] = vars(built)
 
@@ -72,9 +72,11 @@ def _run_steps(job: PackJob, result: dict[str, Any], log: Log) -> None:
         problems = "; ".join(f"{printable(d['shard'])} {d['problem']}" for d in damaged)
         raise DamagedPack(f"{problems}. The next run repairs it; check the disk.")
     log(f"verified {count(verdict['shards'], 'new shard')}")
+    result["derived"] = derived.derive_fields(store, job.derive, log)
 
     result["gc"] = collect(store, job.keep, dry_run=False)
     log(f"freed {show_size(result['gc']['bytes_freed'])}")
+    derived.require_success(result["derived"])
 
 
 def _gc_early(job: PackJob, log: Log) -> None:

@@ -58,6 +58,7 @@ def unpack(store: Store, target: str, snapshot: int | str | None, pool: Pool) ->
         "files": sum(result.files for result in results),
         "size": sum(result.size for result in results),
         "label_files": label_files,
+        "derived_left_out": [column.name for column in content.columns if column.is_derived],
         "build_command": command,
     }
 

@@ -35,7 +35,7 @@ def test_the_flags_the_keywords_and_the_keys_of_a_job_agree():
     keywords = inspect.signature(packer.build).parameters
     flags = {flag.name: flag for flag in main.commands["build"].params}
     assert flags.keys() - {"as_json"} == keywords.keys() - {"storage_options"}
-    assert JOB_KEYS.keys() - {"keep"} == keywords.keys() - {"storage_options", "dry_run"}
+    assert JOB_KEYS.keys() - {"keep", "derive"} == keywords.keys() - {"storage_options", "dry_run"}
 
     group = main.make_context("packer", ["build"])
     defaults = main.commands["build"].make_context("build", ["data"], parent=group).params
