@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from packer.base.guesses import Guess
 from packer.pack import links
-from packer.pack.changes import count_changes
+from packer.pack.changes import count_changes, shards_only_in
 from packer.pack.history import History
 from packer.pack.snapshot import Action, Changes, Content, Snapshot
 from packer.storage import explained
@@ -57,7 +57,7 @@ def publish(history: History, snapshots: Sequence[NextSnapshot]) -> Published:
     """
     store, head = history.store, history.head_if_any
     is_new_pack, version = head is None, history.version
-    if head and any(snapshot.content.needs_compact for snapshot in snapshots):
+    if head and any(_must_remove_links(head, snapshot) for snapshot in snapshots):
         # Before the commit, so that no kill can leave links that show what it deletes.
         with explained(f"remove the links of {store.name}"):
             links.remove(store, head.content)
@@ -87,3 +87,15 @@ def publish(history: History, snapshots: Sequence[NextSnapshot]) -> Published:
     if head and snapshots:
         return Published(head, True, head.changes, not is_new_pack and version > history.version)
     return Published(head, False, Changes())
+
+
+def _must_remove_links(head: Snapshot, snapshot: NextSnapshot) -> bool:
+    """Return whether the links go before this snapshot is committed, and are not just changed.
+
+    A pack that defers rewrites has agreed to be without links at times. So it never keeps one to a
+    shard that is replaced, even if nothing is deferred tonight.
+    """
+    if snapshot.content.needs_compact:
+        return True
+    defers = any(options.get("defer_rewrites") for options in (head.options, snapshot.options))
+    return defers and bool(shards_only_in(head.content, snapshot.content))

@@ -15,8 +15,8 @@ from packer import media
 from packer.base.errors import DamagedPack
 from packer.base.pool import Pool
 from packer.builder.plan.content import make_content
-from packer.builder.plan.deferred import is_small
-from packer.builder.plan.groups import cut, default_shard_size, in_link_order
+from packer.builder.plan.groups import cut, in_link_order, shard_limit
+from packer.builder.plan.rewrites import is_small
 from packer.builder.publish import NextSnapshot, publish
 from packer.builder.write.carry import carry_columns
 from packer.builder.write.shard import write_shard
@@ -121,8 +121,8 @@ def _compacted(history: History, pool: Pool, written: list[Shard]) -> Content:
 
 def _plan(split: Split, shard_size: int | None) -> list[_Rewrite]:
     """Give each deferred shard a rewrite of its own, unless it is so small that it can share."""
-    sizes = np.array([shard.live_size for shard in split.shards])
-    limit = shard_size or default_shard_size(int(sizes.sum()), split.samples)
+    sizes, counts = np.array([(shard.live_size, shard.samples) for shard in split.shards]).T
+    sizes, limit = shard_limit(sizes, shard_size, counts)
     deferred = np.flatnonzero([shard.deferred for shard in split.shards])
     small = is_small(sizes[deferred], limit)
     runs = [*deferred[~small, None], *cut(deferred[small], sizes, limit)]

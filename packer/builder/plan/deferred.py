@@ -18,11 +18,9 @@ from packer.base.arrays import groups, narrow
 from packer.builder.compare import Comparison
 from packer.builder.plan import groups as grouping
 from packer.builder.plan.groups import PlannedShard
-from packer.builder.plan.rewrites import files_to_rewrite
+from packer.builder.plan.rewrites import files_to_rewrite, shards_to_merge
 from packer.builder.plan.sizes import SizeEstimate
 from packer.pack.labels import NO_LABEL
-
-_SMALL_SHARDS_TO_MERGE = 4  # in one split
 
 
 class StayingSamples(NamedTuple):
@@ -101,11 +99,12 @@ def plan_split(
         if file >= 0
     ]
     to_write = (staying.file[samples] < 0) & ~known_bad
-    small = is_small(np.array([sizes[shard.samples].sum() for shard in stay]), shard_size)
-    if to_write.any() and small.sum() >= _SMALL_SHARDS_TO_MERGE and not _resumes(comparison):
-        for shard in compress(stay, small):
+    if to_write.any() and not _resumes(comparison):
+        staying_sizes = np.array([sizes[shard.samples].sum() for shard in stay])
+        merged = shards_to_merge(staying_sizes, int(sizes[to_write].sum()), shard_size)
+        for shard in compress(stay, merged):
             to_write[shard.samples] = True
-        stay = list(compress(stay, ~small))
+        stay = list(compress(stay, ~merged))
 
     # A damaged shard, or one that an interrupted build left, is planned as in any other build.
     is_ordinary = np.array([*(not (s.committed and s.can_stay) for s in existing), False])
@@ -120,11 +119,6 @@ def plan_split(
     )
     planned = stay + [replace(shard, samples=rest[shard.samples]) for shard in written]
     return sorted(planned, key=lambda shard: shard.samples[0])
-
-
-def is_small(sizes: np.ndarray, shard_size: int) -> np.ndarray:
-    """Return which shards of these sizes are worth merging, if a full one has `shard_size`."""
-    return sizes < shard_size / 4
 
 
 def _plan_staying(

@@ -52,18 +52,20 @@ def plan_split(
     return sorted(planned, key=lambda shard: shard.samples[0])
 
 
-def shard_limit(sizes: np.ndarray, shard_size: int | None) -> tuple[np.ndarray, int]:
-    """Return the bytes that each of a split's samples counts as, and those of a full shard."""
+def shard_limit(
+    sizes: np.ndarray, shard_size: int | None, counts: np.ndarray | None = None
+) -> tuple[np.ndarray, int]:
+    """Return the bytes that each of a split's samples counts as, and those of a full shard.
+
+    With `counts`, each size is that of so many samples together.
+    """
     if shard_size is not None:
         return sizes, shard_size
-    sizes = np.maximum(sizes, _LARGEST_DEFAULT // _MOST_SAMPLES)
-    return sizes, default_shard_size(int(sizes.sum()), len(sizes))
-
-
-def default_shard_size(size: int, samples: int) -> int:
-    """Return the bytes of a full shard in a split that has this size and so many samples."""
+    least = _LARGEST_DEFAULT // _MOST_SAMPLES
+    sizes = np.maximum(sizes, least if counts is None else least * counts)
+    total, samples = sizes.sum(), len(sizes) if counts is None else counts.sum()
     shard_count = max(1, min(_SMALL_SET_SHARDS, samples // 8))
-    return min(_LARGEST_DEFAULT, int(size / shard_count + size / samples))
+    return sizes, min(_LARGEST_DEFAULT, int(total / shard_count + total / samples))
 
 
 def plan_unmerged(

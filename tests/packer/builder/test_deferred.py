@@ -178,6 +178,26 @@ def test_additions_keep_the_links_and_small_shards_are_merged(tmp_path):
     assert stock_view(pack) == true_view(pack)
 
 
+def test_merging_spares_a_shard_that_is_far_larger_than_the_others(tmp_path):
+    pack = start(tmp_path, padded(200), shard_size="1GB")
+    (first_file,) = shard_files(pack)
+    for night in range(7):
+        write(tmp_path / "source", {f"c0/{3 * night}.bin": b"edited %d" % night})
+        assert defer(tmp_path, shard_size="1GB").shards <= 6
+    assert head(pack).content.shards[0].file == first_file
+
+
+def test_a_kill_leaves_no_link_to_a_shard_that_was_rewritten(tmp_path, monkeypatch):
+    pack = start(tmp_path, padded(4), defer_rewrites=True)
+    os.remove(tmp_path / "source/c0/0.bin")
+    with monkeypatch.context() as patch, pytest.raises(Killed):
+        patch.setattr("packer.pack.links.update", Killed.throw)
+        defer(tmp_path)
+    assert (head(pack).samples, head(pack).content.needs_compact, links(pack)) == (3, False, [])
+    defer(tmp_path)
+    assert stock_view(pack) == true_view(pack)
+
+
 def test_the_flag_is_recorded_and_raises_the_version(tmp_path):
     pack = start(tmp_path, padded(90), format_version=1)
     command = "build", tmp_path / "source", "-o", pack, "--shard-size", SHARD_SIZE, "--workers", 1
@@ -299,7 +319,9 @@ def test_which_files_are_rewritten():
     assert chosen([50] * 4, [50] * 4) == []  # nothing died
     assert chosen([81] * 20, [80] * 19 + [79]) == [19]  # the others wait their turn
     assert chosen([89] * 20, [88] * 19 + [87]) == [19]  # the pack has aged
-    assert chosen([89] * 20, [89] * 19 + [88]) == []  # one small deletion costs no shard
+    assert chosen([85] * 4, [85, 85, 85, 84]) == [3]  # earlier builds have saved up for it
+    assert chosen([100, 80, 80, 80], [100, 80, 80, 79]) == []  # and have just spent that
+    assert chosen([100, 67], [100, 66]) == [1]  # it cannot wait any longer
 
 
 @pytest.mark.slow
