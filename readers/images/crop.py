@@ -7,12 +7,10 @@ and then make the result from those alone.
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
-from packer.media.image.jpeg import Span
-from readers.images.resample import FILTER_RADIUS, resample
+from readers.images.resample import FILTER_RADIUS, AxisPlan, resample_into
 
 # After a JPEG is decoded at a reduced scale, the filter must still shrink it by this factor.
 _MIN_FILTERED_SHRINK = 2
@@ -21,16 +19,6 @@ _MIN_FILTERED_SHRINK = 2
 _FLIPS_Y = (3, 4, 7, 8)
 _FLIPS_X = (2, 3, 6, 7)
 _TRANSPOSES = (5, 6, 7, 8)
-
-
-class AxisPlan(NamedTuple):
-    """How to make one axis of a crop from decoded pixels."""
-
-    needed: Span  # the pixels to decode
-    skipped: int  # pixels before those, which place the filter but reach no kept output
-    size: int  # what to resize the skipped and the needed pixels to
-    scale: float  # output pixels for each decoded pixel
-    kept: slice  # the part of the output that is the crop
 
 
 class CropAxis:
@@ -76,7 +64,7 @@ class CropAxis:
         kept_stop = self.start + self.length
         if self.resized_length == self.source_length:
             needed = (self.source_start + self.start, self.source_start + kept_stop)
-            return AxisPlan(needed, 0, self.length, 1.0, slice(None))
+            return AxisPlan(needed, 0, 1.0, 0, self.length, self.flipped)
 
         # The source, in decoded pixels.
         source_start = (self.source_start + (reduce - 1) // 2) // reduce
@@ -89,12 +77,8 @@ class CropAxis:
         skipped = max(0, int(self.start * inputs_per_output - margin))
         needed_stop = min(source_length, math.ceil(kept_stop * inputs_per_output + margin))
 
-        size = kept_stop  # outputs after the kept ones are not computed
-        if needed_stop == size:  # torch skips an axis whose size stays the same, whatever the scale
-            needed_stop = source_length
-            size = self.resized_length
         needed = (source_start + skipped, source_start + needed_stop)
-        return AxisPlan(needed, skipped, size, 1 / inputs_per_output, slice(self.start, kept_stop))
+        return AxisPlan(needed, skipped, inputs_per_output, self.start, kept_stop, self.flipped)
 
 
 class Crop:
@@ -137,28 +121,24 @@ class Crop:
         y, x = self.y.plan(radius, reduce), self.x.plan(radius, reduce)
         return (x, y) if self.transposed else (y, x)
 
-    def render_from_whole(self, image: np.ndarray) -> np.ndarray:
-        """Return this crop, C x H x W with any strides, of a whole decoded H x W x C image."""
+    def render_from_whole(self, image: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+        """Like `render`, from a whole decoded H x W x C image."""
         rows, columns = self.axis_plans()
-        return self.render(image[slice(*rows.needed), slice(*columns.needed)], rows, columns)
+        return self.render(image[slice(*rows.needed), slice(*columns.needed)], rows, columns, out)
 
-    def render(self, pixels: np.ndarray, rows: AxisPlan, columns: AxisPlan) -> np.ndarray:
-        """Return this crop, C x H x W with any strides, from the H x W x C pixels that it needs."""
+    def render(
+        self, pixels: np.ndarray, rows: AxisPlan, columns: AxisPlan, out: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Return this crop, C x H x W with any strides, from the H x W x C pixels that it needs.
+
+        The result is `out` if that has the right shape and saves a copy.
+        """
         if self.kernel:
-            if rows.skipped or columns.skipped:
-                pixels = _with_unset_margin(pixels, rows.skipped, columns.skipped)
-            size = (rows.size, columns.size)
-            resized = resample(pixels[None], size, self.kernel, (rows.scale, columns.scale))
-            pixels = resized[0, rows.kept, columns.kept]
-        pixels = pixels.transpose(2, 1, 0) if self.transposed else pixels.transpose(2, 0, 1)
-        y_step = -1 if self.y.flipped else 1
-        x_step = -1 if self.x.flipped else 1
-        return pixels[:, ::y_step, ::x_step]
-
-
-def _with_unset_margin(pixels: np.ndarray, top: int, left: int) -> np.ndarray:
-    """Put rows above H x W x C pixels and columns to their left, whose values do not matter."""
-    height, width, channels = pixels.shape
-    canvas = np.empty((top + height, left + width, channels), np.uint8)
-    canvas[top:, left:] = pixels
-    return canvas
+            shape = (pixels.shape[2], rows.stop - rows.start, columns.stop - columns.start)
+            if out is None or out.shape != shape or self.transposed:
+                out = np.empty(shape, np.uint8)
+            resample_into(out, pixels, rows, columns, self.kernel)
+        else:
+            y_step, x_step = (-1 if plan.flipped else 1 for plan in (rows, columns))
+            out = pixels[::y_step, ::x_step].transpose(2, 0, 1)
+        return out.transpose(0, 2, 1) if self.transposed else out

@@ -50,13 +50,14 @@ class Renderer:
         self, images: list[bytes], mode: str, exif: bool, draws: UniformDraws
     ) -> np.ndarray | list[np.ndarray] | None:
         """Render the images one by one, straight into a batch for as long as their shapes agree."""
-        batch = None
+        batch: np.ndarray | None = None
         samples = []
         same_shapes = True
         for i, data in enumerate(images):
-            pixels = self._render_jpeg_part(data, mode, exif, draws)
+            place = batch[i] if batch is not None and same_shapes else None
+            pixels = self._render_jpeg_part(data, mode, exif, draws, place)
             if pixels is None:
-                pixels = self._render_from_whole(data, mode, exif, draws)
+                pixels = self._render_from_whole(data, mode, exif, draws, place)
             if pixels is None:
                 return None
             if batch is None:
@@ -64,16 +65,20 @@ class Renderer:
             if pixels.shape != batch.shape[1:]:
                 same_shapes = False
             if same_shapes:
-                batch[i] = pixels
+                if pixels is not place:
+                    batch[i] = pixels
                 samples.append(batch[i])
             else:
                 samples.append(with_plain_strides(pixels))
         return batch if same_shapes else samples
 
     def _render_jpeg_part(
-        self, data: bytes, mode: str, exif: bool, draws: UniformDraws
+        self, data: bytes, mode: str, exif: bool, draws: UniformDraws, place: np.ndarray | None
     ) -> np.ndarray | None:
-        """Render a JPEG from only the pixels under its crop. Return None if that cannot be done."""
+        """Render a JPEG from only the pixels under its crop. Return None if that cannot be done.
+
+        `place` is the image's place in its batch, which may be used for the result.
+        """
         header = jpeg.parse(data) if len(data) > _SMALL_FILE_BYTES else None
         if header is None:
             return None
@@ -88,10 +93,10 @@ class Renderer:
         part = jpeg.decode(data, header, rows.needed, columns.needed, colorspace, reduce)
         if part is None:
             return None
-        return _apply_to_one(remaining_steps, crop.render(part, rows, columns), draws)
+        return _apply_to_one(remaining_steps, crop.render(part, rows, columns, place), draws)
 
     def _render_from_whole(
-        self, data: bytes, mode: str, exif: bool, draws: UniformDraws
+        self, data: bytes, mode: str, exif: bool, draws: UniformDraws, place: np.ndarray | None
     ) -> np.ndarray | None:
         """Render any image by decoding all of it. Return None unless it is 8-bit grey or RGB."""
         image = _decode_whole(data, mode, exif)
@@ -99,7 +104,7 @@ class Renderer:
             return None
         crop = Crop(*image.shape[:2])
         remaining_steps = self._fold_steps(crop, draws)
-        return _apply_to_one(remaining_steps, crop.render_from_whole(image), draws)
+        return _apply_to_one(remaining_steps, crop.render_from_whole(image, place), draws)
 
     def _fold_steps(self, crop: Crop, draws: UniformDraws) -> tuple[GeometryStep, ...]:
         """Fold leading steps into the crop, and return those that need its pixels."""

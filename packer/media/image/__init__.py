@@ -1,7 +1,8 @@
 """The `image` kind: photos and other pictures, in any format that Pillow reads.
 
-`decode` turns bytes into pixels, `jpeg` decodes only part of a JPEG, `raw` handles images that are
-stored as pixels, and `recode` applies the build's image options.
+`decode` turns bytes into pixels. `jpeg` decodes only part of a JPEG, with its `entry_points` and
+the kernels in `scan`. `raw` handles images that are stored as pixels, and `recode` applies the
+build's image options.
 """
 
 from __future__ import annotations

@@ -6,7 +6,8 @@ A JPEG is a series of *segments*, each of which starts with a *marker*: 0xFF and
 Pixels are coded in *units* (MCUs) of 8 to 32 pixels a side, row by row. Each unit depends on the
 one before it, unless a *restart marker* lies between them. So any baseline file can stop after a
 crop's last row. In a *tiled* file, restart markers cut every row of units at the same places, into
-*tiles*. Such a file can be spliced down to the tiles under the crop.
+*tiles*. Such a file can be spliced down to the tiles under the crop. And a file that comes with its
+`entry_points` can be spliced down to the units under the crop.
 
 Nothing here raises for bad data. Whatever looks unusual gives None, and the caller leaves the
 verdict to a full decode.
@@ -21,6 +22,7 @@ import numpy as np
 import simplejpeg
 
 from packer.media.image.decode import JPEG_MAGIC, MAX_PIXELS
+from packer.media.image.scan import splice, walk
 
 Span = tuple[int, int]  # the start and the stop of some rows or columns
 
@@ -31,11 +33,22 @@ _SCAN = 0xDA
 _RESTART_INTERVAL = 0xDD
 _APP1 = 0xE1  # EXIF or XMP
 _SKIPPED = frozenset((0xC4, 0xDB, 0xFE, *range(0xE0, 0xF0)))  # tables, comments, metadata
-_RESTARTS = bytes(range(0xD0, 0xD8))  # used in turn
-_END_OF_IMAGE = b"\xd9"
+_WIDEST_QUICK_TILE = 32  # pixels; tiles up to this width splice faster than entry points
 
 # Put at the end of a buffer, to show whether the decoder wrote that far.
 _SENTINEL = b"\x01\xfe\x02\xfd\x03\xfc\x04\xfb"
+
+
+class JpegWithEntryPoints(bytes):
+    """A JPEG's bytes that carry its entry points, through code that need not know of them."""
+
+    entry_points: bytes
+
+    @classmethod
+    def of(cls, data: bytes, entry_points: bytes) -> JpegWithEntryPoints:
+        both = cls(data)
+        both.entry_points = entry_points
+        return both
 
 
 class JpegHeader(NamedTuple):
@@ -50,7 +63,14 @@ class JpegHeader(NamedTuple):
     sequential: bool  # one scan holds everything, from top to bottom
     may_have_orientation: bool
     size_offset: int  # where the file states its height and width
+    scan_header_offset: int  # where its scan segment starts
     scan_offset: int  # where its coded pixels start
+
+    @property
+    def geometry(self) -> walk.GeometryNumbers:
+        offsets = self.size_offset, self.scan_header_offset, self.scan_offset
+        units = -(-self.height // self.unit_height), -(-self.width // self.unit_width)
+        return *offsets, self.restart_interval, *units
 
     @property
     def tiled(self) -> bool:
@@ -110,6 +130,7 @@ def _parse_segments(data: bytes) -> JpegHeader | None:
         sequential,
         has_app1,
         size_offset,
+        offset,
         scan_offset,
     )
 
@@ -130,28 +151,50 @@ def decode(
 
     The pixels equal those of a full decode at that scale. `colorspace` is "RGB" or "GRAY".
     """
-    # `part` is the JPEG to decode. It holds the stored pixels within these four edges.
-    part = None
+    # The JPEG to decode holds the stored pixels within these edges.
     top, bottom = _whole_units(rows, reduce, header.unit_height, header.height)
-    left, right = 0, header.width
-    stops_early = header.sequential and not header.restart_interval and bottom < header.height
-    if stops_early:
-        top = 0
-        part = _with_size(memoryview(data), header, bottom, header.width)
-    elif header.tiled:
-        left, right = _whole_tiles(columns, reduce, header)
-        if (bottom - top, right - left) != (header.height, header.width):
-            part = _splice(data, header, (top, bottom), (left, right))
-    if part is None:
-        part = data
-        top, bottom = 0, header.height
-        left, right = 0, header.width
+    left, right = _whole_units(columns, reduce, header.unit_width, header.width)
+    points = data.entry_points if isinstance(data, JpegWithEntryPoints) else b""
+    tile_width = header.unit_width * header.restart_interval
+    by_tiles = header.tiled and (tile_width <= _WIDEST_QUICK_TILE or not points)
+    if by_tiles:
+        left, right = left - left % tile_width, min(_round_up(right, tile_width), header.width)
 
-    pixels = _decompress(part, bottom - top, right - left, colorspace, reduce, stops_early)
+    part = None
+    if header.sequential and (bottom - top, right - left) != (header.height, header.width):
+        if by_tiles:
+            part = _splice_tiles(data, header, (top, bottom), (left, right))
+        elif points:
+            part = _splice_units(data, header, points, (top, bottom), (left, right))
+    if part is None:
+        return _decode_from_top(data, header, rows, columns, colorspace, reduce)
+    pixels = _decompress(part, bottom - top, right - left, colorspace, reduce)
     if pixels is None:
         return None
     y, x = top // reduce, left // reduce
     return pixels[rows[0] - y : rows[1] - y, columns[0] - x : columns[1] - x]
+
+
+def can_splice(data: bytes, header: JpegHeader, points: bytes) -> bool:
+    """Return whether libjpeg-turbo decodes the first unit, spliced out with these entry points."""
+    height, width = min(header.unit_height, header.height), min(header.unit_width, header.width)
+    part = _splice_units(data, header, points, (0, height), (0, width))
+    return part is not None and _decompress(part, height, width, "RGB", 1) is not None
+
+
+def _decode_from_top(
+    data: bytes, header: JpegHeader, rows: Span, columns: Span, colorspace: str, reduce: int
+) -> np.ndarray | None:
+    """Like `decode`, for a file that cannot be spliced. It stops after these rows if it can."""
+    _, height = _whole_units(rows, reduce, header.unit_height, header.height)
+    stops_early = header.sequential and not header.restart_interval and height < header.height
+    if stops_early:
+        view, offset = memoryview(data), header.size_offset
+        data = b"".join((view[:offset], struct.pack(">H", height), view[offset + 2 :]))
+    else:
+        height = header.height
+    pixels = _decompress(data, height, header.width, colorspace, reduce, stops_early)
+    return None if pixels is None else pixels[slice(*rows), slice(*columns)]
 
 
 def _whole_units(span: Span, reduce: int, unit: int, size: int) -> Span:
@@ -167,71 +210,40 @@ def _whole_units(span: Span, reduce: int, unit: int, size: int) -> Span:
     return start - start % unit, stop
 
 
-def _whole_tiles(columns: Span, reduce: int, header: JpegHeader) -> Span:
-    """Widen a span of reduced columns to whole tiles, in stored pixels."""
-    left, right = _whole_units(columns, reduce, header.unit_width, header.width)
-    tile_width = header.unit_width * header.restart_interval
-    return left - left % tile_width, min(_round_up(right, tile_width), header.width)
-
-
 def _round_up(number: int, multiple: int) -> int:
     return number + -number % multiple
 
 
-def _with_size(
-    data: memoryview, header: JpegHeader, height: int, width: int, *appended: memoryview
-) -> bytes:
-    """Return a JPEG's bytes, or its first bytes and then `appended`, with another stated size."""
-    offset = header.size_offset
-    size = struct.pack(">HH", height, width)
-    return b"".join((data[:offset], size, data[offset + 4 :], *appended))
-
-
-def _splice(data: bytes, header: JpegHeader, rows: Span, columns: Span) -> bytes | None:
+def _splice_tiles(data: bytes, header: JpegHeader, rows: Span, columns: Span) -> np.ndarray | None:
     """Build the JPEG that holds only these tiles. Return None if a marker is out of place."""
-    tile_height = header.unit_height
-    tile_width = header.unit_width * header.restart_interval
-    tiles_down = -(-header.height // tile_height)
-    tiles_across = -(-header.width // tile_width)
-    scan = np.frombuffer(data, np.uint8, offset=header.scan_offset)
-    tile_ends = _find_tile_ends(scan, tiles_down * tiles_across)
-    if tile_ends is None:
-        return None
-
-    # From here on, the edges count tiles. The wanted tiles of one row are one strip of bytes.
-    top, bottom = rows[0] // tile_height, -(-rows[1] // tile_height)
-    left, right = columns[0] // tile_width, -(-columns[1] // tile_width)
-    previous_ends = np.concatenate(((-1,), tile_ends))
-    first_tiles = slice(top * tiles_across + left, bottom * tiles_across, tiles_across)
-    strip_starts = previous_ends[first_tiles] + 1
-    wanted_ends = tile_ends.reshape(tiles_down, tiles_across)[top:bottom, left:right]
-    strip_stops = wanted_ends[:, -1] + 1
-
-    # The markers must again come in turn, and the last must end the image.
-    renumbered = scan.copy()
-    renumbered[wanted_ends.ravel()] = np.frombuffer(_tile_markers(wanted_ends.size), np.uint8)
-    memory = renumbered.data
-    bounds = zip(strip_starts.tolist(), strip_stops.tolist())
-    strips = [memory[start:stop] for start, stop in bounds]
-    before_scan = memoryview(data)[: header.scan_offset]
-    return _with_size(before_scan, header, rows[1] - rows[0], columns[1] - columns[0], *strips)
+    file = np.frombuffer(data, np.uint8)
+    part = splice.splice_tiles(file, header.geometry, _box(header, rows, columns))
+    return part if len(part) else None
 
 
-def _find_tile_ends(scan: np.ndarray, tiles: int) -> np.ndarray | None:
-    """Return the offset of the second byte of the marker after each tile, if all are in order."""
-    # In coded data 0xFF is followed by zero. Anything else is a marker, which ends a tile.
-    ends = np.flatnonzero((scan[:-1] == 0xFF) & (scan[1:] != 0))[:tiles]
-    ends += 1
-    return ends if scan[ends].tobytes() == _tile_markers(tiles) else None
+def _splice_units(
+    data: bytes, header: JpegHeader, points: bytes, rows: Span, columns: Span
+) -> np.ndarray | None:
+    """Build the JPEG that holds only these units. Return None if the entry points do not fit."""
+    file, numbers = np.frombuffer(data, np.uint8), np.frombuffer(points, np.int64, len(points) // 8)
+    part = splice.splice_units(file, header.geometry, numbers, _box(header, rows, columns))
+    return part if len(part) else None
 
 
-def _tile_markers(tiles: int) -> bytes:
-    """Return the second byte of the marker that must follow each of this many tiles."""
-    return (_RESTARTS * (tiles // 8 + 1))[: tiles - 1] + _END_OF_IMAGE
+def _box(header: JpegHeader, rows: Span, columns: Span) -> splice.BoxNumbers:
+    (top, bottom), (left, right) = rows, columns
+    unit_rows = top // header.unit_height, -(-bottom // header.unit_height)
+    unit_columns = left // header.unit_width, -(-right // header.unit_width)
+    return *unit_rows, *unit_columns, bottom - top, right - left
 
 
 def _decompress(
-    data: bytes, height: int, width: int, colorspace: str, reduce: int, stops_early: bool
+    data: bytes | np.ndarray,
+    height: int,
+    width: int,
+    colorspace: str,
+    reduce: int,
+    stops_early: bool = False,
 ) -> np.ndarray | None:
     """Decode a JPEG of this size at 1/`reduce` scale. Return None if the decoder complains.
 

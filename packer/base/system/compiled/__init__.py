@@ -42,6 +42,23 @@ def kernel(function: Any = None, /, **options: Any) -> Any:
     return Kernel(function, {"nogil": True, "error_model": "numpy", **options})
 
 
+@overload
+def inner_kernel(function: F, /) -> F: ...
+@overload
+def inner_kernel(*, allocates: bool) -> Callable[[F], F]: ...
+def inner_kernel(function: Any = None, /, *, allocates: bool = False) -> Any:
+    """Make a function a kernel that only other kernels can call, which compiles sooner.
+
+    Unless it `allocates` arrays, it also counts no references to those that it is given.
+
+    Private API of Numba: `_nrt` is the only switch for that counting, which stalls tight loops.
+    """
+    if function is None:
+        return functools.partial(inner_kernel, allocates=allocates)
+    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": allocates}
+    return _InnerKernel(function, {"error_model": "numpy", "forceinline": not allocates, **options})
+
+
 @contextmanager
 def bounds_checked() -> Iterator[None]:
     """Within the block, kernels raise `IndexError` for an index outside an array. For tests.
@@ -92,6 +109,11 @@ class Kernel:
                 made = CachedDispatcher(cast(Any, self.py_func), options, _numba_in_use)
                 self._dispatchers.setdefault(_checks_bounds, made)
         return self._dispatchers[_checks_bounds]
+
+
+class _InnerKernel(Kernel):
+    def __call__(self, *arguments: Any, **named: Any) -> Any:
+        raise TypeError(f"Only a kernel can call {self.py_func.__name__}.")
 
 
 os.register_at_fork(

@@ -1,0 +1,205 @@
+"""Resizes uint8 pixels with antialiasing filters. The result is torch's, and close to Pillow's.
+
+An output pixel is a weighted sum of neighbouring input pixels, its *taps*. Rows are filtered first
+and columns second, with weights in fixed point, and each pass is rounded to bytes. The first pass
+also separates the channels, and a flip only reverses the table of weights. So one call writes a
+crop straight into its place in a batch.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from packer.base.system.compiled import inner_kernel, kernel
+from readers.images.resample.weighted_sums import (
+    BLOCK,
+    GROUP,
+    STRIP,
+    sum_along_row,
+    sum_down_columns,
+)
+
+# How far each filter reaches to either side, in output pixels when it shrinks an image.
+FILTER_RADIUS = {"bilinear": 1, "bicubic": 2, "lanczos": 3}
+
+_MOST_PRECISION = 22  # bits after a weight's binary point, so that a sum fits in 32
+_CUBIC_SLOPE = -0.5
+
+
+class AxisPlan(NamedTuple):
+    """How to make one axis of a result from the decoded pixels that it needs.
+
+    The filter is placed as for a whole resize: from `skipped` pixels before the needed ones. Only
+    the outputs from `start` to `stop` are computed.
+    """
+
+    needed: tuple[int, int]  # the start and the stop of the pixels to decode
+    skipped: int
+    scale: float  # input pixels for each output pixel
+    start: int
+    stop: int
+    flipped: bool
+
+    @classmethod
+    def whole(cls, length: int, size: int) -> AxisPlan:
+        return cls((0, length), 0, length / size, 0, size, False)
+
+
+def can_resample(kernel: str) -> bool:
+    return kernel in FILTER_RADIUS
+
+
+def resample(pixels: np.ndarray, size: tuple[int, int], kernel: str) -> np.ndarray:
+    """Resize N x H x W x C pixels to a height and a width, with the filter named `kernel`."""
+    count, height, width, channels = pixels.shape
+    rows, columns = AxisPlan.whole(height, size[0]), AxisPlan.whole(width, size[1])
+    out = np.empty((count, channels, *size), np.uint8)
+    for image, resized in zip(np.ascontiguousarray(pixels), out):
+        resample_into(resized, image, rows, columns, kernel)
+    return out.transpose(0, 2, 3, 1)
+
+
+def resample_into(
+    out: np.ndarray, pixels: np.ndarray, rows: AxisPlan, columns: AxisPlan, kernel: str
+) -> None:
+    """Fill contiguous C x H x W `out` from the grey or RGB H x W x C pixels that the plans need."""
+    height, width, channels = pixels.shape
+    needed = (rows.needed[1] - rows.needed[0], columns.needed[1] - columns.needed[0])
+    kept = (channels, rows.stop - rows.start, columns.stop - columns.start)
+    fits = (height, width) == needed and out.shape == kept and out.flags.c_contiguous
+    if not fits or channels not in (1, 3) or not pixels.size:
+        raise ValueError(f"Cannot resize {pixels.shape} pixels to {out.shape} with these plans.")
+    if pixels.strides[1:] != (channels, 1) or pixels.strides[0] < 0:
+        pixels = with_plain_strides(pixels)
+    # A crop's rows lie apart. As one array with the gaps, they need no copy.
+    row_bytes = pixels.strides[0]
+    flat = as_strided(pixels, ((height - 1) * row_bytes + width * channels,), (1,), writeable=False)
+    radius = FILTER_RADIUS[kernel]
+    _resample(flat, row_bytes, radius, (height, *rows[1:]), (width, *columns[1:]), out)
+
+
+def with_plain_strides(pixels: np.ndarray) -> np.ndarray:
+    """Return contiguous pixels whose strides are those of a new array, on every axis.
+
+    NumPy ignores the stride of an axis of length one. torch refuses a negative one, and can take a
+    single channel for channels-last, which convolutions then pass on.
+    """
+    return np.ascontiguousarray(pixels).reshape(-1).reshape(pixels.shape)
+
+
+# An `AxisPlan` with the number of needed pixels in place of their span. Numba takes a plain tuple
+# several times faster than a named one.
+_Axis = tuple[int, int, float, int, int, bool]
+
+
+@kernel
+def _resample(
+    pixels: np.ndarray, row_bytes: int, radius: int, rows: _Axis, columns: _Axis, out: np.ndarray
+) -> None:
+    channels, height, width = out.shape
+    padded_width = -(-width // STRIP) * STRIP
+    plane = rows[0] * padded_width
+    planes = np.empty(3 * plane, np.uint8)
+
+    starts, weights, precision = _weights(radius, columns, padded_width)
+    table = _as_blocks(weights)
+    groups = weights.shape[1] // GROUP
+    line = np.zeros(3 * (columns[0] + weights.shape[1]) + 16, np.uint8)  # as RGB, with spare zeros
+    for y in range(rows[0]):
+        row = pixels[y * row_bytes :]
+        if channels == 3:
+            for i in range(3 * columns[0]):
+                line[i] = row[i]
+        else:
+            for i in range(columns[0]):
+                line[3 * i] = row[i]
+        for x in range(0, padded_width, BLOCK):
+            place = y * padded_width + x
+            sum_along_row(line, starts, table, x, groups, precision, planes, place, plane)
+
+    starts, weights, precision = _weights(radius, rows, height)
+    line = np.empty(padded_width, np.uint8)
+    taps = weights.shape[1]
+    table = weights.reshape(-1)
+    for channel in range(channels):
+        last_row = (channel + 1) * plane - padded_width
+        for y in range(height):
+            first_row = channel * plane + starts[y] * padded_width
+            for x in range(0, padded_width, STRIP):
+                sum_down_columns(
+                    planes, first_row, last_row, padded_width, table, y, taps, precision, line, x
+                )
+            out_row = out[channel, y]
+            for x in range(width):
+                out_row[x] = line[x]
+
+
+@inner_kernel(allocates=True)
+def _weights(radius: int, axis: _Axis, count: int) -> tuple[np.ndarray, np.ndarray, int]:
+    """Return `count` outputs' first taps and their weights, and the bits after the binary point.
+
+    Outputs beyond the kept ones, and the taps that fill up the last group, have no weight.
+    """
+    length, skipped, scale, start, stop, flipped = axis
+    stretch = max(scale, 1.0)
+    reach, step = radius * stretch, 1.0 / stretch
+    exact = np.zeros((stop, 2 * math.ceil(reach) + 1), np.float64)
+    first_taps = np.empty(stop, np.int64)
+    largest, most_taps = 0.0, 1
+    for i in range(stop):
+        centre = scale * (i + 0.5)
+        first = first_taps[i] = max(int(centre - reach + 0.5), 0)
+        taps = min(min(int(centre + reach + 0.5), skipped + length) - first, exact.shape[1])
+        total = 0.0
+        for tap in range(taps):
+            exact[i, tap] = _filter(radius, abs((first + tap - centre + 0.5) * step))
+            total += exact[i, tap]
+        for tap in range(taps if total else 0):
+            exact[i, tap] /= total
+            largest = max(largest, exact[i, tap])
+        most_taps = max(most_taps, taps)
+
+    precision = 1
+    while precision < _MOST_PRECISION and int(0.5 + largest * (2 << precision)) < 1 << 15:
+        precision += 1
+    starts = np.zeros(count, np.int64)
+    weights = np.zeros((count, -(-most_taps // GROUP) * GROUP), np.int16)
+    for place in range(stop - start):
+        i = stop - 1 - place if flipped else start + place
+        starts[place] = min(max(first_taps[i] - skipped, 0), length - 1)
+        for tap in range(most_taps):
+            weight = exact[i, tap] * (1 << precision)
+            weights[place, tap] = int(weight + math.copysign(0.5, weight))
+    return starts, weights, precision
+
+
+@inner_kernel
+def _filter(radius: int, distance: float) -> float:
+    """Return the weight of a tap at this distance, for the filter with this radius."""
+    if distance >= radius:
+        return 0.0
+    if radius == 1:
+        return 1.0 - distance
+    if radius == 2:
+        slope = _CUBIC_SLOPE
+        if distance < 1:
+            return ((slope + 2) * distance - (slope + 3)) * distance * distance + 1
+        return ((slope * distance - 5 * slope) * distance + 8 * slope) * distance - 4 * slope
+    angle = math.pi * distance
+    return math.sin(angle) / angle * (math.sin(angle / 3) / (angle / 3)) if angle else 1.0
+
+
+@inner_kernel(allocates=True)
+def _as_blocks(weights: np.ndarray) -> np.ndarray:
+    """Arrange the weights of a row's outputs as `sum_along_row` takes them."""
+    count, taps = weights.shape
+    table = np.zeros((count // BLOCK, taps // 2, BLOCK, 4, 2), np.int16)
+    for x in range(count):
+        for tap in range(taps):
+            for channel in range(3):
+                table[x // BLOCK, tap // 2, x % BLOCK, channel, tap % 2] = weights[x, tap]
+    return table.reshape(-1)
