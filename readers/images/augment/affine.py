@@ -59,4 +59,5 @@ class RandomAffine:
         return [Call(warp, (matrix, self.sampling))]
 
     def examples(self) -> Iterator[Call]:
-        yield Call(warp, (affine_matrix((0, 0), 45), self.sampling))
+        for degrees in (0, 45):  # a plain shift has a kernel of its own
+            yield Call(warp, (affine_matrix((0, 0), degrees), self.sampling))

@@ -90,10 +90,10 @@ def _blur_plane(
         for x in range(width):
             sums[x] = weight * line[start + uint64(x)] + float32(0.5)
         for distance in range(1, len(across)):
-            before, after = uint64(left - distance), uint64(left + distance)
+            before, after = line[left - distance :], line[left + distance :]
             weight = across[distance]
             for x in range(width):
-                sums[x] += weight * (line[before + uint64(x)] + line[after + uint64(x)])
+                sums[x] += weight * (before[x] + after[x])
         for x in range(width):
             out[y, x] = int32(sums[x])
 
