@@ -58,9 +58,10 @@ def _narrow_to_box(axis: CropAxis, box_start: int, box_length: int) -> int:
 
 @dataclass(frozen=True)
 class CenterCrop:
-    """Cuts out the middle of an image, and pads one that is too small with black."""
+    """Cuts out the middle of an image, and pads one that is too small."""
 
     size: Pair
+    border: Border = Border()  # noqa: RUF009  it is immutable
 
     def fold(self, crop: Crop, draws: UniformDraws) -> GeometryStep | None:
         return self._place(crop.y.length, crop.x.length).fold(crop, draws)
@@ -70,7 +71,7 @@ class CenterCrop:
 
     def _place(self, height: int, width: int) -> FixedCrop:
         corner = (_centred_start(height, self.size[0]), _centred_start(width, self.size[1]))
-        return FixedCrop(corner, self.size, Border())
+        return FixedCrop(corner, self.size, self.border)
 
 
 def _centred_start(image_length: int, box_length: int) -> int:

@@ -1,4 +1,4 @@
-"""The steps that resize: `Resize` and `RandomResizedCrop`.
+"""The steps that resize: `Resize`, `ResizeKeepRatio` and `RandomResizedCrop`.
 
 A `Crop` holds only one resize, because merging two would lose the blur of the first. So a second
 one is applied to the pixels.
@@ -48,6 +48,18 @@ class Resize:
         if short < 1:
             raise UsageError(f"max_size={self.max_size} leaves nothing of {height}x{width} pixels.")
         return (long, short) if width <= height else (short, long)
+
+
+@dataclass(frozen=True)
+class ResizeKeepRatio(Resize):
+    """timm's resize. It keeps the aspect ratio, and fits the image around or into `size`."""
+
+    inside: float  # 0 covers that height and width, 1 fits into them, and others lie between
+
+    def _output_size(self, height: int, width: int) -> Pair:
+        least, most = sorted((height / self.size[0], width / self.size[1]))
+        shrink = most * self.inside + least * (1.0 - self.inside)
+        return max(1, round(height / shrink)), max(1, round(width / shrink))
 
 
 @dataclass(frozen=True)

@@ -66,7 +66,10 @@ def _of_levels(transform: Any, like_pillow: bool) -> Augmentation | None:
         case "ColorJitter":
             return _colour_jitter(transform, like_pillow)
         case "Grayscale" if transform.num_output_channels in (1, 3):
-            return FixedCall(colour.grey, (transform.num_output_channels, like_pillow))
+            channels = transform.num_output_channels
+            if channels == 3 and is_v1(transform) and not like_pillow:
+                channels = None  # v1 leaves a tensor of one channel so
+            return FixedCall(colour.grey, (channels, like_pillow))
         case "RandomGrayscale":
             return _sometimes(transform, FixedCall(colour.grey, (None, like_pillow)))
         case "GaussianBlur":

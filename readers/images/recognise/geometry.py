@@ -11,7 +11,7 @@ from readers.images.geometry.choice import any_of
 from readers.images.geometry.crops import CenterCrop, RandomCrop
 from readers.images.geometry.flip import Flip
 from readers.images.geometry.pad import Border, Pad, Padding
-from readers.images.geometry.resizes import RandomResizedCrop, Resize
+from readers.images.geometry.resizes import RandomResizedCrop, Resize, ResizeKeepRatio
 from readers.images.geometry.step import GeometryStep, Pair
 from readers.images.pixel_batch import SampleType
 from readers.images.recognise.arguments import (
@@ -54,8 +54,14 @@ def can_follow_geometry(conversion: Conversion, dtype: torch.dtype | None) -> bo
 
 def as_geometry(transform: Any, dtype: torch.dtype | None) -> GeometryStep | None:
     """Describe a crop, a resize, padding or a flip, as a step on uint8 pixels."""
-    if dtype is None and timm_name(transform) == "RandomResizedCropAndInterpolation":
-        return _timm_resized_crop(transform)
+    match timm_name(transform) if dtype is None else None:
+        case "RandomResizedCropAndInterpolation":
+            return _timm_resized_crop(transform)
+        case "ResizeKeepRatio":
+            return _timm_resize(transform)
+        case "CenterCropOrPad":
+            size, border = _height_and_width(transform), _border(transform, dtype)
+            return None if size is None or border is None else CenterCrop(size, border)
     match torchvision_name(transform):
         case "RandomHorizontalFlip":
             return Flip(vertical=False, probability=float(transform.p))
@@ -118,6 +124,14 @@ def _timm_resized_crop(transform: Any) -> GeometryStep | None:
         return None
     limits = (scale[0], scale[1]), (ratio[0], ratio[1])
     return any_of([RandomResizedCrop(size, *limits, kernel) for kernel in kernels])
+
+
+def _timm_resize(transform: Any) -> GeometryStep | None:
+    size, kernels = _height_and_width(transform), _timm_kernels(transform)
+    is_random = transform.random_scale_prob > 0 or transform.random_aspect_prob > 0
+    if size is None or kernels is None or is_random or not 0 <= transform.longest <= 1:
+        return None
+    return any_of([ResizeKeepRatio(size, None, kernel, transform.longest) for kernel in kernels])
 
 
 def _timm_kernels(transform: Any) -> list[str] | None:
