@@ -41,12 +41,16 @@ def _open(pack, **options):
     return readers.open_dataset(pack, **{"shuffle": True, "seed": SEED} | options)
 
 
+class _OwnJitter(v2.ColorJitter):
+    """Runs per sample inside `fuse`, as in the release. The compiled jitter has other draws."""
+
+
 def _photo_transform():
     return v2.Compose(
         [
             v2.RandomResizedCrop(64),
             v2.RandomHorizontalFlip(),
-            v2.ColorJitter(0.4, 0.4),
+            _OwnJitter(0.4, 0.4),
             v2.ToImage(),
             v2.ToDtype(torch.float32, scale=True),
             v2.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225]),

@@ -42,9 +42,8 @@ def warp_interpolated(
         pixels[:] = transposed.transpose(0, 2, 1)
     else:
         padded = _with_margin(pixels, repeat_edge=like_pillow)
-        windows = np.empty(padded.size, uint32)
-        _pack_windows(padded.reshape(-1), windows)
-        windows = windows.reshape(channels, -1)
+        windows = np.empty((channels, padded[0].size), uint32)
+        _pack_windows(padded.reshape(-1), windows.reshape(-1))
         rows = np.empty((2, width), uint32), np.empty((11, width), float32)
         taps = _FILTERS[name], _TAPS_WITH_WEIGHT[name]
         _interpolate(windows, matrix, *taps, fills, like_pillow, has_fill, *rows, pixels)
