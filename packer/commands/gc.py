@@ -17,6 +17,7 @@ import msgspec
 
 from packer.base.errors import DamagedPack
 from packer.base.system.shortages import with_room_made
+from packer.commands.derive.checkpoints import erase_values_of_deleted_samples
 from packer.pack import links, snapshot
 from packer.pack.history import History, complete_snapshots, condemned_by, record_name, retrying
 from packer.pack.ledger import Ledger
@@ -90,6 +91,8 @@ def _collect(store: Store, keep: float, dry_run: bool) -> dict[str, Any]:
             garbage = _announce(history, inventory, announcement, garbage)
             _delete(store, garbage)
         links.update(store)
+        if keep == 0:  # that is how a sample is erased; otherwise it is not worth the rewriting
+            erase_values_of_deleted_samples(store, head.content)
     all_numbers = {each.number for each in inventory.stubs}
     return {
         "pack": store.given,

@@ -9,6 +9,7 @@ import torch
 from PIL import Image
 
 import packer
+import readers
 from packer.commands.derive import progress
 from packer.commands.derive.inputs import InputReader
 from packer.pack.history import History
@@ -238,6 +239,17 @@ def test_adopted_tars(tmp_path):
     packer.derive(tmp_path / "tars", "double", function := Doubler())
     assert sorted(function.seen) == [8, 9, 10]
     assert_doubled(tmp_path / "tars")
+
+
+def test_a_pack_on_s3(tmp_path, fmt, s3, cache):
+    url = s3.publish(pack_of(tmp_path, numbers(20), fmt))
+    packer.derive(url, "double", Doubler(), batch_size=8)
+    packer.build(write(tmp_path / "source", numbers(2, start=20)), fmt, url, workers=1)
+    assert packer.derive(url, "double", Doubler()).computed == 2
+    samples = readers.open_dataset(url, fields=["file", "double"])
+    assert sorted((int(file), int(double)) for file, double, _ in samples) == [
+        (n, 2 * n) for n in range(22)
+    ]
 
 
 def test_a_removed_field_leaves_no_file_after_gc(pack):

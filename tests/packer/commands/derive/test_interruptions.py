@@ -18,7 +18,7 @@ from tests.packer.commands.derive.support import (
     values,
 )
 from tests.support.faults import Killed, fail_at
-from tests.support.helpers import cli, cli_json, flip, numbers, pack_of, rebuild, write
+from tests.support.helpers import cli, cli_json, flip, numbers, pack_of, rebuild, tree, write
 
 
 def stop_at(call, pack, **options):
@@ -98,6 +98,28 @@ def test_finished_batches_outlive_a_kill_a_rebuild_and_gc(tmp_path, fmt):
     cli("gc", pack, "--keep", 0)
     assert packer.derive(pack, "double", Doubler()).computed == 6
     assert_doubled(pack)
+
+
+def test_gc_erases_the_saved_values_of_deleted_samples(tmp_path):
+    def secrets(files):
+        if len(seen) == 50:
+            raise Killed
+        seen.append(int(files[0]))
+        return [f"secret of {seen[-1]}."]
+
+    pack, seen = pack_of(tmp_path, numbers(60)), []
+    with pytest.raises(Killed):
+        packer.derive(pack, "secret", secrets, batch_size=1)
+    for number in (seen[0], seen[40]):  # alone in its checkpoint, and among others
+        (tmp_path / f"source/c{number % 3}/{number}.bin").unlink()
+    rebuild(tmp_path)
+    cli("gc", pack, "--keep", 0)
+    everything = b"".join(tree(pack).values())
+    assert [n for n in seen if b"secret of %d." % n not in everything] == [seen[0], seen[40]]
+    assert packer.derive(pack, "secret", lambda files: ["new"] * len(files)).computed == 10
+    assert all(
+        value in ("new", f"secret of {p[3:-4]}.") for p, value in values(pack, "secret").items()
+    )
 
 
 def test_an_exception_loses_no_finished_batch(tmp_path):
