@@ -35,7 +35,7 @@ COMMANDS = [
     "unpack disk/pack disk/unpacked",
     "copy disk/pack disk/copy",
     "log disk/pack",
-    "diff disk/pack 1 2",
+    "diff disk/pack 1 2 --html disk/diff.html",
     "tag disk/pack good",
     "rollback disk/pack 1",
     "compact disk/deferred",

@@ -1,5 +1,7 @@
 """The exceptions that packer raises. Each message names the file, the cause and the fix."""
 
+from typing import Any
+
 
 class PackerError(Exception):
     """The base of every error that packer and its readers raise on purpose."""
@@ -17,6 +19,16 @@ class PackBusy(PackerError):
     """Another command is writing to the pack."""
 
     exit_code = 3
+
+
+class HeldBack(PackerError):
+    """A build changes more than `--max-change` allows, and was not committed."""
+
+    exit_code = 4
+
+    def __init__(self, message: str, report: Any = None) -> None:
+        super().__init__(message)
+        self.report = report  # the `packer.Report` of the pack as the build would leave it
 
 
 class DamagedPack(PackerError):

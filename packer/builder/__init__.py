@@ -12,7 +12,7 @@ from contextlib import ExitStack
 from typing import Any
 
 from packer.base.pool import Pool
-from packer.builder.report import Report
+from packer.builder.report import Report, held_back
 from packer.options import (
     BUILD_OPTIONS,
     Options,
@@ -33,7 +33,8 @@ def build(
 
     `source` is a folder, an archive, a pack, or a dataset, iterable or array of samples. `out`
     defaults to `./<source name>-<format>`. Both may be URLs, whose `storage_options` go to fsspec.
-    On a `PackerError` the pack's last snapshot is as it was.
+    On a `PackerError` the pack's last snapshot is as it was. If `max_change` held the build back,
+    the error's `exit_code` is 4, and its `report` is that build's.
     """
     for name in keywords:
         if name not in BUILD_OPTIONS:
@@ -80,7 +81,10 @@ def build_with(
             frames=frames,
             storage_options=settings.storage_options,
         )
-        return steps.run(opened, store, options, switches, pool, reader)
+        report = steps.run(opened, store, options, switches, pool, reader)
+    if report.held:
+        raise held_back(report)
+    return report
 
 
 def _full_signature() -> inspect.Signature:

@@ -12,6 +12,7 @@ from packer.layout.listing import Listing
 from packer.layout.tables.documents import DocumentReader
 from packer.options import Options, Switches
 from packer.pack.history import History
+from packer.pack.ledger import HeldBuild
 from packer.pack.snapshot import Snapshot
 from packer.sources import Source
 from packer.storage import Store, same_place
@@ -28,6 +29,7 @@ class BuildContext:
     pool: Pool
     history: History
     documents: DocumentReader  # with the settings for reading tables, but no source yet
+    held: HeldBuild | None = None  # the earlier build that the gate is holding back
 
     def reader_for(self, listing: Listing) -> DocumentReader:
         """Return a reader of this source's tables, which also collects the attempt's guesses."""

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import shlex
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from packer.base.errors import HeldBack
 from packer.base.problems import Outcome, Problems, as_json
+from packer.base.text import printable
 
 if TYPE_CHECKING:  # `import packer` loads this module, and must not load NumPy
     from packer.builder.publish import Published
@@ -52,8 +56,37 @@ class Report:
     # `evidence`, and the `flag` that settles it.
     guesses: list[dict[str, Any]] = field(default_factory=list, repr=False)
     new_classes: list[str] = field(default_factory=list, repr=False)  # those that a rebuild added
+    held: bool = False  # whether `max_change` held the build back; all else is about that build
+    # Each limit of `max_change`, with `what`, the `limit`, the number `allowed`, the number
+    # `changed`, whether it is `exceeded`, and `examples`.
+    limits: list[dict[str, Any]] = field(default_factory=list, repr=False)
     warnings: list[str]
     seconds: float
+
+
+def held_back(report: Report) -> HeldBack:
+    """Return the error for a build that the gate held back, which lists what changed."""
+    pack = printable(shlex.quote(report.pack))
+    outcome = "would be" if report.dry_run else "was"
+    lines = [f"The build of {pack} {outcome} held back, since it exceeds --max-change:"]
+    for check in report.limits:
+        if check["exceeded"]:
+            lines.append(f"  {describe_limit(check)}")
+            lines += [f"    {example}" for example in check["examples"]]
+            if more := check["changed"] - len(check["examples"]):
+                lines.append(f"    and {more:,} more")
+    if not report.dry_run:
+        lines.append(
+            f"Readers see no change. Look at it with `packer diff {pack}`. Then mend the source, "
+            f"or commit it with `packer update {pack} --accept`, or the same build with --accept."
+        )
+    return HeldBack("\n".join(lines), report)
+
+
+def describe_limit(check: Mapping[str, Any]) -> str:
+    """Word an entry of `Report.limits`, as in `deleted: 31, and the limit is 2% (20)`."""
+    as_count = f" ({check['allowed']:,})" if check["limit"].endswith("%") else ""
+    return f"{check['what']}: {check['changed']:,}, and the limit is {check['limit']}{as_count}"
 
 
 def describe_result(

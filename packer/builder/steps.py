@@ -2,7 +2,8 @@
 
 Each step takes the results of earlier ones and returns a frozen result of its own. Between the
 steps, `guards` may refuse the build. Nothing is written before `write_shards`, and readers see
-nothing before `publish`.
+nothing before `publish`. Between those two stands the gate of `--max-change`, which may hold the
+build back.
 """
 
 from __future__ import annotations
@@ -10,20 +11,25 @@ from __future__ import annotations
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
+
+import msgspec
 
 from packer.base.guesses import Guess, as_json
 from packer.base.pool import Pool
 from packer.base.problems import Outcome, Problems
 from packer.base.system.heap import trim_heap
 from packer.builder import guards
-from packer.builder.compare import compare
+from packer.builder.compare import Comparison, compare
 from packer.builder.compare.existing import list_unreadable_files, load_existing
 from packer.builder.compare.splits import keep_drawn_splits
 from packer.builder.context import BuildContext
+from packer.builder.guards.gate import check_limits
+from packer.builder.guards.held import hold, take_up_held_build, with_inherited_settings
 from packer.builder.guards.warnings import result_warnings
 from packer.builder.plan import BuildPlan, plan_shards
 from packer.builder.plan.content import make_content
-from packer.builder.plan.predict import predict_shards
+from packer.builder.plan.predict import predict_samples, predict_shards
 from packer.builder.publish import NextSnapshot, Published, publish
 from packer.builder.report import Report, describe_result
 from packer.builder.write import WrittenShards, write_shards
@@ -34,9 +40,10 @@ from packer.layout.tables.documents import DocumentReader
 from packer.layout.wanted import lay_out
 from packer.options import Options, Switches
 from packer.pack import labels
+from packer.pack.changes import count_changes
 from packer.pack.history import History, retrying
-from packer.pack.ledger import Ledger
-from packer.pack.snapshot import Content, Snapshot
+from packer.pack.ledger import Ledger, LimitCheck, find_held_build
+from packer.pack.snapshot import Content
 from packer.pack.warnings import UPGRADED, snapshot_warnings
 from packer.sources import Source
 from packer.storage import Store, explained
@@ -58,7 +65,10 @@ def run(
         return early_scans.pop() if early_scans else _scan(source, store, options, pool)
 
     def attempt() -> Report:
-        context = BuildContext(source, store, options, switches, pool, History(store), documents)
+        history = History(store)
+        held = find_held_build(history)
+        context = BuildContext(source, store, options, switches, pool, history, documents, held)
+        context = with_inherited_settings(context)
         guards.may_continue_pack(context)
         return replace(_build(context, scan), seconds=time.monotonic() - started)
 
@@ -81,6 +91,9 @@ def _build(context: BuildContext, scan: Callable[[], Listing]) -> Report:
     trim_heap()
     guards.may_pack_samples(context, wanted)
 
+    if taken_up := take_up_held_build(context, wanted, keys):
+        return _finish(context, *taken_up)
+
     existing = load_existing(context, wanted.schema)
     comparison = compare(context, wanted, keys, existing)
     del wanted, keys
@@ -90,22 +103,39 @@ def _build(context: BuildContext, scan: Callable[[], Listing]) -> Report:
     trim_heap()
 
     if context.switches.dry_run:
-        predicted, changes = predict_shards(context, plan)
-        content = _checked_content(context, plan, predicted)
-        return _report(context, plan, predicted, content, Published(context.head, False, changes))
+        return _predict(context, plan)
+    return _finish(context, comparison, write_shards(context, plan))
 
-    written = write_shards(context, plan)
-    content = _checked_content(context, plan, written)
-    if context.head:
-        store, generation = context.store, context.history.generation
-        content = carry_columns(store, generation, context.pool, content, context.head.content)
-    return _report(
-        context,
-        plan,
-        written,
-        content,
-        _publish(context, content, comparison.wanted.guesses, written.problems),
-    )
+
+def _predict(context: BuildContext, plan: BuildPlan) -> Report:
+    comparison = plan.comparison
+    shards, changes = predict_shards(context, plan)
+    content = _checked_content(context, comparison, shards)
+    samples = partial(predict_samples, context, comparison)
+    checks = check_limits(context, content, shards.problems, samples)
+    unpublished = Published(context.head, False, changes)
+    return _report(context, comparison, shards, content, unpublished, checks)
+
+
+def _finish(context: BuildContext, comparison: Comparison, shards: WrittenShards) -> Report:
+    """Publish shards that are all stored, unless the gate holds them back."""
+    store, head, wanted = context.store, context.head, comparison.wanted
+    content = _checked_content(context, comparison, shards)
+    checks = check_limits(context, content, shards.problems)
+    if context.switches.dry_run or _is_held_back(context, checks):
+        published = Published(head, False, count_changes(store, head, content))
+        if not context.switches.dry_run:
+            hold(context, wanted, content, shards.problems, checks)
+    else:
+        if head:
+            generation = context.history.generation
+            content = carry_columns(store, generation, context.pool, content, head.content)
+        published = _publish(context, content, wanted.guesses, shards.problems)
+    return _report(context, comparison, shards, content, published, checks)
+
+
+def _is_held_back(context: BuildContext, checks: list[LimitCheck]) -> bool:
+    return not context.switches.accept and any(check.exceeded for check in checks)
 
 
 def _scan(source: Source, store: Store, options: Options, pool: Pool) -> Listing:
@@ -117,8 +147,10 @@ def _scan(source: Source, store: Store, options: Options, pool: Pool) -> Listing
     return files
 
 
-def _checked_content(context: BuildContext, plan: BuildPlan, shards: WrittenShards) -> Content:
-    schema = plan.comparison.wanted.schema
+def _checked_content(
+    context: BuildContext, comparison: Comparison, shards: WrittenShards
+) -> Content:
+    schema = comparison.wanted.schema
     guards.may_publish(context, schema, shards.split_sizes(), shards.problems)
     return make_content(context.options.format, schema, shards.by_split)
 
@@ -143,30 +175,34 @@ def _publish(
     if problems.skipped() != ledger.skipped():
         ledger.note_skipped(problems.skipped())
     ledger.forget_finished()
+    ledger.forget_held()
     return published
 
 
 def _report(
     context: BuildContext,
-    plan: BuildPlan,
+    comparison: Comparison,
     shards: WrittenShards,
     content: Content,
     published: Published,
+    checks: list[LimitCheck],
 ) -> Report:
-    wanted, problems = plan.comparison.wanted, shards.problems
+    wanted, problems = comparison.wanted, shards.problems
     return Report(
         **describe_result(context.store, content, published, problems),
         dry_run=context.switches.dry_run,
         files_read=shards.files_read,
         shards_written=len(shards.new),
-        shards_repaired=len(plan.comparison.existing.damaged),
-        shards_reindexed=len(plan.to_reindex()),
+        shards_reindexed=shards.reindexed,
+        shards_repaired=len(comparison.existing.damaged),
         bytes_written=sum(shard.size for shard in shards.new),
         excluded=problems.paths(Outcome.EXCLUDED),
         label_type=labels.label_type_of(content),
         tables=list(wanted.label_tables),
         guesses=as_json(wanted.guesses),
-        new_classes=_new_classes(context.head, content),
+        new_classes=labels.new_classes(context.head, content),
+        held=_is_held_back(context, checks),
+        limits=msgspec.to_builtins(checks),
         warnings=[
             *wanted.warnings,
             *snapshot_warnings(content),
@@ -175,9 +211,3 @@ def _report(
         ],
         seconds=0,
     )
-
-
-def _new_classes(head: Snapshot | None, content: Content) -> list[str]:
-    """Return the classes that a rebuild adds. Their ids are taken for good, even by a typo."""
-    known = set(head.class_ids if head else content.classes)
-    return [name for name in content.classes if name not in known]

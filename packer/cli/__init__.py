@@ -54,7 +54,8 @@ def main() -> None:
 
     Start with `packer build FOLDER`. Each command has its own --help.
 
-    Exit codes: 0 done, 1 failed or damage found, 2 wrong usage, 3 the pack is busy.
+    Exit codes: 0 done, 1 failed or damage found, 2 wrong usage, 3 the pack is busy,
+    4 the build was held back.
     """
     # numpy would start a thread for each core, and we never multiply matrices.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -10,6 +10,7 @@ import click
 
 from packer import builder
 from packer.base import guesses
+from packer.base.errors import HeldBack
 from packer.base.text import count, first_few, printable
 from packer.base.units import show_size
 from packer.builder.report import Report
@@ -40,7 +41,7 @@ def build(as_json: bool, **arguments: Any) -> None:
     size = arguments["shard_size"] or ""
     if size.isdecimal() and len(size) <= _MOST_DIGITS_OF_A_COUNT:
         output.warn([f"--shard-size {size} counts bytes, not samples. Give a unit, as in 256MB."])
-    _show(builder.build(**arguments), as_json)
+    _run(partial(builder.build, **arguments), as_json)
 
 
 @click.command(
@@ -51,6 +52,8 @@ def build(as_json: bool, **arguments: Any) -> None:
 @click.option(
     "--upgrade", is_flag=True, help="Raise the pack to format 2, which older releases cannot read."
 )
+@flags.build_flag("accept")
+@flags.build_flag("max_change")
 @flags.build_flag("dry_run")
 @flags.build_flag("strict")
 @flags.build_flag("rehash")
@@ -67,7 +70,16 @@ def update(pack: str, upgrade: bool, as_json: bool, **arguments: Any) -> None:
     from packer.commands.jobs.update import update
 
     announce = partial(click.echo, err=as_json)
-    _show(update(pack, announce, format_version=2 if upgrade else None, **arguments), as_json)
+    version = 2 if upgrade else None
+    _run(partial(update, pack, announce, format_version=version, **arguments), as_json)
+
+
+def _run(build: Callable[[], Report], as_json: bool) -> None:
+    try:
+        _show(build(), as_json)
+    except HeldBack as error:
+        _show(error.report, as_json)
+        raise
 
 
 def _show(report: Report, as_json: bool) -> None:
@@ -89,7 +101,9 @@ def _summary(report: Report) -> Iterator[str]:
         yield row("" if number else "guessed", line)
     yield from _work_rows(report)
     yield from _left_out_rows(report)
-    if not report.dry_run:
+    if report.limits:
+        yield row("limits", ", ".join(map(_limit_in_short, report.limits)))
+    if not report.dry_run and not report.held:
         split = f", split={next(iter(report.splits))!r}" if report.splits else ""
         yield f"Read it with: readers.open_dataset({report.pack!r}{split}, shuffle=True)"
 
@@ -98,9 +112,15 @@ def _headline(report: Report) -> str:
     pack = printable(report.pack)
     if report.dry_run:
         return f"Dry run for {pack}; nothing was written, and new files were not checked"
+    if report.held:
+        return f"Held back a build of {pack} after {report.seconds:.1f} s. It would give:"
     if report.committed:
         return f"Built snapshot {report.snapshot} of {pack} in {report.seconds:.1f} s"
     return f"{pack} is up to date at snapshot {report.snapshot} ({report.seconds:.1f} s)"
+
+
+def _limit_in_short(check: dict[str, Any]) -> str:
+    return f"{check['what']}={check['limit']} ({check['changed']:,} of {check['allowed']:,})"
 
 
 def _table_rows(report: Report) -> Iterator[str]:

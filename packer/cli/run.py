@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from packer.base.errors import PackBusy
+from packer.base.errors import HeldBack, PackBusy
 from packer.base.text import count, printable
 from packer.cli import flags, output
 
@@ -34,8 +34,8 @@ def run(jobs: str, as_json: bool) -> None:
     failed = [job for job in report["jobs"] if not job["ok"]]
     output.show(report, as_json, [_headline(len(report["jobs"]), failed)])
     if failed:
-        only_busy = all(job["exit_code"] == PackBusy.exit_code for job in failed)
-        raise SystemExit(PackBusy.exit_code if only_busy else 1)
+        codes = {job["exit_code"] for job in failed}
+        raise SystemExit(max(codes) if codes <= {PackBusy.exit_code, HeldBack.exit_code} else 1)
 
 
 def _log(line: str) -> None:
@@ -44,6 +44,7 @@ def _log(line: str) -> None:
 
 def _headline(jobs: int, failed: list[dict[str, Any]]) -> str:
     line = f"{jobs - len(failed)} of {count(jobs, 'job')} succeeded"
-    if failed:
-        line += f"; failed: {', '.join(printable(job['name']) for job in failed)}"
+    for outcome, is_held in (("held back", True), ("failed", False)):
+        if names := [printable(job["name"]) for job in failed if job["held"] == is_held]:
+            line += f"; {outcome}: {', '.join(names)}"
     return line

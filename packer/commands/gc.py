@@ -20,7 +20,7 @@ from packer.base.system.shortages import with_room_made
 from packer.commands.derive.checkpoints import erase_values_of_deleted_samples
 from packer.pack import links, snapshot
 from packer.pack.history import History, complete_snapshots, condemned_by, record_name, retrying
-from packer.pack.ledger import Ledger
+from packer.pack.ledger import Ledger, find_held_build
 from packer.pack.snapshot import Changes, GcRecord, Record, Removed, Shard, Snapshot
 from packer.storage import Store, explained
 
@@ -35,7 +35,7 @@ class _Inventory:
     damaged: dict[int, DamagedPack]  # the records that cannot be read, by number
     stubs: list[Removed]  # the record that gc would leave of each snapshot, sound or damaged
     files: list[str]  # shards and indexes
-    uncommitted: list[Shard]  # finished by a build that was killed; the next one uses them
+    uncommitted: list[Shard]  # of a build that was killed or held back; a later one uses them
 
 
 @dataclass(frozen=True)
@@ -76,18 +76,23 @@ def _collect(store: Store, keep: float, dry_run: bool) -> dict[str, Any]:
         for s in snapshots
     ]
     stubs += [Removed(n, superseded[n], "damaged", "", 0, Changes()) for n in damaged]
+    held = find_held_build(history)
+    finished = [note.shard for note in Ledger(store).finished()]
     inventory = _Inventory(
         snapshots=snapshots,
         damaged=damaged,
         stubs=stubs,
         files=_stored_files(history),
-        uncommitted=[note.shard for note in Ledger(store).finished()],
+        uncommitted=[*finished, *(held.content.shards if held else ())],
     )
 
     garbage = _find_garbage(history, inventory, expired)
     if not dry_run:
         if garbage.snapshots or garbage.file_sizes:
-            announcement = GcRecord(history.next, now, head.number, garbage.numbers, head.version)
+            spares = held.id if held else ""
+            announcement = GcRecord(
+                history.next, now, head.number, garbage.numbers, head.version, spares
+            )
             garbage = _announce(history, inventory, announcement, garbage)
             _delete(store, garbage)
         links.update(store)

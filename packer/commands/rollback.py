@@ -23,11 +23,19 @@ def rollback(store: Store, wanted: int | str) -> dict[str, Any]:
         _require_undamaged(store, earlier)
         Ledger(store).note_skipped([])  # the note belongs to the snapshot that is being left
         reserved = labels.reserved_after_going_back(history.head, earlier)
-        publish(history, [NextSnapshot.repeating(earlier, "rollback", reserved)])
+        again = NextSnapshot.repeating(earlier, "rollback", reserved)
+        publish(history, [again._replace(options=_with_limits_of(history.head, earlier.options))])
         return {"pack": store.given, "snapshot": history.next, "equals": earlier.number}
 
     with History.writing(store, "rollback"):
         return retrying(store, attempt)
+
+
+def _with_limits_of(head: Snapshot, options: dict[str, Any]) -> dict[str, Any]:
+    """Going back to a snapshot from before `--max-change` must not switch the gate off."""
+    limits = head.options.get("max_change")
+    merged = options | {"max_change": limits}
+    return {name: value for name, value in merged.items() if name != "max_change" or limits}
 
 
 def release(store: Store) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 Each option is declared once, in `declarations`. The flags of `packer build`, the keyword arguments
 of `packer.build` and the keys of a job in `packer run` are all made from that declaration.
 `option` defines what a declaration holds, `types` has the types of value, and `normalise` gives
-each value one spelling.
+each value one spelling. `change_limits` has the rules of `--max-change`.
 
 `packer --help` imports this folder, so it imports NumPy and the storage only inside functions.
 """

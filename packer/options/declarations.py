@@ -22,7 +22,7 @@ from packer.base.errors import UsageError
 from packer.base.pool import ENGINES
 from packer.base.text import first_few, printable
 from packer.base.units import show_size
-from packer.options import normalise, types
+from packer.options import change_limits, normalise, types
 from packer.options.option import Option, OptionGroup, flag, limit, option
 from packer.pack import formats
 
@@ -236,6 +236,16 @@ class Options(OptionGroup):
         normalise=normalise.size,
     )
 
+    max_change: tuple[str, ...] = option(
+        types.NAMED_LIMITS,
+        (),
+        metavar="WHAT=LIMIT",
+        help="Hold back a build that changes more, as in deleted=2% or leaks=0. WHAT is one of "
+        f"{', '.join(change_limits.WHATS)}. The pack keeps its limits; none removes them.",
+        normalise=normalise.limits_of_change,
+        is_inherited=True,
+    )
+
     def __post_init__(self) -> None:
         super().__post_init__()
         if image_options := self.recode():
@@ -316,6 +326,8 @@ class Options(OptionGroup):
         given, known = self.recorded(), self.declared()
 
         def differs(name: str) -> bool:
+            if name in known and known[name].is_inherited:
+                return False
             if name in known and known[name].is_limit:
                 return bool(getattr(self, name) < recorded.get(name, known[name].default))
             if name in known and known[name].may_change and name in given:
@@ -344,11 +356,17 @@ class Switches(OptionGroup):
         types.ON_OFF, False, help="Accept the loss of over half the samples."
     )
     reconfigure: bool = option(types.ON_OFF, False, help="Accept another source or other options.")
+    accept: bool = option(
+        types.ON_OFF,
+        False,
+        help="Commit the build that --max-change held back, if the source is still the same.",
+        in_jobs=False,
+    )
     format_version: int | None = option(
         types.NUMBER,
         None,
         metavar="1|2",
-        help="1 writes a pack that the first release reads, and 2 upgrades a pack.  "
+        help="The first release reads only format 1. Giving 2 upgrades a pack.  "
         "[default: the pack's own]",
     )
 

@@ -16,6 +16,7 @@ from typing import Any
 from packer.base.errors import UsageError
 from packer.base.text import decode_path, printable
 from packer.base.units import parse_size
+from packer.options import change_limits
 from packer.pack import formats
 
 _MASK = ":mask"
@@ -128,6 +129,11 @@ def splits(value: Any, source: str | None) -> tuple[str, ...]:
     """Return each split as `NAME=SHARE`, sorted. One text may hold several, between commas."""
     shares = (parse_split(part) for spec in _as_tuple(value) for part in spec.split(","))
     return tuple(sorted(f"{name}={share}" for name, share in shares))
+
+
+def limits_of_change(value: Any, source: str | None) -> tuple[str, ...]:
+    """Return each limit as `WHAT=LIMIT`, sorted. One text may hold several, between commas."""
+    return change_limits.respell((str(value),) if isinstance(value, float) else _as_tuple(value))
 
 
 def parse_field(spec: str) -> tuple[str, str, bool]:

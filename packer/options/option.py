@@ -32,6 +32,7 @@ class Option:
     # What it means for a rebuild if a recorded option has another value than last time.
     is_limit: bool = False  # a whole number that may be raised freely; only lowering it counts
     may_change: bool = False  # it may be added or changed freely; only leaving it out counts
+    is_inherited: bool = False  # a build that leaves it out gets the pack's, so it never counts
     changes_bytes: bool = False  # files would be stored differently, so no old shard can be used
     changes_pairing: bool = False  # other files may now make up a sample
 

@@ -31,6 +31,7 @@ TEXTS = ValueType(str | Sequence[str], str | list, repeatable=True)
 # Written as NAME=VALUE, or as a mapping.
 NAMED_TEXTS = ValueType(TEXTS.python | Mapping[str, str], str | list | dict, repeatable=True)
 NAMED_SHARES = ValueType(TEXTS.python | Mapping[str, float], str | list | dict, repeatable=True)
+NAMED_LIMITS = ValueType(TEXTS.python | Mapping[str, int | str], str | list | dict, repeatable=True)
 # A table is a path, a URL or a DataFrame, which has no type that we could import.
 TABLE = ValueType(_Path | Any, str, path="input")
 TABLES = ValueType(

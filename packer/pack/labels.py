@@ -55,10 +55,14 @@ def class_ids_or_none(class_ids: np.ndarray) -> list[int | None]:
 
 def read_named_labels(reader: ShardReader, rows: Rows, content: Content) -> list[Any]:
     """Like `read_labels`, with each class id replaced by the name of its class."""
-    labels, classes = read_labels(reader, rows, content.label_type), content.classes
-    if content.label_type == "float":
+    labels = read_labels(reader, rows, content.label_type)
+    return with_class_names(labels, content.label_type, content.classes)
+
+
+def with_class_names(labels: list[Any], label_type: str, classes: Sequence[str]) -> list[Any]:
+    if label_type == "float":
         return labels
-    if content.label_type == "multi":
+    if label_type == "multi":
         return [ids and [classes[i] for i in ids] for ids in labels]
     return [classes[i] if i is not None and i < len(classes) else None for i in labels]
 
@@ -113,6 +117,12 @@ def reserved_classes(head: Snapshot | None, label_type: str) -> tuple[str, ...]:
     if head is None or head.content.label_type != label_type:
         return ()
     return head.class_ids
+
+
+def new_classes(head: Snapshot | None, content: Content) -> list[str]:
+    """Return the classes that a rebuild adds. Their ids are taken for good, even by a typo."""
+    known = set(head.class_ids if head else content.classes)
+    return [name for name in content.classes if name not in known]
 
 
 def append_classes(reserved: Sequence[str], names: Iterable[str]) -> tuple[str, ...]:

@@ -8,14 +8,16 @@ source: the stored names must stay.
 from __future__ import annotations
 
 import json
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 import numpy as np
 from xxhash import xxh3_64_digest
 
+from packer.base.errors import DamagedPack
 from packer.base.problems import Problem
-from packer.pack.snapshot import Shard
+from packer.pack.history import History
+from packer.pack.snapshot import Content, GcRecord, Shard
 from packer.storage import Store
 
 _CHECKSUM_SIZE = 8
@@ -30,6 +32,64 @@ class FinishedShard(msgspec.Struct, frozen=True):
     link_number: int | None = msgspec.field(name="slot")
     shard: Shard
     skipped: list[Problem]
+
+
+class LimitCheck(msgspec.Struct, frozen=True):
+    """One limit of `--max-change`, and how a build measures up to it."""
+
+    what: str
+    limit: str  # as it was given, such as `2%`
+    allowed: int
+    changed: int
+    exceeded: bool
+    examples: list[str]  # printable
+
+
+class HeldBuild(msgspec.Struct, frozen=True):
+    """A build that `--max-change` held back: its files are stored, but it is no snapshot.
+
+    So it is invisible to readers, takes no class id, and leaves the pack's version as it is.
+    """
+
+    after: int  # the number of the pack's last record at the time, or 0
+    time: float
+    source: str
+    options: dict[str, Any]
+    content: Content  # without derived fields
+    skipped: list[Problem]  # the files that turned out bad when they were read
+    skipped_stamps: str  # a digest, which shows whether any of those has changed
+    limits: list[LimitCheck]
+    # The switches that it was built with, which `--accept` need not repeat.
+    allow_shrink: bool
+    reconfigure: bool
+    format_version: Literal[1, 2] | None
+
+    @property
+    def id(self) -> str:
+        return f"{self.after}-{self.content.identify()}"
+
+
+def find_held_build(history: History) -> HeldBuild | None:
+    """Return the build that is held back, unless a record since then has superseded it.
+
+    `derive` and `compact` change no sample, so it outlasts them. A `gc` that has not spared it may
+    be deleting its files at this moment.
+    """
+    held = Ledger(history.store).held()
+    if held is None or held.after >= history.next:
+        return None
+    for number in range(history.next - 1, held.after, -1):
+        try:
+            record = history.record(number)
+        except DamagedPack:
+            return None
+        if isinstance(record, GcRecord):
+            outlasts = record.spares == held.id
+        else:
+            outlasts = record.action in ("compact", "derive")
+        if not outlasts:
+            return None
+    return held
 
 
 class Ledger:
@@ -68,6 +128,17 @@ class Ledger:
     def note_skipped(self, skipped: list[Problem]) -> None:
         self._save("skipped", skipped)
 
+    def held(self) -> HeldBuild | None:
+        """Return the last build that was held back; `find_held_build` says if it still is."""
+        held: HeldBuild | None = self._load("held", HeldBuild)
+        return held
+
+    def note_held(self, held: HeldBuild) -> None:
+        self._save("held", held, durable=True)
+
+    def forget_held(self) -> None:
+        self._store.delete("ledger/held")
+
     def damaged(self) -> set[str]:
         """Return the shard files in which `packer verify` found damage."""
         return set(self._store.names("ledger/damaged"))
@@ -99,16 +170,16 @@ class Ledger:
         # The standard library's JSON keeps paths that are not valid UTF-8; msgspec's does not.
         try:
             return msgspec.convert(json.loads(self._read(name) or b""), note_type)
-        except ValueError:
+        except (ValueError, RecursionError):
             return None
 
-    def _save(self, name: str, note: object) -> None:
-        self._write(name, json.dumps(msgspec.to_builtins(note)).encode())
+    def _save(self, name: str, note: object, durable: bool = False) -> None:
+        self._write(name, json.dumps(msgspec.to_builtins(note)).encode(), durable)
 
     def _read(self, name: str) -> bytes | None:
         stored = self._store.read(f"ledger/{name}") or b""
         checksum, data = stored[:_CHECKSUM_SIZE], stored[_CHECKSUM_SIZE:]
         return data if checksum == xxh3_64_digest(data) else None
 
-    def _write(self, name: str, data: bytes) -> None:
-        self._store.write(f"ledger/{name}", xxh3_64_digest(data) + data, durable=False)
+    def _write(self, name: str, data: bytes, durable: bool = False) -> None:
+        self._store.write(f"ledger/{name}", xxh3_64_digest(data) + data, durable=durable)

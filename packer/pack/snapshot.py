@@ -300,6 +300,7 @@ class GcRecord(Struct, frozen=True, tag="gc"):
     head: Positive  # the latest snapshot's number
     removes: tuple[int, ...]
     version: Positive = 1
+    spares: str = ""  # the id of the held build whose files it keeps; see `ledger.HeldBuild`
 
     def __post_init__(self) -> None:
         if self.head >= self.number:
@@ -352,7 +353,7 @@ def digest_in_name(name: str) -> str:
 
 
 def encode(record: Record) -> bytes:
-    plain = {"version": record.version, **msgspec.to_builtins(record)}
+    plain = _without_empty({"version": record.version, **msgspec.to_builtins(record)}, "spares")
     if isinstance(record, Snapshot):
         plain = _without_empty(plain, "keeps_hold")
         plain["content"] = _without_empty(plain["content"], "columns")

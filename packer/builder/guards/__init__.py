@@ -1,7 +1,8 @@
 """The checks that may refuse a build, each of which raises `PackerError` with the way forward.
 
 The first four functions are the checkpoints between a build's steps. `packer index` and
-`packer copy` use the single checks below them.
+`packer copy` use the single checks below them. `gate` checks the limits of `--max-change`, and
+`held` keeps a build that exceeds them.
 """
 
 from __future__ import annotations

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from packer.builder.plan import BuildPlan
 from packer.builder.write import WrittenShards
 from packer.pack import changes, index
 from packer.pack.changes import ComparedSamples, SampleSplits, SampleTable
+from packer.pack.changes.tracing import LabelledSamples
 from packer.pack.snapshot import Changes, Shard
 
 
@@ -35,7 +37,30 @@ def predict_shards(context: BuildContext, plan: BuildPlan) -> tuple[WrittenShard
                 by_split[split].append(new[-1])
 
     counts, opened = _predict_changes(context, plan.comparison)
-    return WrittenShards(by_split, tuple(new), int(opened.sum()), plan.comparison.problems), counts
+    problems, reindexed = plan.comparison.problems, len(plan.to_reindex())
+    return WrittenShards(by_split, tuple(new), int(opened.sum()), problems, reindexed), counts
+
+
+def predict_samples(context: BuildContext, comparison: Comparison) -> LabelledSamples:
+    """Return the samples that the pack would have if no new file were bad. It hashes those."""
+    wanted, usable = comparison.wanted, np.flatnonzero(~comparison.known_bad)
+    table = _samples_after(comparison, SampleTable.of(comparison.existing.reader))
+    unread = wanted.files.present & (table.source_hashes == 0) & ~comparison.known_bad[:, None]
+    _, read = hash_files(context, wanted.files, unread)
+    table = replace(table, source_hashes=table.source_hashes | read.hash_table())
+
+    def metadata(ids: np.ndarray) -> list[dict[str, Any]]:
+        stored = wanted.metadata.take(usable[ids]) if wanted.metadata else [b""] * len(ids)
+        return index.parse_metadata(stored)
+
+    return LabelledSamples(
+        table[usable],
+        SampleSplits(list(wanted.schema.splits), wanted.split[usable]),
+        wanted.schema.classes,
+        wanted.schema.label_type,
+        paths=lambda ids: wanted.files.paths(usable[ids])[0].tolist(),
+        metadata=metadata,
+    )
 
 
 def _predict_changes(context: BuildContext, comparison: Comparison) -> tuple[Changes, np.ndarray]:

@@ -27,6 +27,7 @@ class WrittenShards(NamedTuple):
     new: tuple[Shard, ...]  # those that this build wrote
     files_read: int  # by this step and the comparison together
     problems: Problems  # those of the earlier steps too
+    reindexed: int = 0  # how many old shards got a new index in place of a rewrite
 
     def split_sizes(self) -> dict[str, int]:
         return {split: sum(s.samples for s in shards) for split, shards in self.by_split.items()}
@@ -64,6 +65,7 @@ def write_shards(context: BuildContext, plan: BuildPlan) -> WrittenShards:
         new=tuple(result.shard for result in results if result.shard),
         files_read=int(opened.sum()),
         problems=comparison.problems + (p for result in results for p in result.problems),
+        reindexed=len(plan.to_reindex()),
     )
 
 

@@ -8,6 +8,8 @@ from typing import Any
 import click
 
 from packer.base.text import first_few, printable
+from packer.base.units import show_size
+from packer.builder.report import describe_limit
 from packer.cli import flags, output
 
 _CLASSES_SHOWN = 20
@@ -17,17 +19,38 @@ _CLASSES_SHOWN = 20
 @flags.pack_argument
 @click.argument("a", required=False)
 @click.argument("b", required=False)
+@click.option(
+    "--html",
+    type=click.Path(),
+    callback=flags.require_local,
+    metavar="FILE",
+    help="Write one page with pictures and class counts, in place of the list.",
+)
 @flags.json_option
-def diff(pack: str, a: str | None, b: str | None, as_json: bool) -> None:
+def diff(pack: str, a: str | None, b: str | None, html: str | None, as_json: bool) -> None:
     """Show the samples, options and classes that changed from snapshot A to B.
 
     Each is a number, a tag or an id. B defaults to the latest, and A to the one before it.
+    Without either, a build that --max-change held back is shown; its name is `held`.
     """
-    from packer.commands.info.diff import diff
+    from packer.commands.info.diff import Diff
     from packer.storage import open_store
 
-    result = diff(open_store(pack), a, b)
-    output.show(result, as_json, _lines(result))
+    difference = Diff(open_store(pack), a, b)
+    result = difference.overview()
+    if as_json or html is None:
+        result |= difference.listing()
+    if html is None:
+        output.show(result, as_json, _lines(result))
+        return
+
+    from packer.commands.preview.diff_page import write_diff_page
+
+    result |= write_diff_page(difference, html)
+    wrote = f"Wrote {printable(result['file'])} ({show_size(result['file_size'])})"
+    output.warn(result["warnings"])
+    output.show(result, as_json, [wrote, *_totals(result)])
+    raise SystemExit(1 if result["warnings"] else 0)  # they are all about damage
 
 
 def _lines(result: dict[str, Any]) -> Iterator[str]:
@@ -42,10 +65,19 @@ def _lines(result: dict[str, Any]) -> Iterator[str]:
             _class_changes(old, new) if name == "classes" else f"{_show(old)} -> {_show(new)}"
         )
         yield f"{name:<10} {described}"
-    counts = output.changes({change: len(result[change]) for change in output.CHANGES})
+    yield from _totals(result)
+
+
+def _totals(result: dict[str, Any]) -> Iterator[str]:
+    counts = output.changes(result["counts"])
     if result["settings"] and counts == "none":
-        counts = "only those above"
-    yield f"Changes from snapshot {result['from']} to {result['to']}: {counts}"
+        counts = "only those above" if "added" in result else "only settings"
+    names = {None: "an empty pack", "held": "the held build"}
+    before = names.get(result["from"], f"snapshot {result['from']}")
+    yield f"Changes from {before} to {names.get(result['to'], result['to'])}: {counts}"
+    for check in result["limits"]:
+        if check["exceeded"]:
+            yield f"Held back for {printable(describe_limit(check))}"
 
 
 def _details(sample: dict[str, Any]) -> Iterator[str]:

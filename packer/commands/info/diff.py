@@ -5,52 +5,136 @@ from __future__ import annotations
 from operator import itemgetter
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from packer.base.errors import PackerError
 from packer.base.text import decode_path
 from packer.options import flag
-from packer.pack.changes import ComparedSamples, compare, shards_only_in
+from packer.pack.changes import (
+    ComparedSamples,
+    compare,
+    find_keys,
+    shards_in_splits,
+    shards_only_in,
+)
+from packer.pack.changes.tracing import LabelledSamples, ids_keep_meaning, trace
 from packer.pack.history import History
 from packer.pack.labels import label_type_of, read_named_labels
+from packer.pack.ledger import HeldBuild, find_held_build
 from packer.pack.snapshot import Content, Snapshot
 from packer.storage import Store
 
+HELD = "held"  # names the held build in place of a snapshot
 
-def diff(store: Store, a: int | str | None, b: int | str | None) -> dict[str, Any]:
-    """List what changed from snapshot `a` to `b`: the samples, by the type of change and by path.
+PackState = Snapshot | HeldBuild
 
-    By default `b` is the latest snapshot, and `a` the one before it.
+
+class Diff:
+    """Two states of a pack, and which samples differ between them.
+
+    By default the later one is the held build, or else the latest snapshot, and the earlier one is
+    the snapshot before that. Before a held first build there is none.
     """
-    history = History(store)
-    after = history.resolve(b)
-    before = _previous(history, after) if a is None else history.resolve(a)
-    old, new = (
-        ComparedSamples.read(store, shards_only_in(own, other), len(own.fields))
-        for own, other in [(before.content, after.content), (after.content, before.content)]
-    )
-    difference = compare(old.table, new.table, old.splits, new.splits)
 
-    def describe_pairs(pairs: np.ndarray) -> list[dict[str, Any]]:
-        old_samples = _describe(old, before.content, pairs[:, 0])
-        new_samples = _describe(new, after.content, pairs[:, 1])
+    def __init__(self, store: Store, a: int | str | None, b: int | str | None) -> None:
+        self.store = store
+        self.before, self.after = _resolve(History(store), a, b)
+        content = self.after.content
+        self.old_content = self.before.content if self.before else content
+        if self.before is None:
+            old_shards, new_shards = [], shards_in_splits(content)
+        elif ids_keep_meaning(self.old_content, content):
+            old_shards = shards_only_in(self.old_content, content)
+            new_shards = shards_only_in(content, self.old_content)
+        else:
+            old_shards, new_shards = shards_in_splits(self.old_content), shards_in_splits(content)
+        old = self.old = ComparedSamples.read(store, old_shards, len(self.old_content.fields))
+        new = self.new = ComparedSamples.read(store, new_shards, len(content.fields))
+        self.by_path = compare(old.table, new.table, old.splits, new.splits)
+        self.old_labels = LabelledSamples.stored(old, self.old_content)
+        self.new_labels = LabelledSamples.stored(new, content)
+        self.traced = trace(self.old_labels, self.new_labels)
+
+    def changed_samples(self) -> dict[str, np.ndarray]:
+        """Return the samples by their type of change, as `Difference` has them.
+
+        A sample whose file went to the path of another counts as edited there. If that gave it
+        another label or split, it is listed under those too.
+        """
+        by_path, traced = self.by_path, self.traced
+        shown = np.concatenate([by_path.moved, by_path.relabelled])
+        in_place = pairs_among(traced.relabelled, by_path.edited)
+        relabelled = without_samples(traced.relabelled[~in_place], shown)
+        changed_split = without_samples(traced.changed_split, by_path.changed_split)
+        return vars(by_path) | {
+            "relabelled": np.concatenate([by_path.relabelled, relabelled]),
+            "changed_split": np.concatenate([by_path.changed_split, changed_split]),
+        }
+
+    def describe_old(self, ids: np.ndarray) -> list[dict[str, Any]]:
+        return _describe(self.old, self.old_content, ids)
+
+    def describe_new(self, ids: np.ndarray) -> list[dict[str, Any]]:
+        return _describe(self.new, self.after.content, ids)
+
+    def describe_pairs(self, pairs: np.ndarray) -> list[dict[str, Any]]:
         return [
             now | {f"old_{key}": value for key, value in then.items()}
-            for then, now in zip(old_samples, new_samples)
+            for then, now in zip(self.describe_old(pairs[:, 0]), self.describe_new(pairs[:, 1]))
         ]
 
-    changes = {
-        "added": _describe(new, after.content, difference.added),
-        "edited": describe_pairs(difference.edited),
-        "deleted": _describe(old, before.content, difference.deleted),
-        "moved": describe_pairs(difference.moved),
-        "relabelled": describe_pairs(difference.relabelled),
-        "changed_split": describe_pairs(difference.changed_split),
-    }
-    for samples in changes.values():
-        samples.sort(key=itemgetter("path"))
-    settings = _changed_settings(_settings(before), _settings(after))
-    return {"from": before.number, "to": after.number, **changes, "settings": settings}
+    def overview(self) -> dict[str, Any]:
+        """Return all but the lists of samples. A held build has the checks of its `limits`."""
+        before, after = self.before, self.after
+        return {
+            "from": _name(before) if before else None,
+            "to": _name(after),
+            "counts": {change: len(ids) for change, ids in self.changed_samples().items()},
+            "settings": _changed_settings(_settings(before), _settings(after)) if before else {},
+            "limits": msgspec.to_builtins(after.limits) if isinstance(after, HeldBuild) else [],
+        }
+
+    def listing(self) -> dict[str, list[dict[str, Any]]]:
+        """Describe every changed sample, by the type of change and by path."""
+        describers = {"added": self.describe_new, "deleted": self.describe_old}
+        return {
+            change: sorted(describers.get(change, self.describe_pairs)(ids), key=itemgetter("path"))
+            for change, ids in self.changed_samples().items()
+        }
+
+
+def pairs_among(pairs: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Return a mask of the pairs of an old and a new sample that `others` has too."""
+    return find_keys(pairs, others) >= 0
+
+
+def without_samples(pairs: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Return the pairs whose new sample is in none of the others."""
+    kept: np.ndarray = pairs[~np.isin(pairs[:, 1], others[:, 1])]
+    return kept
+
+
+def _resolve(
+    history: History, a: int | str | None, b: int | str | None
+) -> tuple[PackState | None, PackState]:
+    held = find_held_build(history)
+
+    def resolve(wanted: int | str | None) -> PackState:
+        if wanted != HELD or HELD in history.tags():
+            return history.resolve(wanted)
+        if held is None:
+            raise PackerError(f"No build of {history.store.name} is held back. Name a snapshot.")
+        return held
+
+    if a is not None:
+        return resolve(a), resolve(b)
+    after = held if held and b is None else resolve(b)
+    return history.head_if_any if isinstance(after, HeldBuild) else _previous(history, after), after
+
+
+def _name(state: PackState) -> int | str:
+    return state.number if isinstance(state, Snapshot) else HELD
 
 
 def _previous(history: History, snapshot: Snapshot) -> Snapshot:
@@ -83,7 +167,7 @@ def _describe(samples: ComparedSamples, content: Content, ids: np.ndarray) -> li
     return described
 
 
-def _settings(snapshot: Snapshot) -> dict[str, Any]:
+def _settings(snapshot: PackState) -> dict[str, Any]:
     """Return all that holds for a snapshot as a whole. Options go by their flags."""
     content = snapshot.content
     return {

@@ -15,7 +15,7 @@ from packer.commands.info.log import iso_time
 from packer.commands.info.statistics import Statistics
 from packer.pack.history import History
 from packer.pack.labels import label_type_of
-from packer.pack.ledger import Ledger
+from packer.pack.ledger import Ledger, find_held_build
 from packer.pack.snapshot import Snapshot
 from packer.storage import Store
 
@@ -65,8 +65,15 @@ def summarise(
         "needs_compact": content.needs_compact,
         "skipped": problems.as_json(skipped),
         "skipped_known": skipped_known,
-        "warnings": data_warnings(statistics, skipped),
+        "warnings": [*_held_warning(history), *data_warnings(statistics, skipped)],
     }
+
+
+def _held_warning(history: History) -> list[str]:
+    held = find_held_build(history)
+    if held is None:
+        return []
+    return [f"--max-change held back a build at {iso_time(held.time)}. `packer diff` shows it."]
 
 
 def _class_counts(statistics: Statistics) -> dict[str, dict[str, int]]:

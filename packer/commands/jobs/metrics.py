@@ -7,6 +7,7 @@ from typing import Any
 
 _HELP = {
     "success": "Whether the last run of the job succeeded.",
+    "held": "Whether --max-change held the last build back.",
     "last_success_timestamp_seconds": "When the job last succeeded, or 0.",
     "duration_seconds": "How long the last run took.",
     "samples": "Samples in the pack.",
@@ -51,13 +52,15 @@ def _derived_lines(results: list[dict[str, Any]]) -> Iterator[str]:
 
 
 def _values(result: dict[str, Any]) -> dict[str, float]:
-    """Return one job's metrics. If its build failed, those about the pack are absent."""
+    """Return one job's metrics. Those about the pack are absent unless its build was published."""
     values = {
         "success": int(result["ok"]),
+        "held": int(result["held"]),
         "last_success_timestamp_seconds": result["last_success"],
         "duration_seconds": round(result["seconds"], 3),
     }
-    if build := result.get("build"):
+    build = result.get("build")
+    if build and not result["held"]:
         values |= {
             "samples": build["samples"],
             "skipped_files": len(build["skipped"]),

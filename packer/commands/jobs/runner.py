@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from packer.base import guesses
-from packer.base.errors import DamagedPack, PackerError
+from packer.base.errors import DamagedPack, HeldBack, PackerError
 from packer.base.pool import Pool
 from packer.base.system.shortages import with_room_made
 from packer.base.text import count, first_few, printable
 from packer.base.units import show_size
 from packer.builder import build
-from packer.builder.report import Report
+from packer.builder.report import Report, describe_limit
 from packer.commands.gc import collect
 from packer.commands.jobs import derived, metrics
 from packer.commands.jobs.jobs_file import JobsFile, PackJob, pack_path
@@ -49,7 +49,13 @@ def _run_job(job: PackJob, last_success: float, log: Log) -> dict[str, Any]:
             log(f"{printable(job.name)}: {line}")
 
     started = time.monotonic()
-    result: dict[str, Any] = {"name": job.name, "ok": False, "error": None, "exit_code": 0}
+    result: dict[str, Any] = {
+        "name": job.name,
+        "ok": False,
+        "held": False,
+        "error": None,
+        "exit_code": 0,
+    }
     try:
         _run_steps(job, result, log_for_job)
         result["ok"] = True
@@ -57,13 +63,19 @@ def _run_job(job: PackJob, last_success: float, log: Log) -> dict[str, Any]:
     except Exception as error:  # whatever it is, the other jobs still run
         result["error"] = str(error) if isinstance(error, PackerError) else repr(error)
         result["exit_code"] = getattr(error, "exit_code", 1)
-        log_for_job(f"FAILED: {result['error']}")
+        log_for_job(f"{'HELD' if isinstance(error, HeldBack) else 'FAILED'}: {result['error']}")
     return {**result, "seconds": time.monotonic() - started, "last_success": last_success}
 
 
 def _run_steps(job: PackJob, result: dict[str, Any], log: Log) -> None:
     """Build, verify, derive and gc. Each step adds to `result` at once, since the next may fail."""
-    built = with_room_made(step=lambda: _build(job, log), make_room=lambda: _gc_early(job, log))
+    try:
+        built = with_room_made(lambda: _build(job, log), make_room=lambda: _gc_early(job, log))
+    except HeldBack as error:
+        result["build"], result["held"] = vars(error.report), True
+        if error.report.snapshot:  # or each night's held build would stay on the disk
+            _gc(job, open_store(job.arguments.get("out") or error.report.pack), result, log)
+        raise
     result["build"] = vars(built)
 
     store = open_store(job.arguments.get("out") or built.pack)
@@ -74,9 +86,13 @@ def _run_steps(job: PackJob, result: dict[str, Any], log: Log) -> None:
     log(f"verified {count(verdict['shards'], 'new shard')}")
     result["derived"] = derived.derive_fields(store, job.derive, log)
 
+    _gc(job, store, result, log)
+    derived.require_success(result["derived"])
+
+
+def _gc(job: PackJob, store: Store, result: dict[str, Any], log: Log) -> None:
     result["gc"] = collect(store, job.keep, dry_run=False)
     log(f"freed {show_size(result['gc']['bytes_freed'])}")
-    derived.require_success(result["derived"])
 
 
 def _gc_early(job: PackJob, log: Log) -> None:
@@ -92,6 +108,8 @@ def _build(job: PackJob, log: Log) -> Report:
     built = build(**job.arguments)
     for line in guesses.describe(built.guesses):
         log(f"guessed: {line}")
+    for check in built.limits:
+        log(f"within its limit: {describe_limit(check)}")
     if built.new_classes:
         log(f"new classes: {first_few(built.new_classes, 10)}")
     if built.needs_compact:

@@ -10,14 +10,18 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from packer.base.errors import PackerError, UsageError
 from packer.base.text import encode_path, printable
 from packer.builder import build_with
+from packer.builder.guards.held import nothing_held
 from packer.builder.report import Report
 from packer.options import Options, RunSettings, Switches, is_frame_name
 from packer.pack.history import History
+from packer.pack.ledger import find_held_build
+from packer.pack.snapshot import Snapshot
 from packer.sources.objects import PYTHON_SOURCE
 from packer.sources.tars.locate import is_pattern
 from packer.storage import Store, is_url, open_store
@@ -36,36 +40,45 @@ class RecordedBuild(NamedTuple):
 
 
 def update(pack: str, announce: Callable[[str], None], **arguments: Any) -> Report:
-    """Build a pack again. `arguments` are switches and run settings, as `packer.build` has them.
+    """Build a pack again. `arguments` are switches, run settings and `max_change`.
 
     `announce` gets a line for the source and for each other input, before any of them is read.
     """
     switches, settings = Switches.parse(**arguments), RunSettings.parse(out=pack, **arguments)
+    new_limits = Options.parse(max_change=arguments.get("max_change")).max_change
     store = open_store(pack)
-    recorded = _read_record(store)
+    recorded = _read_record(store, switches.accept)
     _check_inputs(store, recorded)
     for line in _describe(store, recorded):
         announce(line)
     source = recorded.source if is_url(recorded.source) else _native_path(recorded.source)
-    return build_with(source, recorded.options, switches, settings, frames={})
+    # The build inherits the pack's limits by itself, and adds these.
+    options = replace(recorded.options, max_change=new_limits)
+    return build_with(source, options, switches, settings, frames={})
 
 
-def _read_record(store: Store) -> RecordedBuild:
+def _read_record(store: Store, accept: bool) -> RecordedBuild:
+    """Read the latest snapshot's record, or that of the held build if it is to be accepted."""
     history = History(store)
-    head = history.head
-    if head.content.shards[0].adopted:
+    held = find_held_build(history)
+    # Before the first snapshot, only a held build can say how the pack is built.
+    record = held if held and (accept or not history.numbers) else history.head
+    if accept and not held:
+        raise nothing_held(store.name)
+    if record.content.shards[0].adopted:
         raise PackerError(
             f"{store.name} holds tars that `packer index` adopted, so it has no build to repeat. "
             "Run `packer index` again to pick up new tars."
         )
     try:
-        options = Options.from_recorded(head.options)
+        options = Options.from_recorded(record.options)
     except UsageError as error:
         raise PackerError(
             f"{store.name} records options that cannot be used. {printable(str(error))} If a newer "
             "packer built it, upgrade packer. Otherwise run `packer build` with --reconfigure."
         ) from None
-    return RecordedBuild(head.source, options, head.action == "copy")
+    is_copy = isinstance(record, Snapshot) and record.action == "copy"
+    return RecordedBuild(record.source, options, is_copy)
 
 
 def _check_inputs(store: Store, recorded: RecordedBuild) -> None:

@@ -1,17 +1,15 @@
 """`packer preview`: one self-contained HTML page, whose size does not grow with the pack's.
 
 `gallery` chooses the samples, `charts` makes the histograms, both read files through `reading`,
-and `page` renders the result. What a file looks like is up to its `Kind`.
+and `page` renders the result. What a file looks like is up to its `Kind`. `diff_page` makes
+the page of `packer diff --html` from the same parts.
 """
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
-from packer.base.errors import UsageError
 from packer.base.limits import Limits
 from packer.base.text import printable
 from packer.commands.info.statistics import Statistics
@@ -41,7 +39,8 @@ def preview(
     """
     history = History(store)
     resolved = history.resolve(snapshot)
-    target = _page_path(store, out)
+    pack_name = store.given.rstrip("/").rpartition("/")[2].strip(".") or "pack"
+    target = page.checked_path(out or f"{pack_name}-preview.html", "-o")
     limits = Limits.from_recorded(resolved.options)
     decode.allow(limits.max_pixels)
     statistics = Statistics(store, resolved.content)
@@ -76,17 +75,3 @@ def preview(
         "image_sizes": {field.name: field.images for field in fields if field.images},
         "damaged": bool(reader.damage),
     }
-
-
-def _page_path(store: Store, out: str | None) -> Path:
-    """Return where the page goes. It may replace an older page, but no other file."""
-    pack_name = store.given.rstrip("/").rpartition("/")[2].strip(".") or "pack"
-    target = Path(out or f"{pack_name}-preview.html")
-    if os.path.isdir(target):
-        raise UsageError(f"{printable(target)} is a folder. Give -o a file, such as preview.html.")
-    if os.path.lexists(target) and target.suffix.lower() not in (".html", ".htm"):
-        raise UsageError(
-            f"{printable(target)} exists and is not a page, so it was left as it is. "
-            "Give -o a name that ends in .html."
-        )
-    return target

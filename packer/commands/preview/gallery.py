@@ -22,6 +22,7 @@ from packer.commands.info.statistics import NO_CLASS, Statistics
 from packer.commands.preview.reading import READ_BUDGET, PreviewReader
 from packer.layout.tables.paths import listed_samples
 from packer.pack.index import Rows
+from packer.pack.snapshot import Field
 
 _FEWEST_CARDS = 12  # however large the samples are
 _MOST_DUPLICATE_GROUPS = 24
@@ -42,14 +43,10 @@ class Gallery:
 
     def __init__(self, statistics: Statistics, reader: PreviewReader, limits: Limits) -> None:
         self._statistics = statistics
-        self._reader = reader
-        self._limits = limits
-        self._kinds = [media.kind_named(field.kind) for field in statistics.content.fields]
+        self._tiles = TileMaker(statistics.content.fields, reader, limits)
         self._random = np.random.default_rng(0)
-        fit_on_page = min(kind.tiles_per_page for kind in self._kinds) // len(self._kinds)
-        pack_bytes = max(1, int(statistics.field_bytes.sum()))
-        fit_in_budget = READ_BUDGET * statistics.content.samples // pack_bytes
-        self._most_cards = max(_FEWEST_CARDS, min(fit_on_page, fit_in_budget))
+        size = int(statistics.field_bytes.sum())
+        self._most_cards = self._tiles.most_cards(statistics.content.samples, size)
 
     def sample_groups(
         self, per_class: int, only: Sequence[str]
@@ -158,15 +155,35 @@ class Gallery:
     def _cards(self, ids: np.ndarray) -> list[dict[str, Any]]:
         content, shards = self._statistics.content, self._statistics.reader
         rows = shards.locate(ids)
-        cards = self._statistics.describe(ids)
-        self._reader.read_ahead(rows, list(range(len(content.fields))))
-        for i, (card, metadata) in enumerate(zip(cards, shards.metadata(rows))):
+        cards, tiles = self._statistics.describe(ids), self._tiles.of(rows)
+        for card, metadata, its_tiles in zip(cards, shards.metadata(rows), tiles):
             card["metadata"] = {name: metadata.get(name) for name in content.metadata}
-            card["tiles"] = [
-                {"field": field.name, **self._tile(rows[i : i + 1], position)}
-                for position, field in enumerate(content.fields)
-            ]
+            card["tiles"] = its_tiles
         return cards
+
+
+class TileMaker:
+    """Draws the tiles of samples, one for each field."""
+
+    def __init__(self, fields: Sequence[Field], reader: PreviewReader, limits: Limits) -> None:
+        self._fields, self._reader, self._limits = fields, reader, limits
+        self._kinds = [media.kind_named(field.kind) for field in fields]
+
+    def most_cards(self, samples: int, size: int) -> int:
+        """Return how many cards fit on a page, if so many samples have this size in all."""
+        fit_on_page = min(kind.tiles_per_page for kind in self._kinds) // len(self._kinds)
+        fit_in_budget = READ_BUDGET * samples // max(1, size)
+        return max(_FEWEST_CARDS, min(fit_on_page, fit_in_budget))
+
+    def of(self, rows: Rows) -> list[list[dict[str, Any]]]:
+        self._reader.read_ahead(rows, list(range(len(self._fields))))
+        return [
+            [
+                {"field": field.name, **self._tile(rows[i : i + 1], position)}
+                for position, field in enumerate(self._fields)
+            ]
+            for i in range(len(rows))
+        ]
 
     def _tile(self, row: Rows, field: int) -> Mapping[str, Any]:
         """Return the tile that the field's kind draws, or else the `problem` with the file."""

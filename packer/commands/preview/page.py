@@ -1,19 +1,22 @@
-"""Renders the preview from `page.html` and `page.css`.
+"""Renders pages from their templates and `page.css`.
 
-The page has no script, and Jinja escapes every value that goes into it.
+A page has no script, and Jinja escapes every value that goes into it.
 """
 
 from __future__ import annotations
 
+import os
 import re
 from collections import Counter
 from importlib import resources
+from pathlib import Path
 from typing import Any
 
 import jinja2
 import numpy as np
 
-from packer.base.text import count
+from packer.base.errors import UsageError
+from packer.base.text import count, printable
 from packer.base.units import show_size
 from packer.commands.preview.gallery import largest_and_smallest
 
@@ -29,18 +32,34 @@ _UNSHOWABLE = re.compile(
 
 def render(pack: dict[str, Any], **sections: Any) -> bytes:
     """Return the page. `pack` is what `packer info` reports; `sections` go to the template."""
+    tables = {"balance": _class_table(pack), "skipped": _skipped_table(pack["skipped"])}
+    return render_template("page.html", pack=pack, **tables, **sections)
+
+
+def render_template(name: str, **values: Any) -> bytes:
     environment = jinja2.Environment(
-        autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
+        loader=jinja2.FunctionLoader(_resource),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        undefined=jinja2.StrictUndefined,
     )
     environment.filters.update(number="{:,}".format, counted=count, size=show_size, short=_short)
-    page = environment.from_string(_resource("page.html")).render(
-        pack=pack,
-        style=_resource("page.css"),
-        balance=_class_table(pack),
-        skipped=_skipped_table(pack["skipped"]),
-        **sections,
-    )
+    page = environment.get_template(name).render(style=_resource("page.css"), **values)
     return _UNSHOWABLE.sub(_escape_sequence, page).encode()
+
+
+def checked_path(path: str, flag: str) -> Path:
+    """Return where a page goes. It may replace an older page, but no other file."""
+    target = Path(path)
+    if os.path.isdir(target):
+        raise UsageError(f"{printable(target)} is a folder. Give {flag} a file, such as page.html.")
+    if os.path.lexists(target) and target.suffix.lower() not in (".html", ".htm"):
+        raise UsageError(
+            f"{printable(target)} exists and is not a page, so it was left as it is. "
+            f"Give {flag} a name that ends in .html."
+        )
+    return target
 
 
 def _resource(name: str) -> str:

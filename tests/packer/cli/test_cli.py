@@ -147,7 +147,7 @@ def test_a_closed_pipe_ends_the_command_quietly(pack, command):
     ("typed", "offered"),
     [
         ("ver", "plain,verify"),
-        ("build --form", "plain,--format"),
+        ("build --shard", "plain,--shard-size"),
         ("build --format l", "plain,lmdb"),
         ("build source --labels ta", "file,ta"),
         ("unpack pack s3://", "file,s3://"),

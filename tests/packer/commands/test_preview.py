@@ -1,4 +1,4 @@
-"""`packer preview`. Pages are opened in a real browser."""
+"""`packer preview` and `packer diff --html`. Pages are opened in a real browser."""
 
 import base64
 import io
@@ -22,6 +22,7 @@ from tests.support.helpers import (
     python,
     rebuild,
     write,
+    zipped,
 )
 
 HOSTILE = '<img src=x onerror="document.title=1"><b>&amp;{{7*7}}'
@@ -46,8 +47,9 @@ def look(browser, tmp_path):
     """Opens a pack's page, without its security policy, so that escaping alone must hold."""
     context = browser.new_context(bypass_csp=True, offline=True)
 
-    def opened(pack, *options, code=0):
-        result = cli_json("preview", pack, "-o", tmp_path / "page.html", *options, code=code)
+    def opened(pack, *options, code=0, command="preview -o"):
+        name, flag = command.split()
+        result = cli_json(name, pack, flag, tmp_path / "page.html", *options, code=code)
         page, asked = context.new_page(), []
         page.on("request", lambda request: asked.append(request.url))
         page.goto((tmp_path / "page.html").as_uri())
@@ -55,7 +57,8 @@ def look(browser, tmp_path):
         assert page.evaluate("[...document.images].every(i => i.naturalWidth > 0)")
         assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
         assert page.locator("script, [onerror]").count() == 0
-        assert texts(page, "#warnings li") == result["warnings"]
+        warnings = [text for text in texts(page, "#warnings li") if not text.startswith("Held")]
+        assert warnings == result["warnings"]
         return page
 
     yield opened
@@ -260,3 +263,53 @@ def test_preview_does_not_import_torch(tmp_path):
     pack = pack_of(tmp_path, images(2))
     imports = python("-X", "importtime", "-m", "packer", "preview", pack, cwd=tmp_path).stderr
     assert " jinja2\n" in imports and " torch\n" not in imports
+
+
+@pytest.mark.slow
+def test_the_page_of_a_held_build_with_hostile_names(tmp_path, fmt, look):
+    odd = f"{HOSTILE}\u202e\udcff"
+    shown = f"{HOSTILE}\\u202e\\xff"
+    files = {f"cat/{i}.jpg": picture(i) for i in range(5)} | {f"{odd}/{odd}.jpg": picture(5)}
+    pack, source = pack_of(tmp_path, files, fmt, max_change="relabelled=0"), tmp_path / "source"
+    (source / "cat/0.jpg").rename(source / f"{odd}/0.jpg")
+    (source / "cat/1.jpg").rename(source / f"cat/{'n' * 240}.jpg")
+    (source / "cat/2.jpg").unlink()
+    write(source, {f"{odd}/{odd}.jpg": picture(6), f"new{odd}/7.jpg": picture(7)})
+    cli("update", pack, "--workers", 1, code=4)
+
+    page = look(pack, command="diff --html")
+    assert page.title().endswith(": changes")
+    assert texts(page, "#summary") == ["From snapshot 1 to the held build: 6 → 6 samples"]
+    assert texts(page, "#warnings li") == ["Held back for relabelled: 1, and the limit is 0"]
+    assert texts(page, "#classes tbody td") == [
+        *("cat", "5", "3", "-2", shown, "1", "2", "+1", f"new{shown}", "0", "1", "+1")
+    ]
+    assert texts(page, "#label-changes tbody td") == ["cat", shown, "1"]
+    assert texts(page, "#relabelled ins") == [shown, f"{shown}/0.jpg"]
+    assert texts(page, "#deleted .path") == ["cat/2.jpg"]
+    assert texts(page, "#added .path") == [f"new{shown}/7.jpg"]
+    assert texts(page, "#moved del") == ["cat/1.jpg"]
+    before, after = page.locator("#edited img").evaluate_all("all => all.map(i => i.src)")
+    assert before != after and page.locator("img").count() == 6
+
+
+@pytest.mark.slow
+def test_the_page_of_a_large_change_is_small(tmp_path, look):
+    def build(shift):
+        rows = (f"{i}.txt,{(i + shift) % 1200},{shift}" for i in range(2400))
+        write(tmp_path, {"t.csv": "\n".join([f"file,label,{HOSTILE[:20]}", *rows]).encode()})
+        options = {"labels": tmp_path / "t.csv", "label_type": "class", "label_column": "label"}
+        packer.build(source, out=tmp_path / "pack", workers=1, **options)
+
+    source = zipped(tmp_path / "a.zip", {f"{i}.txt": b"%d" % i for i in range(2400)})
+    build(0)
+    build(1)
+    page = look(tmp_path / "pack", command="diff --html")
+    assert texts(page, "h2") == ["Classes", "Relabelled 2,400"]
+    assert (page.locator("figure").count(), page.locator("#classes tbody tr").count()) == (
+        200,
+        1000,
+    )
+    assert (tmp_path / "page.html").stat().st_size < 400_000
+    said = cli("diff", tmp_path / "pack", "--html", tmp_path / "t.csv", code=2).stderr
+    assert "exists and is not a page" in said

@@ -35,7 +35,8 @@ def test_the_flags_the_keywords_and_the_keys_of_a_job_agree():
     keywords = inspect.signature(packer.build).parameters
     flags = {flag.name: flag for flag in main.commands["build"].params}
     assert flags.keys() - {"as_json"} == keywords.keys() - {"storage_options"}
-    assert JOB_KEYS.keys() - {"keep", "derive"} == keywords.keys() - {"storage_options", "dry_run"}
+    no_keys = {"storage_options", "dry_run", "accept"}
+    assert JOB_KEYS.keys() - {"keep", "derive"} == keywords.keys() - no_keys
 
     group = main.make_context("packer", ["build"])
     defaults = main.commands["build"].make_context("build", ["data"], parent=group).params

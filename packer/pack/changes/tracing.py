@@ -1,0 +1,150 @@
+"""Follows samples from one version of a pack to the next, to see whose label or split changed.
+
+`compare` goes by paths first. If two class folders swap names, and both hold 0.jpg and 1.jpg, it
+finds edits and no new label. Here a sample is its first file's bytes, wherever those went.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+from packer.base.arrays import slices
+from packer.pack import labels
+from packer.pack.changes import (
+    ComparedSamples,
+    SampleSplits,
+    SampleTable,
+    find_keys,
+    pair_by_path,
+)
+from packer.pack.snapshot import Content
+
+_MIX = np.uint64(0x9E3779B97F4A7C15)  # any large odd number
+
+
+class LabelledSamples(NamedTuple):
+    """One side of a comparison. Its functions take positions in `table`."""
+
+    table: SampleTable
+    splits: SampleSplits
+    classes: Sequence[str]
+    label_type: str
+    paths: Callable[[np.ndarray], list[bytes]]
+    metadata: Callable[[np.ndarray], list[dict[str, Any]]]  # with the target; see `labels`
+
+    @classmethod
+    def stored(cls, samples: ComparedSamples, content: Content) -> LabelledSamples:
+        reader = samples.reader
+        return cls(
+            samples.table,
+            samples.splits,
+            content.classes,
+            content.label_type,
+            paths=lambda ids: reader.paths(reader.locate(ids)),
+            metadata=lambda ids: reader.metadata(reader.locate(ids)),
+        )
+
+    def labels(self, ids: np.ndarray) -> list[Any]:
+        """Return each sample's class name, list of class names or target, or None."""
+        if labels.is_class_id(self.label_type):
+            stored = labels.class_ids_or_none(self.table.class_ids[ids])
+        else:
+            stored = [entry.get("label") for entry in self.metadata(ids)]
+        return labels.with_class_names(stored, self.label_type, self.classes)
+
+    def label_hashes(self, ids: np.ndarray) -> np.ndarray:
+        """Return numbers that are equal where labels are, whatever ids their classes have."""
+        if labels.is_class_id(self.label_type):
+            by_id = np.fromiter(map(_hash_label, [*self.classes, None]), np.uint64)
+            return by_id[np.minimum(self.table.class_ids[ids], len(self.classes))]
+        hashes = np.empty(len(ids), np.uint64)
+        hash_label = partial(_hash_label, is_set=self.label_type == "multi")
+        for part in slices(len(ids)):
+            hashes[part] = np.fromiter(map(hash_label, self.labels(ids[part])), np.uint64)
+        return hashes
+
+
+def _hash_label(label: Any, is_set: bool = False) -> int:
+    return xxh3_64_intdigest(json.dumps(sorted(label) if is_set and label else label).encode())
+
+
+class Traced(NamedTuple):
+    """Pairs of a position in the old table and one in the new."""
+
+    relabelled: np.ndarray  # the class name or the target differs; other metadata does not count
+    changed_split: np.ndarray
+
+
+def ids_keep_meaning(old: Content | LabelledSamples, new: Content | LabelledSamples) -> bool:
+    """Return whether a stored label that has not changed still means the same."""
+    same_names = all(was == now for was, now in zip(old.classes, new.classes))
+    return same_names and old.label_type == new.label_type
+
+
+def trace(old: LabelledSamples, new: LabelledSamples) -> Traced:
+    split_names = sorted({*old.splits.names, *new.splits.names})
+    old_split, new_split = old.splits.numbered(split_names), new.splits.numbered(split_names)
+    pairs = _follow(old, new, old_split, new_split)
+    in_old, in_new = pairs.T
+
+    may_differ = old.table.class_ids[in_old] != new.table.class_ids[in_new]
+    may_differ |= old.table.description_hashes[in_old] != new.table.description_hashes[in_new]
+    suspects = pairs[may_differ] if ids_keep_meaning(old, new) else pairs
+    differs = old.label_hashes(suspects[:, 0]) != new.label_hashes(suspects[:, 1])
+    return Traced(suspects[differs], pairs[old_split[in_old] != new_split[in_new]])
+
+
+def _follow(
+    old: LabelledSamples, new: LabelledSamples, old_split: np.ndarray, new_split: np.ndarray
+) -> np.ndarray:
+    """Pair the samples that stayed, then those that moved, then those that were edited in place."""
+    same_path = pair_by_path(old.table, new.table)
+    old_hashes, new_hashes = old.table.source_hashes[:, 0], new.table.source_hashes[:, 0]
+    stayed = same_path[old_hashes[same_path[:, 0]] == new_hashes[same_path[:, 1]]]
+    old_ids = np.delete(np.arange(len(old.table)), stayed[:, 0])
+    new_ids = np.delete(np.arange(len(new.table)), stayed[:, 1])
+    old_ids = old_ids[np.isin(old_hashes[old_ids], new_hashes[new_ids])]
+    new_ids = new_ids[np.isin(new_hashes[new_ids], old_hashes[old_ids])]
+
+    old_columns = np.stack([old.label_hashes(old_ids), old_split[old_ids].astype(np.uint64)], 1)
+    new_columns = np.stack([new.label_hashes(new_ids), new_split[new_ids].astype(np.uint64)], 1)
+    found = [stayed]
+    # Copies of a file may have several labels and splits, so those that agree are paired first.
+    for agreeing in ([0, 1], [0], [1], []):
+        in_old, in_new = _pair_equal(
+            _combine(old_hashes[old_ids], old_columns[:, agreeing]),
+            _combine(new_hashes[new_ids], new_columns[:, agreeing]),
+        )
+        found.append(np.stack([old_ids[in_old], new_ids[in_new]], axis=1))
+        old_ids, old_columns = np.delete(old_ids, in_old), np.delete(old_columns, in_old, axis=0)
+        new_ids, new_columns = np.delete(new_ids, in_new), np.delete(new_columns, in_new, axis=0)
+
+    pairs = np.concatenate(found)
+    is_taken = np.isin(same_path[:, 0], pairs[:, 0]) | np.isin(same_path[:, 1], pairs[:, 1])
+    return np.concatenate([pairs, same_path[~is_taken]])
+
+
+def _combine(hashes: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    for column in columns.T:
+        hashes = hashes * _MIX + column
+    return hashes
+
+
+def _pair_equal(old: np.ndarray, new: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the positions of equal hashes. The n-th copy of one pairs with its n-th copy."""
+    in_old = find_keys(_numbered_copies(new), _numbered_copies(old))
+    return in_old[in_old >= 0], np.flatnonzero(in_old >= 0)
+
+
+def _numbered_copies(hashes: np.ndarray) -> np.ndarray:
+    """Return a key for each hash, which tells its copies apart."""
+    order = hashes.argsort(kind="stable")
+    copy_number = np.empty(len(hashes), np.uint64)
+    copy_number[order] = np.arange(len(hashes)) - hashes[order].searchsorted(hashes[order])
+    return np.stack([hashes + copy_number * _MIX, hashes], axis=1)
