@@ -120,7 +120,7 @@ def _headline(report: Report) -> str:
 
 
 def _limit_in_short(check: dict[str, Any]) -> str:
-    return f"{check['what']}={check['limit']} ({check['changed']:,} of {check['allowed']:,})"
+    return f"{check['what']} {check['changed']:,} (at most {check['limit']})"
 
 
 def _table_rows(report: Report) -> Iterator[str]:

@@ -8,7 +8,7 @@ source: the stored names must stay.
 from __future__ import annotations
 
 import json
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 import numpy as np
@@ -52,7 +52,7 @@ class HeldBuild(msgspec.Struct, frozen=True):
     """
 
     after: int  # the number of the pack's last record at the time, or 0
-    time: float
+    time: Annotated[float, msgspec.Meta(ge=0, lt=2**35)]
     source: str
     options: dict[str, Any]
     content: Content  # without derived fields

@@ -122,13 +122,14 @@ def _sections(diff: Diff, old: _Side, new: _Side) -> list[dict[str, Any]]:
 
 def _with_changes(was: Card, card: Card) -> Card:
     """Return a card that shows the values which changed, in place of all its metadata."""
-    values = [(name, was.get(name), card[name]) for name in ("label", "split", "path")]
+    values = [(name, was.get(name), card[name]) for name in ("label", "split")]
     old_metadata, new_metadata = was.get("metadata", {}), card["metadata"]
     for name in old_metadata | new_metadata:
         values.append((name, old_metadata.get(name), new_metadata.get(name)))
     changes = [(name, _or_none(old), _or_none(new)) for name, old, new in values if old != new]
     label = card["label"] if was["label"] == card["label"] else None
-    return card | {"label": label, "metadata": {}, "changes": changes[:_MOST_CHANGES_ON_A_CARD]}
+    moved = {} if was["path"] == card["path"] else {"was at": was["path"]}
+    return card | {"label": label, "metadata": moved, "changes": changes[:_MOST_CHANGES_ON_A_CARD]}
 
 
 def _or_none(value: Any) -> Any:

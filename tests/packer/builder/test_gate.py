@@ -1,5 +1,6 @@
 """`--max-change` holds a build back, and `--accept` commits it."""
 
+import csv
 import itertools
 import json
 import os
@@ -74,6 +75,10 @@ def move(root, path, to):
 def table(labels, **columns):
     rows = zip((f"{i}.bin" for i in itertools.count()), labels, *columns.values())
     return "\n".join(map(",".join, [("file", "label", *columns), *rows])).encode()
+
+
+def table_rows(pack):
+    return csv.DictReader(cli("table", pack).stdout.splitlines())
 
 
 def data_files(pack):
@@ -396,6 +401,22 @@ def test_a_held_build_that_defers_leaves_the_links_and_the_version(tmp_path, fmt
     assert seen_by_readers(pack) == before
     assert "will stop" in cli("update", pack, "--accept").stderr
     assert not links(pack) and stored(pack) == labelled(tree(tmp_path / "source"))
+
+
+def test_drawn_splits_sidecars_and_bad_files_survive_the_hold(tmp_path, fmt):
+    files = images(20) | {path[:-3] + "txt": path.encode() for path in images(20)}
+    options = {"split": "val=0.5", "max_change": "relabelled=0"}
+    pack, source = pack_of(tmp_path, files, fmt, **options), tmp_path / "source"
+    before = {row["path"]: row["split"] for row in table_rows(pack)}
+    swap(source, "cat", "dog")
+    write(source, {"cat/bad.jpg": b"bad", "cat/bad.txt": b"its caption"})
+    assert held(tmp_path, fmt, **options).changed_split == 0
+    report = cli_json("update", pack, "--accept")
+    assert (report["shards_written"], len(report["skipped"])) == (0, 2)
+    assert {row["path"][4:]: row["split"] for row in table_rows(pack)} == {
+        path[4:]: split for path, split in before.items()
+    }
+    assert rebuild(tmp_path, fmt, **options).files_read == 0
 
 
 def test_python_objects(tmp_path):

@@ -285,10 +285,10 @@ def test_the_page_of_a_held_build_with_hostile_names(tmp_path, fmt, look):
         *("cat", "5", "3", "-2", shown, "1", "2", "+1", f"new{shown}", "0", "1", "+1")
     ]
     assert texts(page, "#label-changes tbody td") == ["cat", shown, "1"]
-    assert texts(page, "#relabelled ins") == [shown, f"{shown}/0.jpg"]
+    assert texts(page, "#relabelled ins") == [shown]
     assert texts(page, "#deleted .path") == ["cat/2.jpg"]
     assert texts(page, "#added .path") == [f"new{shown}/7.jpg"]
-    assert texts(page, "#moved del") == ["cat/1.jpg"]
+    assert texts(page, "#moved div.dim") == ["was at: cat/1.jpg"]
     before, after = page.locator("#edited img").evaluate_all("all => all.map(i => i.src)")
     assert before != after and page.locator("img").count() == 6
 
