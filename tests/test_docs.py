@@ -106,6 +106,19 @@ def test_building_reading_and_fast_images(files):
     assert next(iter(found["loader"]))[0].shape == (6, 3, 224, 224)
 
 
+def test_compiled_augmentations(files, capsys):
+    pytest.importorskip("timm")
+    cli("build", "images", "--out", "images-wds")
+    capsys.readouterr()
+    assert next(iter(run_page("augmentations.md")["ds"]))[0].shape == (3, 224, 224)
+    [shown] = [
+        b.code for b in parse(path_of("augmentations.md").read_text()) if b.language == "text"
+    ]
+    assert re.fullmatch(
+        re.escape(shown.strip()).replace(r"\.\.\.", ".*"), capsys.readouterr().out.strip()
+    )
+
+
 def test_moving_from_imagefolder(files):
     found = run_page("imagefolder.md")
     for (old, old_label), (new, label) in zip(found["before"], found["after"], strict=True):

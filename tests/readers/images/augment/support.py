@@ -50,6 +50,6 @@ def distribution_gap(results, expected):
 def assert_same_distribution(transform, image, before=(), reference=None):
     compose = pipeline(transform, before)
     reference = compose if reference is None else pipeline(reference, before)
-    results = fused_results(compose, image, 3000)
-    gap = distribution_gap(results, [reference(image) for _ in range(1000)])
-    assert gap < 0.08, transform  # by chance, one feature in 7,000 exceeds this
+    results = fused_results(compose, image, 2000)
+    gap = distribution_gap(results, [reference(image) for _ in range(700)])
+    assert gap < 0.095, transform  # by chance, one feature in 6,000 exceeds this

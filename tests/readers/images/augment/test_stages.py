@@ -184,3 +184,18 @@ assert loaded() == before and len(set(before)) == len(before), (before, loaded()
 def test_fuse_loads_just_the_kernels_that_its_pipeline_uses():
     """Forked workers then inherit them."""
     python("-c", LOADED_KERNELS)
+
+
+@pytest.mark.parametrize("count", [1, 3])
+def test_no_kernel_overwrites_stored_pixels(count, tmp_path, fmt):
+    """A grey image that is stored decoded needs no copy on its way to the kernels."""
+    stored = {f"a/{i}.pgm": data for i, data in enumerate(files("pgm", SMALL, count))}
+    inverted = fuse(v2.Compose([v2.RandomInvert(1), v2.ToImage()]))
+    pack = pack_of(tmp_path, stored, fmt, decoded=True)
+    dataset = readers.open_dataset(pack, mode="L", transform=inverted)
+    [(first, _)], [(second, _)] = (list(readers.Loader(dataset, 3)) for _ in range(2))
+    [(plain, _)] = readers.Loader(readers.open_dataset(pack, mode="L"), 3)
+    assert torch.equal(first, 255 - plain) and torch.equal(second, first)
+    data = list(stored.values())
+    assert torch.equal(inverted.load(data, "L"), inverted.load(data, "L"))
+    assert data == files("pgm", SMALL, count)

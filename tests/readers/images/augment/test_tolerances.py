@@ -1,4 +1,4 @@
-"""For equal parameters, each kernel is as close to torchvision as docs/images.md says."""
+"""For equal parameters, each kernel is as close to torchvision as docs/augmentations.md says."""
 
 import numpy as np
 import pytest
@@ -36,20 +36,21 @@ def pictures(imagenet):
 
 
 def colour_steps(t):
-    """Yield transforms whose ranges hold one value, with their tolerance on Pillow images."""
+    """Yield transforms whose ranges hold one value, with their tolerances on Pillow and tensors."""
+    equal, equal_on_pillow = (0, 0), (0, 1)
     for factor in (0.0, 0.37, 1.3, 2.0):
         for name in ("brightness", "contrast", "saturation"):
-            yield t.ColorJitter(**{name: (factor, factor)}), 0
-        yield t.RandomAdjustSharpness(factor, 1), 0
+            yield t.ColorJitter(**{name: (factor, factor)}), equal_on_pillow
+        yield t.RandomAdjustSharpness(factor, 1), equal_on_pillow
     for turns in (-0.5, -0.13, 0.002, 0.31):
-        yield t.ColorJitter(hue=(turns, turns)), 0
-    yield from ((t.Grayscale(channels), 0) for channels in (1, 3))
-    yield from ((t.RandomSolarize(threshold, 1), 0) for threshold in (0, 100.5, 128, 255))
-    yield from ((t.RandomPosterize(bits, 1), 0) for bits in (1, 5, 8))
-    for always in (t.RandomGrayscale, t.RandomInvert, t.RandomAutocontrast, t.RandomEqualize):
-        yield always(1), 0
+        yield t.ColorJitter(hue=(turns, turns)), equal_on_pillow
+    yield from ((t.Grayscale(channels), equal_on_pillow) for channels in (1, 3))
+    yield from ((t.RandomSolarize(threshold, 1), equal) for threshold in (0, 100.5, 128, 255))
+    yield from ((t.RandomPosterize(bits, 1), equal) for bits in (1, 5, 8))
+    yield from ((step, equal) for step in (t.RandomInvert(1), t.RandomEqualize(1)))
+    yield from ((step, equal_on_pillow) for step in (t.RandomGrayscale(1), t.RandomAutocontrast(1)))
     for taps, sigma in [(23, 0.1), (23, 0.7), (23, 2.0), (3, 5.0), ((9, 1), 1.5), ((3, 7), 1.0)]:
-        yield t.GaussianBlur(taps, sigma), 1
+        yield t.GaussianBlur(taps, sigma), (1, 1)
 
 
 def warps(t, interpolation):
@@ -74,11 +75,9 @@ def assert_warp_is_close(error, interpolation, what):
 @both
 @inputs
 def test_colours_levels_and_filters(t, before, pictures):
-    for transform, on_pillow in colour_steps(t):
+    for transform, tolerances in colour_steps(t):
         for image in pictures:
-            assert difference(transform, image, before).max() <= (1 if before else on_pillow), (
-                transform
-            )
+            assert difference(transform, image, before).max() <= tolerances[len(before)], transform
 
 
 def test_hue_equals_pillows_for_colours_of_every_kind():
