@@ -34,6 +34,7 @@ _KEY_HIGH, _KEY_LOW, _CLASS_ID, _DESCRIPTION = range(4)
 _OFFSET, _LENGTH, _CHECKSUM, _ORIGIN, _EXTENT = range(5)
 _SAMPLE_COLUMNS, _FIELD_COLUMNS = 4, 5
 
+CHECK_SHIFT = np.uint64(29)  # how far a row's check value folds each column onto itself
 _LENGTH_BITS = 40  # an extent has the decoded length in these low bits, and a sample rate above
 _KEY_DIGITS = 20  # the hex digits of a key that shards use in their members' names
 
@@ -219,13 +220,17 @@ def salt(shard_digest: str) -> int:
     return int(shard_digest[:16], 16)
 
 
+def check_factors(columns: int) -> np.ndarray:
+    """Return what each column is multiplied by in a row's check value."""
+    return np.arange(1, 2 * columns, 2, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+
+
 def _checks(table: np.ndarray, numbers: np.ndarray, salts: np.ndarray | np.uint64) -> np.ndarray:
     """Compute the check values of rows that have these numbers in their shards."""
-    factors = np.arange(1, 2 * table.shape[1], 2, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-    mixed = table >> np.uint64(29)  # whole rows are contiguous, which makes this twice as fast
+    mixed = table >> CHECK_SHIFT  # whole rows are contiguous, which makes this twice as fast
     mixed ^= table
     mixed[:, -1] = numbers
-    total: np.ndarray = mixed @ factors + salts
+    total: np.ndarray = mixed @ check_factors(table.shape[1]) + salts
     return total
 
 

@@ -27,7 +27,7 @@ class Cursor:
     """Gives the batches or the samples of a share, in any order of steps.
 
     Rows are located a *chunk* of the share at a time, and one chunk early, so that the disk or the
-    network can start on their files.
+    network can start on their files. `finishes` says that the caller finishes each batch at once.
     """
 
     def __init__(
@@ -36,11 +36,13 @@ class Cursor:
         this_pass: Pass,
         maker: BatchMaker,
         arranger: Arranger | None = None,
+        finishes: bool = False,
     ) -> None:
         self.share = Share(selection, this_pass, arranger)
         self.maker = maker
         self._selection = selection
         self._pass = this_pass
+        self._finishes = finishes
         # A chunk of small samples has several windows, which spreads the fixed costs.
         self._chunk_size = max(selection.window, self._samples_in(_CHUNK_BYTES, _CHUNK_SAMPLES))
         self._chunks: dict[int, SelectedRows] = {}  # by number
@@ -75,11 +77,14 @@ class Cursor:
         if self._needs_prefetch and start >= self._next_prefetch_at:
             self._prefetch_beyond(start)
         size = self._chunk_size
+        number, offset = divmod(start, size)
+        if offset + stop - start <= size:
+            return self._chunk(number)[offset : offset + stop - start]
         pieces = [
             self._chunk(number)[max(0, start - number * size) : stop - number * size]
             for number in range(start // size, (stop - 1) // size + 1)
         ]
-        return pieces[0] if len(pieces) == 1 else SelectedRows.join(pieces)
+        return SelectedRows.join(pieces)
 
     def _samples_in(self, size: int, most: int) -> int:
         """Return about how many samples have `size` bytes, but no more than `most`."""
@@ -101,6 +106,8 @@ class Cursor:
         stop = min(start + self._chunk_size, self.share.size)
         ids = self.share.samples(start, stop)
         rows = self._selection.locate(ids)
+        if not self._chunks:  # before reading ahead, which would make any pack seem cached
+            self.maker.use_kernels_if_worthwhile(rows, self._finishes)
         self._needs_prefetch |= self._selection.read_ahead(ids, rows, self.maker.fields)
         return rows
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from torch.utils.data import get_worker_info
 
 from packer.base.errors import BadSample, DamagedPack, PackerError, UsageError
 from packer.base.limits import Limits
@@ -23,7 +24,12 @@ from readers.selection.part import SelectionPart
 from readers.selection.rows import SelectedRows
 from readers.selection.selection import Selection
 
+if TYPE_CHECKING:
+    from readers.images.convert.predecoded import FloatImageReader
+
 CollateFunction = Callable[[list[Any]], Any]
+
+_FEWEST_SAMPLES_FOR_KERNELS, _MOST_BYTES_FOR_KERNELS = 32768, 16 << 10
 
 log = logging.getLogger("readers")
 
@@ -46,6 +52,7 @@ class BatchMaker:
             PackReader(selection, part, fields) for part, fields in enumerate(self.fields)
         ]
         self._merger = mixing.BatchMerger(selection, self.decoders) if selection.mix else None
+        self._float_images: FloatImageReader | None = None
         self.runs_user_code = any(map(_has_user_code, options_by_part))
         self.user_functions = [f for options in options_by_part for f in user_functions(options)]
 
@@ -74,6 +81,22 @@ class BatchMaker:
             return False
         return self._merger is None or self._merger.is_worthwhile
 
+    def use_kernels_if_worthwhile(self, rows: SelectedRows, finishes: bool) -> None:
+        """Have batches read in compiled code, if that saves enough time to be worth loading Numba.
+
+        It does not in a worker, since handing a batch over takes longer than reading it. `rows`
+        are the first to be read. `finishes` says that batches are wanted finished, on the CPU.
+        """
+        if get_worker_info() is not None or self.runs_user_code:
+            return
+        for number, own in rows.by_part.items():
+            part, decoder = self._selection.parts[number], self.decoders[number]
+            with suppress(DamagedPack):  # reading the sample reports it
+                if not part.shards.uses_kernels and _is_limited_by_copying(part, decoder, own):
+                    part.shards.use_kernels()
+                if part.shards.uses_kernels and finishes and self._merger is None:
+                    self._float_images = _float_image_reader(part, decoder, own)
+
     def read(self, part: int, rows: Rows, by_column: bool) -> RawBatch:
         """Read some rows of one part, in the form that its decoder takes."""
         decoder = self.decoders[part]
@@ -99,11 +122,20 @@ class BatchMaker:
         """Make a batch of one part's rows by column, unless a sample is bad."""
         decoder = self.decoders[part]
         try:
+            if self._float_images and (images := self._float_images.read(rows)) is not None:
+                return self._finished_batch(images, rows)
             raw = self.read(part, rows, by_column=True)
             return decoder.collate_columns(decoder.columns(raw))
         except (BadSample, DamagedPack):
             pass  # going sample by sample finds the one to name or skip
         return _collate_kept(self._part_samples(part, rows), decoder.collate_samples)
+
+    def _finished_batch(self, images: Any, rows: Rows) -> CollatedBatch:
+        """Add the labels and the details to the finished images of a plain pack."""
+        decoder = self.decoders[0]
+        columns = decoder.columns(self._readers[0].with_files([], rows, decoder.options.as_dict))
+        columns.fields.append(images)
+        return CollatedBatch(decoder.collate_columns(columns).data)
 
     def _part_samples(self, part: int, rows: Rows) -> Iterator[Any]:
         """Read some rows of one part, and return their samples as `samples` does."""
@@ -148,6 +180,32 @@ def _has_user_code(options: SampleOptions) -> bool:
         isinstance(function, Fused) and function.only_converts
         for function in user_functions(options)
     )
+
+
+def _is_limited_by_copying(part: SelectionPart, decoder: SampleDecoder, rows: Rows) -> bool:
+    """Return whether a part has many small samples, which need no decoding and no waiting."""
+    if part.total < _FEWEST_SAMPLES_FOR_KERNELS or part.mean_sample_bytes > _MOST_BYTES_FOR_KERNELS:
+        return False
+    keeps_bytes = all(field.keeps_bytes for field in decoder.field_decoders)
+    takes_pixels = decoder.accepts_matrix and part.snapshot.options.get("decoded")
+    own_fields = [field for field in decoder.fields if field < len(part.fields)]
+    if not own_fields or not (keeps_bytes or takes_pixels):
+        return False
+    return part.shards.cached(rows, own_fields)
+
+
+def _float_image_reader(
+    part: SelectionPart, decoder: SampleDecoder, rows: Rows
+) -> FloatImageReader | None:
+    """Return a reader that does all the work on a sample's only field, if there can be one."""
+    transform, field = decoder.options.transform, decoder.field_decoders[0]
+    is_fused_image = field.finish is not None and decoder.fields == [0]
+    if not (is_fused_image and isinstance(transform, Fused) and transform.scaling):
+        return None
+    from readers.images.convert.predecoded import FloatImageReader
+
+    example = part.read(rows[:1], 0)[0] if len(rows) else b""
+    return FloatImageReader.like(part.shards, example, field.options.mode, transform.scaling)
 
 
 def _checked_decoder(

@@ -59,6 +59,10 @@ class PackReader:
                 files.append(shards.read_pixels(rows, field))
             else:
                 files.append(self.part.read(rows, field))
+        return self.with_files(files, rows, details)
+
+    def with_files(self, files: list[list[Any]], rows: Rows, details: bool) -> RawBatch:
+        """Return the batch of these samples, given the files that have been read for them."""
         return RawBatch(files, self._labels(rows), self._details(rows) if details else {})
 
     def _labels(self, rows: Rows) -> np.ndarray | list[Any] | None:

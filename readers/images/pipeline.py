@@ -14,6 +14,7 @@ from packer.media.image import decode
 from readers.images.augment.stage import TransformStage
 from readers.images.augment.steps import load_kernels
 from readers.images.convert import Conversion, ConversionChain
+from readers.images.convert.to_float import Scaling
 from readers.images.pixel_batch import Images, PixelBatch, SampleType, as_one_batch, as_samples
 from readers.images.render import Renderer
 
@@ -76,6 +77,14 @@ class Fused:
         self.only_converts = all(recognise.as_conversion(t) is not None for t in transforms)
         # The transforms that stayed slow.
         self.per_sample = [transform for place, transform in self._places if place == _PER_SAMPLE]
+
+    @property
+    def scaling(self) -> Scaling | None:
+        """The arithmetic that makes float32 tensors of images, if the pipeline does no more."""
+        chain = self._final_conversions
+        if chain is None or len(chain.conversions) < len(self._places):
+            return None
+        return chain.scaling if SampleType.PIL in chain.conversions[0].input_types else None
 
     def __call__(self, *inputs: Any) -> Any:
         """Transform something that is already decoded, with the original pipeline."""

@@ -199,8 +199,10 @@ class Loader(DataLoader[Any]):
     ) -> Iterator[CollatedBatch | None]:
         """Yield the batches of these steps, as this process or the workers make them."""
         collate_fn = None if self.collate_fn is default_collate else self.collate_fn
-        # Finishing makes a new tensor, which would no longer be pinned.
-        finish_in_worker = self.pin_memory and self.device is None
+        # A batch is finished where it is made if it has nowhere to go, or is to be pinned:
+        # finishing makes a new tensor, which would no longer be pinned.
+        stays_here = not self.num_workers and (self.device is None or self.device.type == "cpu")
+        finish_in_worker = stays_here or (self.pin_memory and self.device is None)
         make_batch = BatchWorker(self.dataset, collate_fn, self._grouping, finish_in_worker)
         requests = ((selection.key, this_pass, step) for step in steps)
         pool = None

@@ -72,7 +72,7 @@ class BatchWorker:
         if cursor is None:
             cursor = self._open_cursor(selection_key, this_pass)
         batch = cursor.batch(step, self._collate_fn)
-        if batch is not None and self._finish_in_worker:
+        if batch is not None and batch.unfinished and self._finish_in_worker:
             return CollatedBatch(cursor.maker.finish(batch))
         return batch
 
@@ -80,7 +80,7 @@ class BatchWorker:
         selection = self.dataset._shared_snapshot.selection_by_key(selection_key)
         maker = self.dataset._batch_maker(selection)
         arranger = self._grouping.arranger(selection, maker.fields, this_pass)
-        cursor = Cursor(selection, this_pass, maker, arranger)
+        cursor = Cursor(selection, this_pass, maker, arranger, self._finish_in_worker)
         self._cursors = {(selection_key, this_pass): cursor}
         return cursor
 

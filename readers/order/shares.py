@@ -179,6 +179,7 @@ class Share:
             self._leftovers.append(leftovers)
             self._partitions.append(Deal(leftovers.total, following, pass_.shuffle))
         self.deal = self._partitions[-1]
+        self._batch_size = pass_.stages[-1].batch_size
         self.size = self.deal.size(pass_.rank)
         self.steps = self.deal.steps(pass_.rank)
 
@@ -187,6 +188,9 @@ class Share:
 
     def span(self, step: int) -> tuple[int, int]:
         """Return where a step's batch starts and stops in the share."""
+        start, stop = step * self._batch_size, (step + 1) * self._batch_size
+        if step < self.steps and stop + self.steps - step - 1 <= self.size:  # most batches are full
+            return start, stop
         rank = self._pass.rank
         return self.deal.taken(rank, step), self.deal.taken(rank, step + 1)
 

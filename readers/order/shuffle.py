@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import math
 from functools import lru_cache
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
@@ -47,12 +47,18 @@ def noise(key: int, count: int) -> np.ndarray:
     return scramble(key, np.arange(1, count + 1))
 
 
-def scramble(key: int, numbers: np.ndarray) -> np.ndarray:
-    """Return the elements of `noise` at these places, counted from 1."""
+def scramble(key: Any, numbers: np.ndarray) -> np.ndarray:
+    """Return the elements of `noise` at these places, counted from 1.
+
+    A uint64 column of keys gives a row for each key.
+    """
     x = numbers.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(key)
-    x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return x ^ (x >> np.uint64(31))
+    x ^= x >> np.uint64(30)
+    x *= np.uint64(0xBF58476D1CE4E5B9)
+    x ^= x >> np.uint64(27)
+    x *= np.uint64(0x94D049BB133111EB)
+    x ^= x >> np.uint64(31)
+    return x
 
 
 class Stored:
@@ -84,6 +90,8 @@ class Shuffle:
         self._block_size = block
         self._key = key
         self._window_count = max(1, total // window)
+        # The first `_longer` windows have one position more than the others.
+        self._short_size, self._longer = divmod(total, self._window_count)
         stripe_size = self._window_count * block
         stripe_count = total // stripe_size
         self._remainder_start = stripe_count * stripe_size
@@ -96,46 +104,74 @@ class Shuffle:
         self._cached_windows: dict[int, np.ndarray] = {}
 
     def take(self, positions: np.ndarray) -> np.ndarray:
-        # The first `longer` windows have one position more than the others.
-        short_size, longer = divmod(self._total, self._window_count)
-        windows = np.maximum(positions // (short_size + 1), (positions - longer) // short_size)
+        if len(positions) > 4 * self._short_size and (np.diff(positions) == 1).all():
+            return self._take_run(int(positions[0]), int(positions[-1]) + 1)
         samples = np.empty(len(positions), np.int64)
-        for window, members in groups(windows):
-            start = window * short_size + min(window, longer)
-            size = short_size + 1 if window < longer else short_size
-            samples[members] = self._window_samples(window, start, size)[positions[members] - start]
+        for window, members in groups(self._window_at(positions)):
+            samples[members] = self._window_samples(window)[
+                positions[members] - self._start(window)
+            ]
         return samples
 
-    def _window_samples(self, window: int, start: int, size: int) -> np.ndarray:
-        """Return the shuffled samples of the window that has `size` positions from `start`."""
+    def _take_run(self, start: int, stop: int) -> np.ndarray:
+        """Like `take` for a run of several windows, which are quicker to shuffle together."""
+        first, last = self._window_at(np.array([start, stop - 1])).tolist()
+        windows = np.arange(first, last + 1)
+        by_size = windows[windows < self._longer], windows[windows >= self._longer]
+        samples = np.concatenate([self._shuffled(some).ravel() for some in by_size if len(some)])
+        return samples[start - self._start(first) : stop - self._start(first)]
+
+    def _window_at(self, positions: np.ndarray) -> np.ndarray:
+        short = self._short_size
+        windows: np.ndarray = np.maximum(
+            positions // (short + 1), (positions - self._longer) // short
+        )
+        return windows
+
+    def _start(self, window: Any) -> Any:
+        """Return the first position of a window, or of each in an array."""
+        return window * self._short_size + np.minimum(window, self._longer)
+
+    def _window_samples(self, window: int) -> np.ndarray:
+        """Return the shuffled samples of one window, from the cache if possible."""
         if window not in self._cached_windows:
-            from_stripes = self._from_stripes(window)
-            from_remainder = self._from_remainder(
-                used=start - window * len(from_stripes), count=size - len(from_stripes)
-            )
-            samples = np.concatenate([from_stripes, from_remainder])
-            permutation = noise(derive(self._key, window), size).argsort()
             if len(self._cached_windows) >= _CACHED_WINDOWS:
                 oldest = next(iter(self._cached_windows))
                 del self._cached_windows[oldest]
-            self._cached_windows[window] = samples[permutation]
+            self._cached_windows[window] = self._shuffled(np.array([window]))[0]
         return self._cached_windows[window]
 
-    def _from_stripes(self, window: int) -> np.ndarray:
-        """Return the samples of the block that each stripe gives to a window."""
-        first_blocks = np.arange(len(self._shifts)) * self._window_count
-        blocks = first_blocks + (window * self._strides + self._shifts) % self._window_count
-        samples: np.ndarray = blocks[:, None] * self._block_size + np.arange(self._block_size)
-        return samples.ravel()
+    def _shuffled(self, windows: np.ndarray) -> np.ndarray:
+        """Return the shuffled samples of some windows of one size, with a row for each."""
+        size = self._short_size + int(windows[0] < self._longer)
+        from_stripes = self._from_stripes(windows)
+        from_remainder = self._from_remainder(
+            used=self._start(windows) - windows * from_stripes.shape[1],
+            count=size - from_stripes.shape[1],
+        )
+        samples = np.concatenate([from_stripes, from_remainder], axis=1)
+        keys = np.array([[derive(self._key, window)] for window in windows.tolist()], np.uint64)
+        permutations = scramble(keys, np.arange(1, size + 1)).argsort()
+        shuffled: np.ndarray = samples.take(permutations + size * np.arange(len(windows))[:, None])
+        return shuffled
 
-    def _from_remainder(self, used: int, count: int) -> np.ndarray:
-        """Return the next `count` samples of the remainder, after earlier windows took `used`.
+    def _from_stripes(self, windows: np.ndarray) -> np.ndarray:
+        """Return, for each window, the samples of the block that each stripe gives to it."""
+        first_blocks = np.arange(len(self._shifts)) * self._window_count
+        blocks = (
+            first_blocks + (windows[:, None] * self._strides + self._shifts) % self._window_count
+        )
+        samples: np.ndarray = blocks[..., None] * self._block_size + np.arange(self._block_size)
+        return samples.reshape(len(windows), -1)
+
+    def _from_remainder(self, used: np.ndarray, count: int) -> np.ndarray:
+        """Return, for each window, the `count` samples of the remainder after those `used` before.
 
         The first window starts at a random place in the remainder, and the count wraps round.
         """
         size = max(self._total - self._remainder_start, 1)
-        first = self._key % size + used
-        return self._remainder_start + np.arange(first, first + count) % size
+        places: np.ndarray = self._key % size + used[:, None] + np.arange(count)
+        return self._remainder_start + places % size
 
 
 @lru_cache(maxsize=256)

@@ -46,7 +46,8 @@ class PassPlan(NamedTuple):
 
     def position_after(self, step: int) -> Position:
         this_pass = self.this_pass
-        stages = (*this_pass.stages[:-1], this_pass.stages[-1]._replace(steps=step + 1))
+        ranks, batch_size, drop_last, _ = this_pass.stages[-1]  # `_replace` is slow for each batch
+        stages = (*this_pass.stages[:-1], Stage(ranks, batch_size, drop_last, step + 1))
         done = step + 1 == self.steps.stop
         return Position(this_pass.epoch, this_pass.turn, stages, self.selection, done)
 

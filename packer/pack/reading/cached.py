@@ -114,6 +114,19 @@ class CachedFiles(ShardFiles):
     def read_matrix(self, shard: np.ndarray, offsets: np.ndarray, size: int) -> None:
         """Return None: what the cache holds can change, so every read must be checked."""
 
+    def run_kernel(
+        self,
+        kernel: Callable[..., bool],
+        part: int,
+        shard: np.ndarray,
+        offsets: np.ndarray,
+        sizes: np.ndarray,
+        *arguments: Any,
+    ) -> bool:
+        starts = file_address(2 * shard + part) + offsets.view(np.int64)
+        ranges = ByteRanges(starts, starts + sizes.view(np.int64))
+        return self._cache.run_kernel(kernel, ranges, *arguments)
+
     def descriptions(self, rows: Rows, bypass_cache: bool = False) -> list[bytes]:
         bounds = self._description_bounds(rows, bypass_cache)
         section_starts = self._sections.descriptions[rows.shard]

@@ -47,6 +47,20 @@ class ShardFiles(Protocol):
         again. So it may answer only if the bytes cannot have changed since.
         """
 
+    def run_kernel(
+        self,
+        kernel: Callable[..., bool],
+        part: int,
+        shard: np.ndarray,
+        offsets: np.ndarray,
+        sizes: np.ndarray,
+        *arguments: Any,
+    ) -> bool:
+        """Run one of `kernels` on ranges of shards or indexes, as `part` says, if they are mapped.
+
+        Return whether it ran and succeeded.
+        """
+
     def descriptions(self, rows: Rows, bypass_cache: bool = False) -> list[bytes]:
         """Return these samples' descriptions from their indexes."""
 

@@ -69,6 +69,18 @@ class MappedFiles(ShardFiles):
         values = self._data.gather(shard, offsets.view(np.int64), size)
         return None if values is None else values.view(np.uint8).reshape(-1, size)
 
+    def run_kernel(
+        self,
+        kernel: Callable[..., bool],
+        part: int,
+        shard: np.ndarray,
+        offsets: np.ndarray,
+        sizes: np.ndarray,
+        *arguments: Any,
+    ) -> bool:
+        reader = self._data if part == SHARD else self._indexes
+        return reader.run_kernel(kernel, shard, offsets, sizes, *arguments)
+
     def descriptions(self, rows: Rows, bypass_cache: bool = False) -> list[bytes]:
         starts = self._sections.bounds[rows.shard] + index.BOUND_SIZE * rows.number
         pairs = self._index_values(rows.shard, starts, 2 * index.BOUND_SIZE, bypass_cache)

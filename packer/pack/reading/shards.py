@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any, cast
 
 import numpy as np
@@ -45,6 +46,7 @@ class ShardReader:
         self._touched = 0  # about the bytes that were read since their pages were last dropped
         self._reads_descriptions = False
         self._passed_check: dict[int, np.ndarray] = {}  # by field, a flag for each sample
+        self._compiled: Any = None  # the package `compiled`, after `use_kernels`
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.store, self.shards, self.fields)
@@ -64,8 +66,37 @@ class ShardReader:
         ids[held] += (reader.starts[:-1] - self.starts[needed])[position]
         return reader, ids
 
+    @property
+    def uses_kernels(self) -> bool:
+        return self._compiled is not None
+
+    def use_kernels(self) -> None:
+        """From now on, read in compiled code where that is possible.
+
+        It saves about a microsecond for each sample, but loading Numba takes half a second.
+        """
+        with suppress(ImportError, OSError):  # they only save time
+            from packer.pack.reading import compiled
+
+            self._compiled = compiled
+
+    def run_kernel(
+        self, kernel: Callable[..., bool], rows: Rows, field: int, *arguments: Any
+    ) -> bool:
+        """Run a kernel that takes `compiled.kernels.FILES` first, and return if it succeeded."""
+        offsets, sizes, checksums = rows.offsets(field), rows.sizes(field), rows.checksums(field)
+        succeeded = self._files.run_kernel(
+            kernel, SHARD, rows.shard, offsets, sizes, checksums, *arguments
+        )
+        self._limit_resident(sizes)
+        return succeeded
+
     def locate(self, ids: np.ndarray) -> Rows:
         """Return the checked index rows of these samples."""
+        if self._compiled:
+            rows = self._compiled.locate(self._files, self.starts, self._salts, self.fields, ids)
+            if rows is not None:
+                return rows
         shard = self.starts.searchsorted(ids, side="right") - 1
         number = ids - self.starts[shard]
         stored = self._files.stored_rows(shard, number)
@@ -95,6 +126,8 @@ class ShardReader:
 
     def read(self, rows: Rows, field: int) -> list[Any]:
         """Return each sample's checked bytes of one field, or None for a sample that lacks it."""
+        if self._compiled and (values := self._compiled.read(self.run_kernel, rows, field)):
+            return values
         offsets, sizes, checksums = rows.offsets(field), rows.sizes(field), rows.checksums(field)
         values = self._files.read(rows.shard, offsets, sizes)
         found = list(map(xxh3_64_intdigest, values))
@@ -110,9 +143,15 @@ class ShardReader:
     def read_pixels(self, rows: Rows, field: int) -> list[Any]:
         """Like `read`, for the images of a pack that was built with `--decoded`.
 
-        Each image is checked only the first time that this process reads it. After that, images
-        of one size are copied straight into one matrix, which the result wraps.
+        Images of one size are copied straight into one matrix, which the result wraps. Only a
+        kernel can check them on the way. So without kernels, an image is read and checked like any
+        file the first time that this process reads it, and is not checked after that.
         """
+        if self._compiled:
+            matrix = self._compiled.read_matrix(self.run_kernel, rows, field)
+            if matrix is None:
+                return self.read(rows, field)
+            return cast(list[Any], raw.FileMatrix(matrix))
         if len(self) > _MOST_REMEMBERED:
             return self.read(rows, field)
         if field not in self._passed_check:

@@ -102,6 +102,22 @@ class RangeCache:
                 return gather(windows_of, extents, ranges.starts + known.shifts[extents])
         return None
 
+    def run_kernel(self, kernel: Callable[..., bool], ranges: ByteRanges, *arguments: Any) -> bool:
+        """Like `RangeReader.run_kernel`, if mapped segments hold all the ranges."""
+        known = self._known
+        extents, held = known.find(ranges)
+        if not len(ranges) or not held.all() or extents.min() < 0:  # a forged address is negative
+            return False
+        used = np.bincount(extents).nonzero()[0]
+        maps = [self._maps.get(segment) for segment in known.segments[used].tolist()]
+        views = [np.frombuffer(data, np.uint8) for data in maps if data is not None]
+        if len(views) < len(maps):
+            return False
+        regions = np.empty((used[-1] + 1, 2), np.uint64)  # by extent; `views` keep them mapped
+        regions[used] = [(view.ctypes.data, len(view)) for view in views]
+        offsets, sizes = ranges.starts + known.shifts[extents], ranges.lengths
+        return kernel(regions, extents, offsets.view(np.uint64), sizes.view(np.uint64), *arguments)
+
     def read(self, ranges: ByteRanges, wait_for_prefetch: bool = False) -> list[Any]:
         """Return the ranges' bytes, and download what is missing.
 

@@ -48,6 +48,9 @@ class FileMapping:
         # Read-only private pages take addresses, but no memory.
         self.data = mmap.mmap(-1, int(rooms.sum()), mmap.MAP_PRIVATE, mmap.PROT_READ)
         self._address = np.frombuffer(self.data, np.uint8).ctypes.data
+        # For compiled code: each file's address, and its size once it has been added.
+        self.regions = np.zeros((len(sizes), 2), np.uint64)
+        self.regions[:, 0] = self._address + self.starts
 
     def has_all(self, files: np.ndarray) -> bool:
         """Return whether the files at these positions have been added."""
@@ -58,6 +61,7 @@ class FileMapping:
         # A file system that refuses maps would leave a hole in ours, so it is asked first.
         mmap.mmap(descriptor, 1, access=mmap.ACCESS_READ).close()
         self._replace(int(self.starts[file]), int(self.ends[file]), mmap.MAP_SHARED, descriptor)
+        self.regions[file, 1] = self.ends[file] - self.starts[file]
         self.has_file[file] = True
         self.file_count = int(np.count_nonzero(self.has_file))  # two threads may add one file
 

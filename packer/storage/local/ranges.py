@@ -9,7 +9,7 @@ import resource
 import weakref
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -90,6 +90,15 @@ class RangeReader:
             # The page in which a file was cut reads as zeros with no fault. Its last page faults.
             np.frombuffer(mapping.data, np.uint8).take(mapping.ends[files] - 1)
         return None if mapping.lost else values
+
+    def run_kernel(self, kernel: Callable[..., bool], files: np.ndarray, *arguments: Any) -> bool:
+        """Return `kernel(regions, files, *arguments)`, or False if the files are not mapped."""
+        mapping = self._mapped(files)
+        if mapping is None:
+            return False
+        with mapping:
+            succeeded = kernel(mapping.regions, files, *arguments)
+        return succeeded and not mapping.lost
 
     def read_ahead(
         self, files: np.ndarray, starts: np.ndarray, ends: np.ndarray, max_gap: int

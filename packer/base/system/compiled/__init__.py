@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -33,7 +34,8 @@ def kernel(function: Any = None, /, **options: Any) -> Any:
 
     A kernel runs without the GIL, and may call other kernels. It is compiled once for each
     combination of argument types, in which an array's dimensions, contiguity and writability
-    count. Globals are frozen as constants.
+    count. With `signature=`, in Numba's notation, it is compiled only for that, and arguments are
+    converted. Globals are frozen as constants.
 
     It checks no index (see `bounds_checked`), and dividing by zero gives NumPy's result.
     """
@@ -57,6 +59,11 @@ def inner_kernel(function: Any = None, /, *, allocates: bool = False) -> Any:
         return functools.partial(inner_kernel, allocates=allocates)
     options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": allocates}
     return _InnerKernel(function, {"error_model": "numpy", "forceinline": not allocates, **options})
+
+
+def is_numba_loaded() -> bool:
+    """Return whether this process has paid for a first kernel, so that further ones cost little."""
+    return f"{__name__}.dispatcher" in sys.modules
 
 
 @contextmanager
@@ -89,7 +96,7 @@ class Kernel:
         self._dispatchers: dict[bool, Any] = {}  # by whether they check bounds
 
     def __call__(self, *arguments: Any, **named: Any) -> Any:
-        return self.dispatcher(*arguments, **named)
+        return (self._dispatchers.get(_checks_bounds) or self.dispatcher)(*arguments, **named)
 
     def __reduce__(self) -> str:
         return self.py_func.__qualname__

@@ -42,9 +42,14 @@ class CachedDispatcher(CPUDispatcher):
         source = fingerprint([function, options])
         # Symbols are named after the function, and code from several processes meets in this one.
         renamed = _renamed(function, f"{function.__qualname__}_{source[:12]}")
-        super().__init__(renamed, targetoptions={**options, "nopython": True})
+        options = {**options, "nopython": True}
+        signature = options.pop("signature", None)
+        super().__init__(renamed, targetoptions=options)
         self._cache = self._entries = _Entries(source, self.targetctx)
         self._lock = lock
+        if signature is not None:
+            self.compile(signature)
+            self.disable_compile()
 
     def compile(self, sig: Any) -> Any:
         with self._lock, global_compiler_lock:

@@ -50,7 +50,7 @@ def _describe(value: Any, seen: list[FunctionType]) -> object:
         return _describe_function(value, seen)
     if hasattr(value, "__wrapped__"):  # a kernel, or one of Numba's intrinsics
         return _describe([value.__wrapped__, getattr(value, "targetoptions", None)], seen)
-    return repr(value)
+    return [repr(value), str(getattr(value, "sig", ""))]  # a C function's name lacks its signature
 
 
 def _describe_function(function: FunctionType, seen: list[FunctionType]) -> object:

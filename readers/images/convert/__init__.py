@@ -15,11 +15,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from packer.base.system.compiled import is_numba_loaded
+from readers.images.convert.to_float import Scaling, scale_batch
 from readers.images.pixel_batch import Images, PixelBatch, SampleType, as_batches, as_samples
 from readers.images.recycling import recycled_empty
 
 # Floats to work on at a time, so that the operations after the first find them in the cache.
 _CHUNK_SIZE = 1 << 20
+_THREADS_TO_BEAT_KERNEL = 4  # with so many, torch converts a large batch sooner than one thread
 
 
 @dataclass(frozen=True)
@@ -71,6 +74,8 @@ class ConversionChain:
         self.conversions = conversions
         self._operations = _fold(conversions)
         self._required_channels = {len(operand) for _, operand in self._operations or ()} - {1}
+        # What the chain does to uint8 pixels, if it makes float32 of them.
+        self.scaling = None if self._operations is None else _as_scaling(self._operations)
 
     def accepts(self, batch: PixelBatch) -> bool:
         """Whether this batch can be converted at once. If not, use `convert_sample`."""
@@ -107,6 +112,8 @@ class ConversionChain:
             and pixels.is_cpu
             and self._required_channels <= {pixels.shape[1]}
         ):
+            if self.scaling and _suits_kernel(pixels):
+                return _to_float32_in_kernel(pixels, self.scaling)
             return _to_float32(pixels, self._operations)
         for conversion in self.conversions:
             pixels = conversion(pixels)
@@ -154,6 +161,26 @@ def _scaling_operation(conversion: Conversion) -> _InPlaceOperation:
 def _operation(method: str, per_channel: np.ndarray) -> _InPlaceOperation:
     operand = torch.from_numpy(per_channel.astype(np.float32)[:, None, None])
     return _InPlaceOperation(method, operand)
+
+
+def _as_scaling(operations: list[_InPlaceOperation]) -> Scaling:
+    operands = {method: operand.numpy().ravel() for method, operand in operations}
+    scales = operands.get("div_", operands.get("mul_", np.ones(1, np.float32)))
+    return Scaling(scales, "div_" in operands, operands.get("add_", np.zeros(1, np.float32)))
+
+
+def _suits_kernel(pixels: Tensor) -> bool:
+    """The kernel gives the same bits sooner, but is not worth loading Numba for."""
+    if not is_numba_loaded() or not pixels.is_contiguous() or not pixels.numel():
+        return False
+    return pixels.numel() <= _CHUNK_SIZE or torch.get_num_threads() < _THREADS_TO_BEAT_KERNEL
+
+
+def _to_float32_in_kernel(pixels: Tensor, scaling: Scaling) -> Tensor:
+    source = pixels.numpy()
+    out = recycled_empty(source.shape, torch.float32)
+    scale_batch(source.ravel(), *scaling, out.numpy().reshape(*source.shape[:2], -1))
+    return out
 
 
 def _to_float32(pixels: Tensor, operations: list[_InPlaceOperation]) -> Tensor:
