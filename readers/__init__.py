@@ -2,6 +2,7 @@
 
 import packer.base.system.posix  # noqa: F401
 from readers.batches.padding import pad_collate
+from readers.compound.views import views
 from readers.datasets.map_style import MapDataset
 from readers.datasets.mixing import mix
 from readers.datasets.pack import Hdf5Dataset, LmdbDataset, WdsDataset, open_dataset
@@ -20,4 +21,5 @@ __all__ = [
     "mix",
     "open_dataset",
     "pad_collate",
+    "views",
 ]

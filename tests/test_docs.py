@@ -119,6 +119,16 @@ def test_compiled_augmentations(files, capsys):
     )
 
 
+def test_views_and_masks(files):
+    cli("build", "images", "--workers", 1)
+    for number in range(8):
+        mask = picture(number, format="PNG")
+        write("scenes", {f"images/{number}.jpg": picture(number), f"masks/{number}.png": mask})
+    found = run_page("views.md")
+    assert [view.shape[-1] for view in found["views"]] == [224, 224, 96, 96]
+    assert (found["images"].shape, found["masks"].dtype) == ((8, 3, 128, 128), torch.int64)
+
+
 def test_moving_from_imagefolder(files):
     found = run_page("imagefolder.md")
     for (old, old_label), (new, label) in zip(found["before"], found["after"], strict=True):

@@ -20,7 +20,7 @@ from tests.support.helpers import ROOT, cli, numbers, pack_of, python, write
 # Within a package, a folder imports only from those before it. "" is the package's `__init__.py`.
 FOLDERS = {
     "packer": "base storage media pack options layout sources builder commands cli __main__",
-    "readers": "order selection images batches sync datasets loading bench",
+    "readers": "order selection images compound batches sync datasets loading bench",
 }
 
 TOY_FORMAT = '''

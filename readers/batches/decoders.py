@@ -6,9 +6,9 @@ images and masks need more on the side of torch. `field_decoder` is the one plac
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -19,17 +19,27 @@ from packer.media.image import decode as image_decoding
 from packer.media.image import raw
 from packer.pack.snapshot import Field
 from readers.batches.collate import collate
+from readers.compound.views import Views
 from readers.images import Fused
+from readers.images.pixel_batch import SampleType
+
+if TYPE_CHECKING:
+    from readers.compound.joint import JointTransform
 
 Transform = Callable[[Any], Any]
 PerField = str | Mapping[str, str] | None  # one setting for all fields, or settings by name
+
+# What v2's transforms leave alone when it follows an image in a sample.
+_LEFT_ALONE = (media.TEXT, media.JSON, media.FILE, media.ARRAY, media.AUDIO)
 
 
 class FieldDecoder:
     """Decodes one field with its kind, applies the field's transform, and collates the results."""
 
     accepts_matrix = False  # whether `decode_column` takes a `raw.FileMatrix` in place of a list
-    finish: Transform | None = None  # what a tensor from `decode_column` still needs, if anything
+    finish: Transform | None = (
+        None  # what `decode_column`'s result still needs, unless it is a list
+    )
 
     def __init__(
         self, kind: media.Kind, options: media.DecodeOptions, transform: Transform | None
@@ -153,6 +163,29 @@ class _FusedImageDecoder(FieldDecoder):
         return values if isinstance(values, torch.Tensor) else collate(values)
 
 
+class _ViewsDecoder(FieldDecoder):
+    """Leaves decoding to the result of `readers.views`, which decodes once for all views."""
+
+    accepts_matrix = True
+
+    def __init__(self, options: media.DecodeOptions, views: Views) -> None:
+        super().__init__(media.IMAGE, options, views)
+        self._views = views
+        self.finish = views.finish
+
+    def decode_and_transform(self, data: bytes) -> Any:
+        loaded = self.decode_column([data])
+        if isinstance(loaded, list):
+            return loaded[0]
+        return [batch[0] for batch in self._views.finish(loaded)]
+
+    def decode_column(self, files: list[bytes]) -> Any:
+        return self._views.load(files, self.options.mode, self.options.exif)
+
+    def collate(self, values: Any) -> Any:
+        return collate(values) if isinstance(values, list) else list(values)
+
+
 def field_decoder(
     field: Field,
     decode: PerField,
@@ -188,8 +221,34 @@ def field_decoder(
             return _TensorImageDecoder(kind, options, transform)
         if isinstance(transform, Fused):
             return _FusedImageDecoder(options, transform)
+        if isinstance(transform, Views):
+            return _ViewsDecoder(options, transform)
         return _PilDecoder(kind, options, transform)
     return FieldDecoder(kind, options, transform)
+
+
+def joint_transform(
+    fused: Fused, decoders: Sequence[FieldDecoder], keys: Sequence[str | int]
+) -> JointTransform | None:
+    """Return a fused `map` in the form that decodes a sample's image itself, if it has one.
+
+    `keys` are where a sample has each field. The first field but for masks must be the image, and
+    the later ones must be of kinds that v2 leaves alone. Otherwise the map runs as it was written.
+    """
+    masks = [key for key, decoder in zip(keys, decoders) if isinstance(decoder, _MaskDecoder)]
+    others = [(key, decoder) for key, decoder in zip(keys, decoders) if key not in masks]
+    if not others or any(decoder.transform is not None for decoder in decoders):
+        return None
+    (key, image), *rest = others
+    if image.kind is not media.IMAGE or any(its.kind not in _LEFT_ALONE for _, its in rest):
+        return None
+    from readers.compound.joint import JointTransform, JointLayout  # it imports torchvision
+
+    sample_type = SampleType.PIL if isinstance(image, _PilDecoder) else SampleType.TENSOR
+    layout = JointLayout(key, tuple(masks))
+    return JointTransform(
+        fused, layout, sample_type, image.decode, image.options.mode, image.options.exif
+    )
 
 
 def with_pil_images(decode: PerField, fields: tuple[Field, ...]) -> PerField:

@@ -70,6 +70,9 @@ class BatchMaker:
             batches = {part: self._part_batch(part, own) for part, own in rows.by_part.items()}
             with suppress(mixing.CannotMerge):
                 return self._merger.merge(rows, batches)
+        if self.works_jointly(collate_fn):
+            with suppress(BadSample, DamagedPack):  # going sample by sample finds the bad one
+                return self.decoders[0].joint_batch(self.read(0, rows.by_part[0], by_column=False))
         if collate_fn is None:
             # After any part's `map`, nothing is known of what the samples hold.
             collate_fn = (self._first_with_map() or self.decoders[0]).collate_samples
@@ -96,6 +99,10 @@ class BatchMaker:
                     part.shards.use_kernels()
                 if part.shards.uses_kernels and finishes and self._merger is None:
                     self._float_images = _float_image_reader(part, decoder, own)
+
+    def works_jointly(self, collate_fn: CollateFunction | None) -> bool:
+        """Return whether a fused `map` makes whole batches, and not only single samples."""
+        return collate_fn is None and self._merger is None and self.decoders[0].joint is not None
 
     def read(self, part: int, rows: Rows, by_column: bool) -> RawBatch:
         """Read some rows of one part, in the form that its decoder takes."""

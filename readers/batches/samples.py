@@ -6,7 +6,7 @@ import dataclasses
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import torch
@@ -27,8 +27,9 @@ from readers.batches.collate import (
     collate_metadata,
     mapping_like,
 )
-from readers.batches.decoders import PerField, Transform, field_decoder
+from readers.batches.decoders import PerField, Transform, field_decoder, joint_transform
 from readers.batches.read import RawBatch
+from readers.images import Fused
 from readers.selection.part import SelectionPart
 
 SKIPPED = object()  # stands for a bad sample, or a whole batch of them, so that counts stay right
@@ -36,6 +37,11 @@ SKIPPED = object()  # stands for a bad sample, or a whole batch of them, so that
 # Called with a sample's position in its batch, the position of a field among those that are read,
 # and why that file cannot be decoded. If it does not raise, the sample is skipped.
 OnBadSample = Callable[[int, int, BadSample], None]
+
+
+def raise_bad_sample(number: int, position: int, error: BadSample) -> NoReturn:
+    """The `OnBadSample` that skips nothing."""
+    raise error
 
 
 @dataclass(eq=False, repr=False)
@@ -88,6 +94,8 @@ class SampleDecoder:
     - `samples`, then `collate_samples`. The user's `map` and `collate_fn` need whole samples.
     - `columns`, then `collate_columns`. That is faster, since it never makes a sample.
 
+    If the `map` is fused, `joint` decodes the image, and `joint_batch` is the faster way.
+
     `source_fields` and `metadata_columns` are all that the source has. `source_name` is for
     messages. Its `derived_fields` are read only if the options name them.
     """
@@ -135,11 +143,40 @@ class SampleDecoder:
             if not decoder.kind.stacks and decoder.transform is None:
                 self._stored_entries.add(self.names[position] if options.as_dict else position)
         self._prepared_worker_pid: int | None = None
+        self._keys: Sequence[str | int] = self.names if options.as_dict else range(len(self.names))
+        self.joint = None
+        if isinstance(options.map, Fused) and options.target_transform is None:
+            self.joint = joint_transform(options.map, self.field_decoders, self._keys)
 
     def samples(self, raw: RawBatch, on_bad_sample: OnBadSample) -> Iterator[Any]:
         """Yield each sample, or `SKIPPED`. A sample is decoded only when it is asked for."""
+        samples = self._samples_before_joint(raw, on_bad_sample)
+        if self.joint is None:
+            return samples
+        return self._through_joint(samples, on_bad_sample)
+
+    def joint_batch(self, raw: RawBatch) -> CollatedBatch:
+        """Make a whole batch with `joint`. A `BadSample` does not say which sample is bad."""
+        assert self.joint is not None
+        encoded = list(self._samples_before_joint(raw, raise_bad_sample))
+        return CollatedBatch(*self.joint.batch(encoded, self.collate_samples))
+
+    def _through_joint(self, encoded: Iterator[Any], on_bad_sample: OnBadSample) -> Iterator[Any]:
+        assert self.joint is not None
+        for number, sample in enumerate(encoded):
+            try:
+                result = SKIPPED if sample is SKIPPED else self.joint.samples([sample])[0]
+            except BadSample as error:
+                on_bad_sample(number, self._keys.index(self.joint.layout.image), error)
+                result = SKIPPED
+            yield result
+
+    def _samples_before_joint(self, raw: RawBatch, on_bad_sample: OnBadSample) -> Iterator[Any]:
+        """Do all of `samples`, but leave the image and the `map` to `joint`, if there is one."""
         self._prepare_worker()
         options = self.options
+        map_function = options.map if self.joint is None else None
+        left_encoded = None if self.joint is None else self.joint.layout.image
         columns = [*raw.files, *raw.details.values()]
         names = [*self.names, *raw.details]
         target_transform = None
@@ -150,10 +187,10 @@ class SampleDecoder:
         decoders = [
             (position, decoder.decode_and_transform)
             for position, decoder in enumerate(self.field_decoders)
-            if not decoder.keeps_bytes
+            if not decoder.keeps_bytes and self._keys[position] != left_encoded
         ]
         stored = zip(*columns)
-        has_functions = target_transform is not None or options.map is not None
+        has_functions = target_transform is not None or map_function is not None
         if not (decoders or has_functions or options.as_dict):
             return stored
 
@@ -170,7 +207,7 @@ class SampleDecoder:
                 if target_transform is not None:
                     values[-1] = target_transform(values[-1])
                 sample = dict(zip(names, values)) if options.as_dict else tuple(values)
-                yield sample if options.map is None else options.map(sample)
+                yield sample if map_function is None else map_function(sample)
 
         return decoded()
 
@@ -218,13 +255,15 @@ class SampleDecoder:
             else:
                 values.append(collate(columns.labels))
         has_finish = self.field_decoders[0].finish is not None
-        unfinished = has_finish and isinstance(columns.fields[0], torch.Tensor)
+        unfinished = has_finish and not isinstance(columns.fields[0], list)
         return CollatedBatch(
             dict(zip(names, values)) if self.options.as_dict else values, unfinished
         )
 
     def finish(self, batch: CollatedBatch) -> Any:
         """Return a batch's data, after the conversions that it still needs."""
+        if batch.unfinished and self.joint is not None:
+            return self.joint.finish(batch.data)
         finish = self.field_decoders[0].finish
         if batch.unfinished and finish is not None:
             return self.apply_to_first_field(batch.data, finish)

@@ -113,8 +113,8 @@ def _blame(stages: dict[str, float]) -> tuple[str, str]:
 def code(pipeline: Pipeline, best: Throughput) -> str:
     """Return a program that makes the loader of the best run."""
     expressions = dict(pipeline.expressions)
-    if best.source == "fused":
-        expressions["transform"] = f"readers.fuse({expressions['transform']})"
+    if best.source == "fused" and pipeline.fusable:
+        expressions[pipeline.fusable] = f"readers.fuse({expressions[pipeline.fusable]})"
 
     dataset = [repr(pipeline.part.store.given)]
     dataset += [f"{name}={value!r}" for name, value in pipeline.arguments.items()]

@@ -167,6 +167,7 @@ def _report(
         "step_ms": step_ms,
         "ms_per_sample": measured.stages,
         "transform_steps": measured.transform_steps,
+        "slow_steps": measured.slow_steps,
         "throughput": [
             {
                 "source": run.source,

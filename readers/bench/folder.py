@@ -18,9 +18,8 @@ from packer.storage import HIDDEN
 from readers.batches.decoders import FieldDecoder
 from readers.batches.maker import BatchMaker, CollateFunction
 from readers.batches.read import RawBatch
-from readers.batches.samples import SampleDecoder, SampleOptions
-from readers.bench.pipeline import Pipeline
-from readers.bench.stages import raise_bad_sample
+from readers.batches.samples import SampleDecoder, SampleOptions, raise_bad_sample
+from readers.bench.pipeline import Pipeline, unfused
 from readers.selection.selection import Selection
 
 _MOST_SAMPLES = 50_000
@@ -52,7 +51,7 @@ class FolderDataset(Dataset[Any]):
         self._root = encode_path(part.snapshot.source) + b"/"
         self._paths = [paths for paths, _ in part.shards.paths_and_metadata(rows)]
         self._labels = part.labels(rows) if part.label_type else None
-        options = pipeline.sample_options(pipeline.unfused_transform, pipeline.map)
+        options = pipeline.sample_options(unfused(pipeline.transform), unfused(pipeline.map))
         self._decoder = self.decoder(options)
         self.collate_fn = pipeline.collate or self._decoder.collate_samples
 

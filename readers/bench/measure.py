@@ -9,15 +9,16 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from packer import media
 from packer.base.errors import PackerError
 from readers.bench import clock, rates
 from readers.bench.advice import Throughput
 from readers.bench.folder import FolderDataset, has_source_folder
 from readers.bench.pack import PackStages
-from readers.bench.pipeline import Pipeline, is_compose
+from readers.bench.pipeline import Pipeline, unfused
 from readers.bench.stages import ReadTiming, time_reading, time_stages
-from readers.images import fuse
+from readers.compound.views import Views
+from readers.images import Fused, recognise
+from readers.images.pipeline import name_of
 
 _STAGE_SHARE = 0.06  # of the whole time, for reading and for the other stages, of each source
 _TIMED_SHARE = 0.7  # of a loader's run; it also waits for its workers to start and to stop
@@ -49,6 +50,7 @@ class Measurements:
 
     stages: dict[str, dict[str, float]]  # ms for a sample, by "pack" or "folder" and by stage
     transform_steps: dict[str, float]
+    slow_steps: list[str] = field(default_factory=list)  # that run per sample, even when fused
     runs: list[Throughput] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
@@ -90,9 +92,11 @@ def measure(
     times = time_stages(pack, pipeline, reading, budget.for_a_stage)
     result = Measurements({"pack": times.stages}, times.transform_steps)
     sources: dict[str, Pipeline | FolderDataset] = {"pack": pipeline}
-    transform = pipeline.transform
-    if transform is not None and is_compose(transform) and pipeline.kinds[0] is media.IMAGE:
-        sources["fused"] = replace(pipeline, transform=fuse(transform))
+    if pipeline.fusable:
+        sources["fused"] = fused = pipeline.fused()
+    else:
+        fused = pipeline
+    result.slow_steps = _slow_steps(fused, pack)
     folder = _time_folder_stages(pipeline, budget, result)
     if folder is not None:
         sources["folder"] = folder
@@ -105,6 +109,22 @@ def measure(
     return result
 
 
+def _slow_steps(pipeline: Pipeline, pack: PackStages) -> list[str]:
+    """Name the steps of the pipeline's fused functions that still run per sample."""
+    transform = pipeline.transform
+    names: list[str] = []
+    if isinstance(transform, Fused):
+        names += map(name_of, transform.per_sample)
+    elif isinstance(transform, Views):
+        for number, view in enumerate(transform.transforms, 1):
+            names += [f"{name_of(step)} in view {number}" for step in view.per_sample]
+    if isinstance(pipeline.map, Fused):
+        joint = pack.decoder(pipeline.sample_options(transform, pipeline.map)).joint
+        slow = recognise.flatten(pipeline.map.compose) if joint is None else joint.per_sample
+        names += map(name_of, slow)
+    return names
+
+
 def _time_folder_stages(
     pipeline: Pipeline, budget: TimeBudget, result: Measurements
 ) -> FolderDataset | None:
@@ -113,10 +133,10 @@ def _time_folder_stages(
         result.notes.append("The pack's source is not a folder here, so it was not compared.")
         return None
     folder = FolderDataset(pipeline)
-    unfused = replace(pipeline, transform=pipeline.unfused_transform)
+    plain = replace(pipeline, transform=unfused(pipeline.transform), map=unfused(pipeline.map))
     with _folder_may_fail(result):
         reading = time_reading(folder, len(folder), budget.for_a_stage)
-        result.stages["folder"] = time_stages(folder, unfused, reading, budget.for_a_stage).stages
+        result.stages["folder"] = time_stages(folder, plain, reading, budget.for_a_stage).stages
         return folder
     return None
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import shutil
 import tempfile
 import weakref
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from torchvision import transforms
@@ -15,8 +16,9 @@ from packer import media
 from readers.batches.decoders import Transform
 from readers.batches.maker import CollateFunction
 from readers.batches.samples import SampleOptions
+from readers.compound.views import Views
 from readers.datasets.pack import PackDataset, open_dataset
-from readers.images import Fused
+from readers.images import Fused, fuse
 from readers.selection.part import SelectionPart
 
 
@@ -40,8 +42,21 @@ class Pipeline:
         return [media.kind_named(field.kind) for field in self.part.fields]
 
     @property
-    def unfused_transform(self) -> Transform | None:
-        return self.transform.compose if isinstance(self.transform, Fused) else self.transform
+    def fusable(self) -> str | None:
+        """The name of the function that `readers.fuse` could make faster, if there is one."""
+        if self.transform is not None:
+            return (
+                "transform" if is_compose(self.transform) and self.kinds[0] is media.IMAGE else None
+            )
+        return "map" if is_compose(self.map) and media.IMAGE in self.kinds else None
+
+    def fused(self) -> Pipeline:
+        """Return this pipeline with its `fusable` function inside `readers.fuse`."""
+        if self.fusable == "transform" and self.transform is not None:
+            return replace(self, transform=fuse(self.transform))
+        if self.fusable == "map" and self.map is not None:
+            return replace(self, map=fuse(self.map))
+        return self
 
     def open(self, seed: int = 0) -> PackDataset:
         """Open the pack as a training job would. A remote pack gets an empty cache of its own."""
@@ -76,6 +91,13 @@ class Pipeline:
             on_error="raise",
             sample_rate=self.arguments.get("sample_rate"),
         )
+
+
+def unfused(function: Transform | None) -> Transform | None:
+    """Return a function as it would be without `readers.fuse` and `readers.views`."""
+    if isinstance(function, Views):
+        return partial(Views.__call__, function)
+    return function.compose if isinstance(function, Fused) else function
 
 
 def is_compose(transform: object) -> bool:

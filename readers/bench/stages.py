@@ -10,18 +10,20 @@ import copy
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from statistics import median
-from typing import Any, NamedTuple, NoReturn, Protocol, cast
+from typing import Any, NamedTuple, Protocol, cast
 
 import numpy as np
 
-from packer.base.errors import BadSample
 from readers.batches.decoders import Transform
 from readers.batches.maker import CollateFunction
 from readers.batches.read import RawBatch
-from readers.batches.samples import SampleDecoder, SampleOptions
+from readers.batches.samples import SampleDecoder, SampleOptions, raise_bad_sample
 from readers.bench import clock
-from readers.bench.pipeline import Pipeline, is_compose
+from readers.bench.pipeline import Pipeline, is_compose, unfused
+from readers.compound.joint import JointTransform
+from readers.compound.views import Views
 from readers.images import Fused
+from readers.images.pipeline import name_of
 
 STAGES = ("read", "decode", "transform", "collate")
 _MOST_DECODED = 2048  # different samples; the later stages then go round them again
@@ -93,8 +95,12 @@ def time_stages(
     deadline = clock.now() + seconds
     timer = StageTimer()
     transform = _timed_transform(pipeline.transform, timer)
-    map_function = None if pipeline.map is None else timer.timed("transform", pipeline.map)
-    decoder = source.decoder(pipeline.sample_options(transform, map_function))
+    decoder = source.decoder(pipeline.sample_options(transform, pipeline.map))
+    if decoder.joint is not None:
+        _time_joint(decoder.joint, timer)
+    elif pipeline.map is not None:
+        timed_map = _timed_steps(unfused(pipeline.map), timer, prefix="map " * bool(transform))
+        decoder = source.decoder(pipeline.sample_options(transform, timed_map))
     by_column = source.works_by_column(pipeline.collate)
     available = min(reading.samples, _MOST_DECODED)
 
@@ -103,6 +109,8 @@ def time_stages(
         if by_column:
             columns = timer.run("decode", decoder.columns, raw)
             decoder.finish(timer.run("collate", decoder.collate_columns, columns))
+        elif decoder.joint is not None and pipeline.collate is None:
+            decoder.finish(timer.run("decode", decoder.joint_batch, raw))
         else:
             samples = timer.run("decode", lambda: list(decoder.samples(raw, raise_bad_sample)))
             timer.run("collate", pipeline.collate or decoder.collate_samples, samples)
@@ -120,11 +128,6 @@ def time_stages(
     stages["read"] = 1000 * reading.seconds_per_sample
     steps = {step: 1000 * spent / done for step, spent in timer.step_seconds.items()}
     return StageTimes(stages, steps)
-
-
-def raise_bad_sample(number: int, position: int, error: BadSample) -> NoReturn:
-    """The `OnBadSample` of the bench, which skips nothing."""
-    raise error
 
 
 class StageTimer:
@@ -167,10 +170,17 @@ def _timed_transform(transform: Any, timer: StageTimer) -> Transform | None:
         return None
     if isinstance(transform, Fused):
         return _timed_fused(transform, timer)
+    if isinstance(transform, Views):
+        return _timed_views(transform, timer)
+    return _timed_steps(transform, timer)
+
+
+def _timed_steps(transform: Any, timer: StageTimer, prefix: str = "") -> Transform:
+    """Return a function that times a transform, and each of its steps if it is a `Compose`."""
     if not is_compose(transform) or len(transform.transforms) < 2:
         return timer.timed("transform", transform)
     steps = {
-        f"{number}. {getattr(step, '__name__', type(step).__name__)}": step
+        f"{prefix}{number}. {name_of(step)}": step
         for number, step in enumerate(transform.transforms, 1)
     }
 
@@ -192,3 +202,22 @@ def _timed_fused(fused: Fused, timer: StageTimer) -> Fused:
     timed.finish = timer.timed("transform", timed.finish)
     timed.compose = _timed_transform(fused.compose, timer)  # for what it cannot decode itself
     return cast(Fused, timed)
+
+
+def _timed_views(views: Views, timer: StageTimer) -> Views:
+    """Like `_timed_fused`, for views."""
+    timed: Any = copy.copy(views)
+    timed.transforms = [_timed_fused(fused, timer) for fused in views.transforms]
+    timed._render = timer.timed("decode", views._render)
+    timed.load = timer.timed("transform", timed.load)
+    return cast(Views, timed)
+
+
+def _time_joint(joint: JointTransform, timer: StageTimer) -> None:
+    """Make a fused `map` time itself. Its leading crops count as decoding, the masks' too."""
+    timed: Any = joint
+    timed._decode = timer.timed("decode", joint._decode)
+    timed._load = timer.timed("transform", joint._load)
+    timed.samples = timer.timed("transform", joint.samples)
+    timed.finish = timer.timed("transform", joint.finish)
+    timed.batch = timer.timed("collate", joint.batch)

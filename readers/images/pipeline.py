@@ -38,6 +38,8 @@ def fuse(compose: Transform, *, reduced_scale: bool = True) -> Fused:
     `Normalize` run once per batch. Every other transform runs per sample, in its place. Print the
     result to see which is which.
 
+    As a dataset's `map`, a fused v2 pipeline gives an image and its masks one geometry.
+
     A JPEG that shrinks a lot is decoded at 1/2, 1/4 or 1/8 scale, which changes pixels
     slightly. `reduced_scale=False` turns that off.
     """
@@ -132,7 +134,21 @@ class Fused:
             on_one_line = " ".join(repr(transform).split())
             lines.append(f"    {place:<16}{on_one_line}")
         lines += [f"    reduced_scale={self.renderer.reduced_scale}", ")"]
-        return "\n".join(lines)
+        return "\n".join(lines) + self._note_on_masks()
+
+    def _note_on_masks(self) -> str:
+        """Name what stays slow in a `map` with masks, if that is not what the table shows."""
+        from readers.images import recognise
+
+        slow = recognise.slow_with_masks(list(recognise.flatten(self.compose)))
+        if slow is None or slow == self.per_sample:
+            return ""
+        return f"  # as a map, per sample: {', '.join(map(name_of, slow)) or 'nothing'}"
+
+
+def name_of(transform: Transform) -> str:
+    """Return the name of a function, or of any other transform's class."""
+    return getattr(transform, "__name__", type(transform).__name__)
 
 
 class Operations:

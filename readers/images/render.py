@@ -2,22 +2,30 @@
 
 Small images of one shape are decoded whole, and each step of geometry runs once on all of them.
 For any other image the steps are folded into a `Crop`, and of a JPEG only that part is decoded.
+Several renderers can share one decode of each image.
 """
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from packer.base.errors import BadSample
 from packer.media.image import decode, jpeg, raw
 from readers.images.crop import Crop
-from readers.images.geometry.step import GeometryStep, UniformDraws
+from readers.images.geometry.step import GeometryStep, Pair, UniformDraws
 from readers.images.resample import with_plain_strides
 
 # Up to these sizes, making a `Crop` for an image costs more than it saves.
 _SMALL_FILE_BYTES = 4096
 _SMALL_IMAGE_BYTES = 96 * 96 * 3
+
+_MODES = ("RGB", "L", "unchanged")  # the others never give 8-bit grey or RGB
+
+# Contiguous N x C x H x W pixels, or a list of C x H x W if their shapes differ.
+Rendered = np.ndarray | list[np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -27,92 +35,166 @@ class Renderer:
     steps: tuple[GeometryStep, ...]
     reduced_scale: bool  # whether a JPEG that shrinks a lot may be decoded at a smaller scale
 
-    def __call__(
-        self, images: list[bytes], mode: str, exif: bool
-    ) -> np.ndarray | list[np.ndarray] | None:
-        """Return contiguous N x C x H x W pixels, or a list of C x H x W if their shapes differ.
+    def __call__(self, images: list[bytes], mode: str, exif: bool) -> Rendered | None:
+        """Return the images' pixels, or None unless all are 8-bit grey or RGB.
 
-        Return None unless all images are 8-bit grey or RGB. Pillow has its own rules for
-        palettes, alpha and depth.
+        Pillow has its own rules for palettes, alpha and depth.
         """
-        if mode not in ("RGB", "L", "unchanged"):
-            return None
-        draws = UniformDraws()
-        batch = _stack_if_small(images, mode, exif)
-        if batch is None:
-            return self._render_each(images, mode, exif, draws)
-        batch = batch.transpose(0, 3, 1, 2)
-        for step in self.steps:
-            batch = step.apply(batch, draws)
-        return with_plain_strides(batch)
+        rendered = render_together([self], images, mode, exif)
+        return None if rendered is None else rendered[0]
 
-    def _render_each(
-        self, images: list[bytes], mode: str, exif: bool, draws: UniformDraws
-    ) -> np.ndarray | list[np.ndarray] | None:
-        """Render the images one by one, straight into a batch for as long as their shapes agree."""
-        batch: np.ndarray | None = None
-        samples = []
-        same_shapes = True
-        for i, data in enumerate(images):
-            place = batch[i] if batch is not None and same_shapes else None
-            pixels = self._render_jpeg_part(data, mode, exif, draws, place)
-            if pixels is None:
-                pixels = self._render_from_whole(data, mode, exif, draws, place)
-            if pixels is None:
-                return None
-            if batch is None:
-                batch = np.empty((len(images), *pixels.shape), np.uint8)
-            if pixels.shape != batch.shape[1:]:
-                same_shapes = False
-            if same_shapes:
-                if pixels is not place:
-                    batch[i] = pixels
-                samples.append(batch[i])
-            else:
-                samples.append(with_plain_strides(pixels))
-        return batch if same_shapes else samples
 
-    def _render_jpeg_part(
-        self, data: bytes, mode: str, exif: bool, draws: UniformDraws, place: np.ndarray | None
-    ) -> np.ndarray | None:
-        """Render a JPEG from only the pixels under its crop. Return None if that cannot be done.
+def render_together(
+    renderers: Sequence[Renderer], images: list[bytes], mode: str, exif: bool
+) -> list[Rendered] | None:
+    """Return what each renderer makes of the images, from one decode of each image."""
+    if mode not in _MODES:
+        return None
+    draws = UniformDraws()
+    small = _stack_if_small(images, mode, exif)
+    if small is not None:
+        results: list[Rendered] = []
+        for number, renderer in enumerate(renderers, 1):
+            batch = small.transpose(0, 3, 1, 2)
+            if number < len(renderers):  # steps may overwrite it
+                batch = batch.copy()
+            for step in renderer.steps:
+                batch = step.apply(batch, draws)
+            results.append(with_plain_strides(batch))
+        return results
 
-        `place` is the image's place in its batch, which may be used for the result.
-        """
-        header = jpeg.parse(data) if len(data) > _SMALL_FILE_BYTES else None
-        if header is None:
-            return None
-        if mode == "L" and header.channels == 3:  # Pillow's grey is not the JPEG's own
-            return None
-        orientation = decode.orientation(data) if exif and header.may_have_orientation else 1
-        crop = Crop(header.height, header.width, orientation)
-        remaining_steps = self._fold_steps(crop, draws)
-        reduce = crop.reduction() if self.reduced_scale else 1
-        rows, columns = crop.axis_plans(reduce)
-        colorspace = "RGB" if mode == "RGB" or header.channels == 3 else "GRAY"
-        part = jpeg.decode(data, header, rows.needed, columns.needed, colorspace, reduce)
-        if part is None:
-            return None
-        return _apply_to_one(remaining_steps, crop.render(part, rows, columns, place), draws)
-
-    def _render_from_whole(
-        self, data: bytes, mode: str, exif: bool, draws: UniformDraws, place: np.ndarray | None
-    ) -> np.ndarray | None:
-        """Render any image by decoding all of it. Return None unless it is 8-bit grey or RGB."""
-        image = _decode_whole(data, mode, exif)
+    batches = [GrowingBatch(len(images)) for _ in renderers]
+    for data in images:
+        image = EncodedImage.open(data, mode, exif)
         if image is None:
             return None
-        crop = Crop(*image.shape[:2])
-        remaining_steps = self._fold_steps(crop, draws)
-        return _apply_to_one(remaining_steps, crop.render_from_whole(image, place), draws)
+        places = [growing.next_place() for growing in batches]
+        for growing, pixels, place in zip(batches, image.render(renderers, draws, places), places):
+            growing.add(pixels, is_in_place=pixels is place)
+    return [growing.result() for growing in batches]
 
-    def _fold_steps(self, crop: Crop, draws: UniformDraws) -> tuple[GeometryStep, ...]:
-        """Fold leading steps into the crop, and return those that need its pixels."""
-        for i, step in enumerate(self.steps):
-            rest_of_step = step.fold(crop, draws)
-            if rest_of_step is not None:
-                return (rest_of_step, *self.steps[i + 1 :])
-        return ()
+
+class GrowingBatch:
+    """Collects copies of images, in one array for as long as their shapes agree."""
+
+    def __init__(self, count: int) -> None:
+        self._count = count
+        self._array: np.ndarray | None = None
+        self._images: list[np.ndarray] = []
+
+    def next_place(self) -> np.ndarray | None:
+        """Return where the next image goes, if it is like the others."""
+        return None if self._array is None else self._array[len(self._images)]
+
+    def add(self, pixels: np.ndarray, is_in_place: bool) -> None:
+        if not self._images:
+            self._array = np.empty((self._count, *pixels.shape), np.uint8)
+        place = self.next_place()
+        if place is None or place.shape != pixels.shape:
+            self._array = None
+            place = np.empty(pixels.shape, np.uint8)
+        if not is_in_place:
+            place[:] = pixels
+        self._images.append(place)
+
+    def result(self) -> Rendered:
+        return self._images if self._array is None else self._array
+
+
+@dataclass(slots=True)
+class EncodedImage:
+    """One image whose size is known. A JPEG is not decoded yet, and any other image is."""
+
+    data: bytes
+    mode: str
+    stored: jpeg.JpegHeader | np.ndarray  # or H x W x C pixels
+    orientation: int = 1
+
+    @classmethod
+    def open(cls, data: bytes, mode: str, exif: bool) -> EncodedImage | None:
+        """Return None unless the image is 8-bit grey or RGB in this mode."""
+        if mode not in _MODES:
+            return None
+        header = jpeg.parse(data) if len(data) > _SMALL_FILE_BYTES else None
+        if header is None or (mode == "L" and header.channels == 3):  # Pillow's grey is its own
+            pixels = _decode_whole(data, mode, exif)
+            return None if pixels is None else cls(data, mode, pixels)
+        orientation = decode.orientation(data) if exif and header.may_have_orientation else 1
+        return cls(data, mode, header, orientation)
+
+    @property
+    def size(self) -> Pair:
+        """The height and the width of the upright image."""
+        whole = self._whole()
+        return whole.y.length, whole.x.length
+
+    def render(
+        self,
+        renderers: Sequence[Renderer],
+        draws: UniformDraws,
+        places: Sequence[np.ndarray | None],
+    ) -> list[np.ndarray]:
+        """Return the C x H x W pixels that each renderer makes, with any strides.
+
+        A result may be the renderer's array among `places`, or share memory with other results.
+        """
+        crops = [self._whole() for _ in renderers]
+        remaining = [_fold(its.steps, crop, draws) for its, crop in zip(renderers, crops)]
+        reduce = min(
+            crop.reduction() if its.reduced_scale else 1 for its, crop in zip(renderers, crops)
+        )
+        cropped = self._render_from_part(crops, reduce, places)
+        if cropped is None:
+            whole = self._stored_pixels()
+            cropped = [crop.render_from_whole(whole, place) for crop, place in zip(crops, places)]
+        return [_apply_to_one(steps, pixels, draws) for steps, pixels in zip(remaining, cropped)]
+
+    def _whole(self) -> Crop:
+        if isinstance(self.stored, np.ndarray):
+            return Crop(*self.stored.shape[:2])
+        return Crop(self.stored.height, self.stored.width, self.orientation)
+
+    def _render_from_part(
+        self, crops: list[Crop], reduce: int, places: Sequence[np.ndarray | None]
+    ) -> list[np.ndarray] | None:
+        """Render from the smallest box of a JPEG that holds all crops. Return None on failure."""
+        if isinstance(self.stored, np.ndarray):
+            return None
+        plans = [crop.axis_plans(reduce) for crop in crops]
+        tops, bottoms = zip(*[rows.needed for rows, _ in plans])
+        lefts, rights = zip(*[columns.needed for _, columns in plans])
+        top, left = min(tops), min(lefts)
+        box = (top, max(bottoms)), (left, max(rights))
+        colorspace = "RGB" if self.mode == "RGB" or self.stored.channels == 3 else "GRAY"
+        part = jpeg.decode(self.data, self.stored, *box, colorspace, reduce)
+        if part is None:
+            return None
+        results = []
+        for crop, (rows, columns), place in zip(crops, plans, places):
+            (y0, y1), (x0, x1) = rows.needed, columns.needed
+            needed = part[y0 - top : y1 - top, x0 - left : x1 - left]
+            results.append(crop.render(needed, rows, columns, place))
+        return results
+
+    def _stored_pixels(self) -> np.ndarray:
+        """Return all H x W x C pixels, turned as the crops expect them."""
+        if isinstance(self.stored, np.ndarray):
+            return self.stored
+        pixels = _decode_whole(self.data, self.mode, exif=False)
+        if pixels is None or pixels.shape[:2] != (self.stored.height, self.stored.width):
+            raise BadSample("its pixels do not agree with its header")
+        return pixels
+
+
+def _fold(
+    steps: tuple[GeometryStep, ...], crop: Crop, draws: UniformDraws
+) -> tuple[GeometryStep, ...]:
+    """Fold leading steps into the crop, and return those that need its pixels."""
+    for i, step in enumerate(steps):
+        rest_of_step = step.fold(crop, draws)
+        if rest_of_step is not None:
+            return (rest_of_step, *steps[i + 1 :])
+    return ()
 
 
 def _apply_to_one(

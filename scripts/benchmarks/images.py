@@ -174,7 +174,7 @@ def segmentation(settings: Settings) -> Recipe:
         Work("Recipe: image and mask", sources.masked_photos(settings), RECIPE_BATCH, sample),
         goal=2,
         current=partial(ours.fused_joint, joint=joint),
-        release=partial(ours.loader, map=joint, decode={"image": "pil"}),
+        release=partial(ours.loader, map=joint),
         folder=partial(peers.masked_folder, joint=joint),
         albumentations=albumentations_peer.segmentation,
         build_options=PAIRING,

@@ -72,10 +72,10 @@ def segmentation() -> Callable:
     dtypes = {tv_tensors.Image: torch.float32, tv_tensors.Mask: torch.int64}
     return v2.Compose(
         [
+            v2.ToImage(),  # torchvision runs the rest faster on a tensor than on a Pillow image
             v2.RandomResizedCrop(224),
             v2.RandomHorizontalFlip(),
             v2.ColorJitter(0.4, 0.4, 0.4),
-            v2.ToImage(),
             v2.ToDtype(dtypes, scale=True),
         ]
     )

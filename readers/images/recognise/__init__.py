@@ -7,6 +7,7 @@ equal here, invalid ones included, leave the transform as it is: the functions r
 
 - `conversions`, `geometry`, `augmentations` and `policies` each know one family of transforms.
 - `arguments` and `sampling` read what several of them share.
+- `joint` tells what a transform does to an image and what to its masks.
 - `stages` collects a transform's equals for all its possible inputs.
 """
 
@@ -14,6 +15,7 @@ from readers.images.recognise.arguments import flatten
 from readers.images.recognise.augmentations import as_augmentation
 from readers.images.recognise.conversions import as_conversion, dtype_after
 from readers.images.recognise.geometry import as_geometry, leading_geometry
+from readers.images.recognise.joint import slow_with_masks
 from readers.images.recognise.stages import as_stage
 
 __all__ = [
@@ -24,4 +26,5 @@ __all__ = [
     "dtype_after",
     "flatten",
     "leading_geometry",
+    "slow_with_masks",
 ]

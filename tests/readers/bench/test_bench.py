@@ -47,6 +47,13 @@ number = 3
 
 import readers
 fused = readers.fuse(slow)
+views = readers.views(joint, slow)
+
+def nap_jointly(sample):
+    return nap(sample)
+
+slow_joint = v2.Compose([v2.RandomCrop(8), nap_jointly, v2.RandomRotation(9), v2.ToImage()])
+fused_joint = readers.fuse(slow_joint)
 """
 QUICK = ("--seconds", 0.4, "--batch-size", 4, "--workers", 0)
 
@@ -102,6 +109,31 @@ def test_blames_a_slow_transform(tmp_path, fmt):
         assert list(stages) == ["read", "decode", "transform", "collate"]
         assert stages["transform"] >= 40 and min(stages.values()) > 0
     assert first_batch(result)[0].shape == (4, 3, 8, 8)
+
+
+@pytest.mark.parametrize(
+    "name, slow_steps", [("slow", ["nap"]), ("fused", ["nap"]), ("views", ["nap in view 2"])]
+)
+def test_names_the_steps_that_stay_slow(tmp_path, name, slow_steps):
+    pack = pack_of(tmp_path, images(24))
+    result = cli_json("bench", pack, "--transform", f"mine:{name}", *QUICK)
+    assert (result["slow_steps"], result["bottleneck"]) == (slow_steps, "transform")
+    assert result["ms_per_sample"]["folder"]["transform"] >= 40
+    assert len(first_batch(result)[0]) == (2 if name == "views" else 4)
+    printed = cli("bench", pack, "--transform", f"mine:{name}", *QUICK).stdout
+    assert f"Still per sample with readers.fuse: {slow_steps[0]}." in printed
+
+
+@pytest.mark.parametrize("name", ["slow_joint", "fused_joint"])
+def test_measures_a_joint_transform(tmp_path, name):
+    files = {f"images/{i}.jpg": picture(i) for i in range(12)}
+    files |= {f"masks/{i}.png": picture(i, format="PNG") for i in range(12)}
+    pack = pack_of(tmp_path, files, field={"image": "images", "mask": "masks"})
+    result = cli_json("bench", pack, "--map", f"mine:{name}", *QUICK)
+    assert (result["slow_steps"], result["bottleneck"]) == (["nap_jointly"], "transform")
+    sources = {run["source"] for run in result["throughput"]}
+    assert sources == {"pack", "folder"} | ({"fused"} if name == "slow_joint" else set())
+    assert [batch.shape for batch in first_batch(result)] == [(4, 3, 8, 8)] * 2
 
 
 def test_blames_slow_storage(tmp_path, fmt, monkeypatch):
