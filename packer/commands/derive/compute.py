@@ -39,7 +39,7 @@ class FunctionRunner:
             results = split_results(self._call(batch), len(batch.paths))
         except BadSample as error:
             raise UsageError(
-                f"The function of {self._name} {error}: {first_few(batch.paths)}. Return a list "
+                f"The function of {self._name} {error} ({first_few(batch.paths)}). Return a list "
                 "with one result for each, or one array or tensor with a row for each."
             ) from None
         files = list(map(self._encode, results, batch.paths))
@@ -55,7 +55,7 @@ class FunctionRunner:
         except Exception as error:
             raise PackerError(
                 f"The function of {self._name} raised {printable(repr(error))} on a batch of "
-                f"{count(len(batch.paths), 'sample')}: {first_few(batch.paths, 8)}. Finished "
+                f"{count(len(batch.paths), 'sample')} ({first_few(batch.paths, 8)}). Finished "
                 "batches are kept, so the next run starts there; batch_size=1 finds the sample."
             ) from error
 

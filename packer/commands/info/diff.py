@@ -22,7 +22,7 @@ from packer.pack.changes.tracing import LabelledSamples, ids_keep_meaning, trace
 from packer.pack.history import History
 from packer.pack.labels import label_type_of, read_named_labels
 from packer.pack.ledger import HeldBuild, find_held_build
-from packer.pack.snapshot import Content, Snapshot
+from packer.pack.snapshot import Content, GcRecord, Snapshot
 from packer.storage import Store
 
 HELD = "held"  # names the held build in place of a snapshot
@@ -138,9 +138,16 @@ def _name(state: PackState) -> int | str:
 
 
 def _previous(history: History, snapshot: Snapshot) -> Snapshot:
-    earlier = (kept for kept in history.kept_snapshots() if kept.number < snapshot.number)
-    if previous := next(earlier, None):
-        return previous
+    """Return the snapshot before the last change of samples, or else the one before this."""
+    changes_of_samples = (
+        record.number
+        for record in history.newest_first()
+        if not isinstance(record, GcRecord) and record.action not in ("compact", "derive")
+    )
+    last_change = next((number for number in changes_of_samples if number <= snapshot.number), 0)
+    for end in (last_change, snapshot.number):
+        if previous := next((kept for kept in history.kept_snapshots() if kept.number < end), None):
+            return previous
     raise PackerError(
         f"{history.store.name} has no snapshot before {snapshot.number}, so there is nothing to "
         "compare. `packer info` describes it."
@@ -174,6 +181,11 @@ def _settings(snapshot: PackState) -> dict[str, Any]:
         "source": snapshot.source,
         **{flag(name): value for name, value in snapshot.options.items()},
         "fields": [f"{field.name} ({field.kind})" for field in content.fields],
+        "derived fields": [
+            f"{column.name} (version {column.version} from {column.source})"
+            for column in content.columns
+            if column.is_derived
+        ],
         "splits": [split.name for split in content.splits if split.name],
         "label type": label_type_of(content),
         "classes": list(content.classes),

@@ -92,6 +92,26 @@ def test_summaries_count_the_missing_values(tmp_path):
     assert "It has double" in cli("table", pack, "--field", "file", code=2).stderr
 
 
+def test_diff_shows_the_nights_build_after_its_derive(tmp_path):
+    pack = pack_of(tmp_path, numbers(4))
+    packer.derive(pack, "double", Doubler())
+    assert cli_json("diff", pack)["settings"]["derived fields"]["old"] == []
+    pack_of(tmp_path, numbers(1, start=4))
+    packer.derive(pack, "double", Doubler())
+    found = cli_json("diff", pack)
+    assert (found["from"], found["to"], len(found["added"]), found["settings"]) == (2, 4, 1, {})
+
+
+def test_a_held_build_gets_the_values_that_were_derived_meanwhile(tmp_path):
+    pack = pack_of(tmp_path, numbers(6))
+    write(tmp_path / "source", {"c0/0.bin": b"100"})
+    cli("build", tmp_path / "source", "-o", pack, "--max-change", "edited=0", code=4)
+    packer.derive(pack, "double", Doubler())
+    cli("update", pack, "--accept")
+    assert packer.derive(pack, "double", Doubler()).computed == 1
+    assert_doubled(pack)
+
+
 def test_commands_say_when_they_leave_a_field_out(tmp_path):
     pack = pack_of(tmp_path, numbers(4))
     packer.derive(pack, "double", Doubler())

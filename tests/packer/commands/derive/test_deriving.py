@@ -126,7 +126,7 @@ def test_results_of_each_kind(tmp_path, fmt, results, expected):
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (lambda batch: batch[1:], r"returned 3 results for 4 samples: c\d/\d.bin"),
+        (lambda batch: batch[1:], r"returned 3 results for 4 samples \(c\d/\d.bin"),
         (lambda batch: None, "returned None for 4 samples"),
         (lambda batch: "abcd", "returned a single str"),
         (lambda batch: dict.fromkeys("abcd"), "returned a single dict"),
@@ -135,7 +135,7 @@ def test_results_of_each_kind(tmp_path, fmt, results, expected):
         (lambda batch: [{1}] * 4, "has the type set"),
         (lambda batch: [ROW, ROW, None, ROW], "is None, but an earlier one was an array"),
         (lambda batch: ["a"] * 4 if len(batch) == 4 else [ROW] * 2, "an array, but .* was text"),
-        (lambda batch: (open("/absent") for _ in batch), r"raised FileNotFound.* 4 samples: c\d/"),  # noqa: SIM115
+        (lambda batch: (open("/absent") for _ in batch), r"raised FileNotFound.* 4 samples \(c\d/"),  # noqa: SIM115
         ("module:function", "must be callable"),
     ],
 )
@@ -225,6 +225,14 @@ def test_the_function_gets_images_as_they_are_stored(tmp_path, fmt):
         rebuild(tmp_path, fmt, reconfigure=True, **options)
         assert packer.derive(pack, "x", pixels).computed == 2
         assert values(pack, "x")["a/wide.png"].shape == shape
+
+
+def test_masks_keep_their_ids(tmp_path):
+    Image.new("P", (16, 16), 3).save(mask := io.BytesIO(), "PNG", bits=8)
+    files = {"1.jpg": picture(1), "1_mask.png": mask.getvalue()}
+    pack = pack_of(tmp_path, files, field=["image=*.jpg", "mask=*_mask.png"])
+    packer.derive(pack, "x", lambda masks: list(map(np.unique, masks)), source="mask")
+    assert values(pack, "x")["1.jpg"].tolist() == [3]
 
 
 def test_adopted_tars(tmp_path):
