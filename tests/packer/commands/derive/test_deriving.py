@@ -228,7 +228,9 @@ def test_the_function_gets_images_as_they_are_stored(tmp_path, fmt):
 
 
 def test_masks_keep_their_ids(tmp_path):
-    Image.new("P", (16, 16), 3).save(mask := io.BytesIO(), "PNG", bits=8)
+    ids = Image.new("P", (16, 16), 3)
+    ids.putpalette(range(30))
+    ids.save(mask := io.BytesIO(), "PNG")
     files = {"1.jpg": picture(1), "1_mask.png": mask.getvalue()}
     pack = pack_of(tmp_path, files, field=["image=*.jpg", "mask=*_mask.png"])
     packer.derive(pack, "x", lambda masks: list(map(np.unique, masks)), source="mask")
