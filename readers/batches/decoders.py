@@ -242,7 +242,7 @@ def joint_transform(
     (key, image), *rest = others
     if image.kind is not media.IMAGE or any(its.kind not in _LEFT_ALONE for _, its in rest):
         return None
-    from readers.compound.joint import JointTransform, JointLayout  # it imports torchvision
+    from readers.compound.joint import JointLayout, JointTransform  # it imports torchvision
 
     sample_type = SampleType.PIL if isinstance(image, _PilDecoder) else SampleType.TENSOR
     layout = JointLayout(key, tuple(masks))
