@@ -1,17 +1,14 @@
 """What it costs to run the same build again after the source has changed."""
 
 import json
-import os
 import random
-import time
 from collections import defaultdict
-from pathlib import Path
 from statistics import median
 
-from benchmarks import commands, files, sources
+from benchmarks import commands, deferred, files, sources
 from benchmarks.report import DISK, Section, Table, Targets, file_system, megabytes, spread
 from benchmarks.settings import FORMATS, Settings, log
-from benchmarks.sources import Source
+from benchmarks.sources import Source, change
 
 FIND = "`find -printf '%s %T@'`"
 START = "start-up: no change in a one-file pack"
@@ -23,17 +20,6 @@ EDIT_MANY = "edit 1% at random"
 COUNTS = ["files_read", "shards_written", "bytes_written"]
 
 Steps = dict[str, commands.Run]
-
-
-def change(paths: list[str], prefix: str = "") -> None:
-    """Give files new bytes, in place or as copies whose names start with `prefix`."""
-    # A nightly job meets changes that are hours old.
-    then = time.time() - 3600
-    for path in map(Path, paths):
-        target = path.with_name(prefix + path.name)
-        target.write_bytes(sources.stamp(path.read_bytes()))
-        os.utime(target, (then, then))
-    os.sync()
 
 
 def nights(settings: Settings, source: Source, paths: list[str], fmt: str, seed: int) -> Steps:
@@ -128,4 +114,8 @@ def run(settings: Settings) -> Section:
         "three columns are the highest of all runs. What a rebuild writes takes that much more "
         "disk until `packer gc` frees the shards that it replaced."
     )
-    return Section(method, [table, targets])
+    tables = [table]
+    if settings.wants(deferred.TITLE, "packer"):
+        its_method, its_tables = deferred.run(settings, targets)
+        method, tables = f"{method}\n\n{its_method}", tables + its_tables
+    return Section(method, [*tables, targets], libraries=["pylance"])

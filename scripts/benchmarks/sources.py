@@ -5,6 +5,7 @@ import io
 import os
 import subprocess
 import tarfile
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -153,6 +154,17 @@ def stamp(jpeg: bytes) -> bytes:
     """Return the same picture in different bytes."""
     body = jpeg[22:] if jpeg[2:6] == _COMMENT else jpeg[2:]
     return jpeg[:2] + _COMMENT + os.urandom(16) + body
+
+
+def change(paths: list[str], prefix: str = "") -> None:
+    """Give files new bytes, in place or as copies whose names start with `prefix`."""
+    # A nightly job meets changes that are hours old.
+    then = time.time() - 3600
+    for path in map(Path, paths):
+        target = path.with_name(prefix + path.name)
+        target.write_bytes(stamp(path.read_bytes()))
+        os.utime(target, (then, then))
+    os.sync()
 
 
 def drop_added(folder: Path) -> Path:
