@@ -67,6 +67,9 @@ def copy(
         if snapshots:
             is_latest = newest == source_history.head
             Ledger(target).note_skipped(Ledger(source).skipped() if is_latest else [])
+            # No build can use these any more, and they would keep deleted samples from gc.
+            Ledger(target).forget_finished()
+            Ledger(target).forget_held()
         return {
             "pack": source.given,
             "dest": target.given,

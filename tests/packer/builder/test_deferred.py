@@ -40,6 +40,7 @@ from tests.support.helpers import (
 )
 from tests.support.loops import loader, seen
 from tests.support.padded_packs import padded
+from tests.support.pages import run_page
 
 
 def assert_matches_source(folder, fmt="wds", **options):
@@ -339,3 +340,12 @@ def test_nights_of_edits_keep_the_disk_small(tmp_path, monkeypatch):
         assert sum(week.values()) < 1.7 * size and len(nights[-1]) < 28
         assert all(shard.unused < 0.35 * shard.size for shard in nights[-1])
     assert_matches_source(tmp_path, shard_size=None)
+
+
+def test_the_documented_commands(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    cli("build", write("images", images(16)), "--workers", 1)
+    move("images", "cat/0.jpg", "dog/0.jpg")
+    run_page("deferred.md")
+    assert head("images-wds").action == "compact"
+    assert stock_view("images-wds") == true_view("images-wds")
