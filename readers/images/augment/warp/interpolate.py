@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 from numpy import float32, float64, int32, uint8, uint32, uint64
 
-from packer.base.system.compiled import kernel
+from packer.base.system.compiled import inner_kernel, kernel
 from readers.images.augment.warp.nearest import PixelMatrix
 
 # A filter has four taps, at -1, 0, 1 and 2 pixels from the one before the wanted place. Each row is
@@ -86,7 +86,7 @@ def _slide_rows(
                 shown[x] = int32(min(max(value, float32(0)), float32(255)))
 
 
-@kernel(inline="always")
+@inner_kernel
 def _weight(polynomials: np.ndarray, tap: int, t: float32) -> float32:
     constant, linear = polynomials[tap, 0], polynomials[tap, 1]
     return constant + t * (linear + t * (polynomials[tap, 2] + t * polynomials[tap, 3]))
