@@ -129,6 +129,8 @@ def test_real_data_is_packed_to_the_same_bytes(
 ):
     source, options = real_sources[data]
     released, released_report = released_packs[data, format]
+    if data == "imagenet":  # photos would get entry points
+        options = {**options, "format_version": 1}
     report = building.build(source, format, tmp_path / "pack", check=CHECKS[format], **options)
     assert contents(tmp_path / "pack") == contents(released)
     assert released_report.items() <= report.items()

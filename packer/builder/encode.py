@@ -7,7 +7,7 @@ from functools import lru_cache
 from packer import media
 from packer.base.errors import BadSample
 from packer.base.limits import Limits
-from packer.media.image import decode, recode
+from packer.media.image import decode, entry_points, recode
 from packer.media.kind import UNMEASURED, Kind, Measurement
 from packer.options import Options
 from packer.pack.snapshot import Field
@@ -16,7 +16,15 @@ from packer.pack.snapshot import Field
 class FieldEncoder:
     """Prepares the files of one field for a shard, under the build's options."""
 
-    def __init__(self, field: Field, options: Options, only_field: bool = True) -> None:
+    def __init__(
+        self,
+        field: Field,
+        options: Options,
+        only_field: bool = True,
+        notes_entry_points: bool = False,
+    ) -> None:
+        """With `notes_entry_points`, `encode` attaches them to each JPEG that has some."""
+        self._notes_entry_points = notes_entry_points
         self._field, self._options, self._only_field = field, options, only_field
         self._kind = media.kind_named(field.kind)
         self._limits = Limits(options.max_pixels, options.max_file_size)
@@ -29,11 +37,19 @@ class FieldEncoder:
         self._kind.require_libraries()
 
     def __reduce__(self) -> tuple[object, ...]:
-        return FieldEncoder, (self._field, self._options, self._only_field)
+        return FieldEncoder, (
+            self._field,
+            self._options,
+            self._only_field,
+            self._notes_entry_points,
+        )
 
     def encode(self, data: bytes) -> tuple[bytes, Measurement]:
         """Return the bytes to store, and their measurement. Raise `BadSample` for a bad file."""
         kind = self._kind
+        is_photo_as_stored = self._notes_entry_points and not self.recodes
+        if is_photo_as_stored and (points := entry_points.compute(data, self._limits.max_pixels)):
+            return entry_points.attached(data, points), UNMEASURED  # that was its check too
         if self._checks:
             measurement = kind.check(data, self._limits)
         else:
@@ -41,7 +57,9 @@ class FieldEncoder:
         if self._image_options is not None and isinstance(kind, media.ImageKind):
             if not self._checks:  # what the image options drop must be named even so
                 measurement = measurement._replace(remark=kind.lost_part(data))
-            return kind.recode(data, self._image_options), measurement
+            data = kind.recode(data, self._image_options)
+            if self._notes_entry_points:
+                data = entry_points.attached(data, entry_points.compute(data))
         return data, measurement
 
     def stored_size(self, data: bytes) -> int:

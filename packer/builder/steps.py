@@ -34,6 +34,7 @@ from packer.builder.publish import NextSnapshot, Published, publish
 from packer.builder.report import Report, describe_result
 from packer.builder.write import WrittenShards, write_shards
 from packer.builder.write.carry import carry_columns
+from packer.builder.write.entry_points.complete import with_entry_points
 from packer.layout import globs
 from packer.layout.listing import Listing
 from packer.layout.tables.documents import DocumentReader
@@ -129,7 +130,9 @@ def _finish(context: BuildContext, comparison: Comparison, shards: WrittenShards
     else:
         if head:
             generation = context.history.generation
-            content = carry_columns(store, generation, context.pool, content, head.content)
+            derived = [column for column in head.content.columns if column.is_derived]
+            content = carry_columns(store, generation, context.pool, content, head.content, derived)
+        content = with_entry_points(context, content, shards.entry_points)
         published = _publish(context, content, wanted.guesses, shards.problems)
     return _report(context, comparison, shards, content, published, checks)
 
@@ -194,7 +197,7 @@ def _report(
         files_read=shards.files_read,
         shards_written=len(shards.new),
         shards_reindexed=shards.reindexed,
-        shards_repaired=len(comparison.existing.damaged),
+        shards_repaired=len(comparison.existing.damaged) + len(shards.entry_points.unusable),
         bytes_written=sum(shard.size for shard in shards.new),
         excluded=problems.paths(Outcome.EXCLUDED),
         label_type=labels.label_type_of(content),

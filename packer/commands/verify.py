@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import ExitStack, suppress
+from functools import cache
+from itertools import groupby
 from typing import Any, NamedTuple
 
 from xxhash import xxh3_64_intdigest
@@ -14,6 +16,7 @@ from packer.base.pool import Pool
 from packer.base.progress import advance
 from packer.base.system.shortages import raise_if_shortage
 from packer.base.text import decode_path
+from packer.media.image import entry_points
 from packer.pack import formats, labels, links
 from packer.pack.history import History
 from packer.pack.index import Rows, key_names
@@ -27,6 +30,8 @@ from packer.storage import Store, explained
 
 # One entry of a shard as the format's own library sees it: its sample's key, and its checksum.
 _Member = tuple[str, int]
+# Gives a local store that holds a shard, and the shard's record there; see `on_local_disk`.
+_LocalCopy = Callable[[Shard], tuple[Store, Shard]]
 
 
 class _ShardDamage(NamedTuple):
@@ -61,7 +66,8 @@ def verify(
     reindexed = [t for t in _tasks(store, content) if t.shard.deferred and t.shard in trusted]
     with explained(f"verify {store.name}"):
         with pool.stage("Verifying", sum(task.shard.samples for task in tasks), "samples"):
-            damages = pool.map(_check_shard, tasks)
+            groups = [list(group) for _, group in groupby(tasks, lambda t: (t.owner or t).title)]
+            damages = [damage for found in pool.map(_check_group, groups) for damage in found]
         for task in reindexed:
             if damage := _check_files(store, task.shard):
                 tasks.append(task)
@@ -129,22 +135,35 @@ def _update_ledger(ledger: Ledger, shards: list[Shard], damages: list[_ShardDama
                 ledger.forget("damaged", shard.file)
 
 
-def _check_shard(task: _VerifyTask) -> _ShardDamage | None:
+def _check_group(tasks: list[_VerifyTask]) -> list[_ShardDamage | None]:
+    """Check a shard and its columns, or some of those. Each is downloaded at most once."""
+    with ExitStack() as stack:
+
+        @cache
+        def local_copy(shard: Shard) -> tuple[Store, Shard]:
+            return stack.enter_context(on_local_disk(tasks[0].store, shard))
+
+        return [_check_shard(task, local_copy) for task in tasks]
+
+
+def _check_shard(task: _VerifyTask, local_copy: _LocalCopy) -> _ShardDamage | None:
     shard = task.shard
-    with on_local_disk(task.store, shard) as (local_store, local_shard):
-        try:
-            damage = _check_files(local_store, local_shard)
-            damage = damage or _check_content(local_store, local_shard, task)
-            return damage or _check_against_owner(ShardReader(local_store, [local_shard], 1), task)
-        except DamagedPack:
-            return _ShardDamage("does not match its index")
-        except PermissionError:
-            raise  # that says nothing about the shard
-        except OSError as error:
-            raise_if_shortage(error)
-            return _ShardDamage(f"cannot be read: {error.strerror}")
-        finally:
-            advance(shard.samples)
+    local_store, local_shard = local_copy(shard)
+    try:
+        damage = _check_files(local_store, local_shard)
+        damage = damage or _check_content(local_store, local_shard, task)
+        values = ShardReader(local_store, [local_shard], 1)
+        damage = damage or _check_against_owner(values, task)
+        return damage or _check_entry_points(values, task, local_copy)
+    except DamagedPack:
+        return _ShardDamage("does not match its index")
+    except PermissionError:
+        raise  # that says nothing about the shard
+    except OSError as error:
+        raise_if_shortage(error)
+        return _ShardDamage(f"cannot be read: {error.strerror}")
+    finally:
+        advance(shard.samples)
 
 
 def _check_files(store: Store, shard: Shard) -> _ShardDamage | None:
@@ -177,6 +196,27 @@ def _check_against_owner(values: ShardReader, task: _VerifyTask) -> _ShardDamage
     if is_stale.any() or (own_rows.keys != owner_rows.keys).any():
         return _ShardDamage("has values of other samples")
     return None
+
+
+def _check_entry_points(
+    values: ShardReader, task: _VerifyTask, local_copy: _LocalCopy
+) -> _ShardDamage | None:
+    """Compute entry points afresh. Forged ones pass their checksums, and give wrong pixels."""
+    if task.column is None or task.owner is None or not task.column.holds_entry_points:
+        return None
+    store, shard = local_copy(task.owner.shard)
+    owner = ShardReader(store, [shard], len(task.owner.fields))
+    field, wrong = task.owner.fields.index(task.column.source), []
+    if _check_files(store, shard) or not owner.has_sound_index(0):  # its own task reports that
+        return None
+    for rows in owner.scan_for_reading():
+        stored = values.read(values.locate(rows.number), 0)
+        for i, points in enumerate(stored):
+            with suppress(DamagedPack):  # likewise
+                row = rows[i : i + 1]
+                if points and points != entry_points.compute(owner.read(row, field)[0] or b""):
+                    wrong.append(decode_path(owner.paths(row, field)[0]))
+    return _ShardDamage("does not fit the images", wrong) if wrong else None
 
 
 def _check_content(store: Store, shard: Shard, task: _VerifyTask) -> _ShardDamage | None:

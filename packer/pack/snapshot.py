@@ -33,6 +33,9 @@ LabelType = Literal["class", "index", "multi", "float"]  # see `labels`
 # The command that made a snapshot.
 Action = Literal["build", "compact", "copy", "derive", "index", "rollback"]
 
+# The kind and the version of a column of `packer.media.image.entry_points`.
+ENTRY_POINTS = ("entry-points", "1")
+
 _DIGEST_DIGITS = 32
 _NOT_ASCII = re.compile(r"[^\x00-\x7f]")
 
@@ -61,6 +64,11 @@ class Column(Struct, frozen=True):
     def is_derived(self) -> bool:
         """Whether `packer.derive` made it. Packer's own columns start with an underscore."""
         return not self.name.startswith("_")
+
+    @property
+    def holds_entry_points(self) -> bool:
+        """Whether it holds the entry points of JPEGs, in the form that this code knows."""
+        return not self.is_derived and (self.kind, self.version) == ENTRY_POINTS
 
 
 class ColumnShard(Struct, frozen=True, omit_defaults=True):

@@ -108,7 +108,7 @@ class Cursor:
         rows = self._selection.locate(ids)
         if not self._chunks:  # before reading ahead, which would make any pack seem cached
             self.maker.use_kernels_if_worthwhile(rows, self._finishes)
-        self._needs_prefetch |= self._selection.read_ahead(ids, rows, self.maker.fields)
+        self._needs_prefetch |= self._selection.read_ahead(ids, rows, self.maker.stored_fields)
         return rows
 
     def _prefetch_beyond(self, position: int) -> None:
@@ -127,7 +127,7 @@ class Cursor:
         self._prefetched_to = start + count
         self._next_prefetch_at = self._prefetched_to - lead
         ids = self.share.samples(start, self._prefetched_to)
-        self._selection.prefetch(ids, self.maker.fields, owner=self)
+        self._selection.prefetch(ids, self.maker.stored_fields, owner=self)
 
     def _batch_or_stand_in(
         self, step: int, rows: SelectedRows, collate_fn: CollateFunction | None

@@ -37,9 +37,9 @@ class FieldDecoder:
     """Decodes one field with its kind, applies the field's transform, and collates the results."""
 
     accepts_matrix = False  # whether `decode_column` takes a `raw.FileMatrix` in place of a list
-    finish: Transform | None = (
-        None  # what `decode_column`'s result still needs, unless it is a list
-    )
+    decodes_crops = False  # whether it gains from a JPEG's entry points
+    # What `decode_column`'s result still needs, unless it is a list.
+    finish: Transform | None = None
 
     def __init__(
         self, kind: media.Kind, options: media.DecodeOptions, transform: Transform | None
@@ -146,7 +146,7 @@ class _TensorImageDecoder(FieldDecoder):
 class _FusedImageDecoder(FieldDecoder):
     """Leaves decoding to the result of `readers.fuse`, which decodes only what it needs."""
 
-    accepts_matrix = True
+    accepts_matrix = decodes_crops = True
 
     def __init__(self, options: media.DecodeOptions, fused: Fused) -> None:
         super().__init__(media.IMAGE, options, fused)
@@ -166,7 +166,7 @@ class _FusedImageDecoder(FieldDecoder):
 class _ViewsDecoder(FieldDecoder):
     """Leaves decoding to the result of `readers.views`, which decodes once for all views."""
 
-    accepts_matrix = True
+    accepts_matrix = decodes_crops = True
 
     def __init__(self, options: media.DecodeOptions, views: Views) -> None:
         super().__init__(media.IMAGE, options, views)

@@ -49,8 +49,10 @@ class BatchMaker:
         ]
         self.fields = [decoder.fields for decoder in self.decoders]  # by part
         self._readers = [
-            PackReader(selection, part, fields) for part, fields in enumerate(self.fields)
+            PackReader(selection, part, decoder.fields, decoder.cropped_field)
+            for part, decoder in enumerate(self.decoders)
         ]
+        self.stored_fields = [reader.stored_fields for reader in self._readers]  # to load ahead
         self._merger = mixing.BatchMerger(selection, self.decoders) if selection.mix else None
         self._float_images: FloatImageReader | None = None
         self.runs_user_code = any(map(_has_user_code, options_by_part))

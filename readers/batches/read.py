@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from packer import media
-from packer.base.errors import BadSample, UsageError
+from packer.base.errors import BadSample, DamagedPack, UsageError
 from packer.base.limits import Limits
 from packer.base.problems import Problem
 from packer.base.text import decode_path, printable
+from packer.media.image import entry_points
 from packer.pack import labels
 from packer.pack.index import Rows
 from packer.sources.tars import samples, schema, stream
@@ -35,11 +36,21 @@ class RawBatch:
 
 
 class PackReader:
-    """Reads some `fields`, given as positions among its pack's, from one part of a selection."""
+    """Reads some `fields`, given as positions among its pack's, from one part of a selection.
 
-    def __init__(self, selection: Selection, part: int, fields: Sequence[int]) -> None:
+    Of the `cropped` field only parts will be decoded, so its JPEGs come with their entry points.
+    """
+
+    def __init__(
+        self, selection: Selection, part: int, fields: Sequence[int], cropped: int | None = None
+    ) -> None:
         self.part = selection.parts[part]
         self.fields = fields
+        self._cropped = cropped
+        self._entry_points = None if cropped is None else self.part.entry_points_of(cropped)
+        # The positions of all that is read.
+        self.stored_fields = fields if self._entry_points is None else [*fields, self._entry_points]
+        self._has_warned = False
         self._metadata_columns = selection.metadata_columns
         self._is_predecoded = bool(self.part.snapshot.options.get("decoded"))
         self._new_class_ids: np.ndarray | None = None
@@ -57,6 +68,8 @@ class PackReader:
         for field in self.fields:
             if allow_matrix and self._is_predecoded and field == 0:
                 files.append(shards.read_pixels(rows, field))
+            elif field == self._cropped:
+                files.append(self._with_entry_points(self.part.read(rows, field), rows))
             else:
                 files.append(self.part.read(rows, field))
         return self.with_files(files, rows, details)
@@ -64,6 +77,18 @@ class PackReader:
     def with_files(self, files: list[list[Any]], rows: Rows, details: bool) -> RawBatch:
         """Return the batch of these samples, given the files that have been read for them."""
         return RawBatch(files, self._labels(rows), self._details(rows) if details else {})
+
+    def _with_entry_points(self, files: list[Any], rows: Rows) -> list[Any]:
+        """Attach any entry points. Damage to those costs only time, so it is just a warning."""
+        if self._entry_points is None:
+            return files
+        try:
+            return list(map(entry_points.attached, files, self.part.read(rows, self._entry_points)))
+        except DamagedPack as error:
+            if not self._has_warned:
+                self._has_warned = True
+                log.warning("Decoding whole JPEGs, as their entry points are damaged. %s", error)
+            return files
 
     def _labels(self, rows: Rows) -> np.ndarray | list[Any] | None:
         """Return the labels, with the selection's class ids."""

@@ -148,6 +148,13 @@ class SampleDecoder:
         if isinstance(options.map, Fused) and options.target_transform is None:
             self.joint = joint_transform(options.map, self.field_decoders, self._keys)
 
+    @property
+    def cropped_field(self) -> int | None:
+        """The source's field of which only the part under a crop may be decoded, if any."""
+        if self.joint is not None:
+            return self.fields[self._keys.index(self.joint.layout.image)]
+        return self.fields[0] if self.field_decoders[0].decodes_crops else None
+
     def samples(self, raw: RawBatch, on_bad_sample: OnBadSample) -> Iterator[Any]:
         """Yield each sample, or `SKIPPED`. A sample is decoded only when it is asked for."""
         samples = self._samples_before_joint(raw, on_bad_sample)

@@ -104,6 +104,14 @@ class SelectionPart:
             return self.shards.read(rows, field)
         return self._column_reader(field).read(rows)
 
+    def entry_points_of(self, field: int) -> int | None:
+        """Return the position of the column that has a field's entry points, if there is one."""
+        source = self.fields[field].name if field < len(self.fields) else None
+        for position, column in enumerate(self.columns, len(self.fields)):
+            if column.holds_entry_points and column.source == source:
+                return position
+        return None
+
     def scan(self) -> Iterator[Rows]:
         """Yield the rows of all samples in order, a bounded number at a time."""
         for start in range(0, self.count, _SCAN_SAMPLES):

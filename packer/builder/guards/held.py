@@ -21,6 +21,7 @@ from packer.builder.compare.existing import ExistingSamples, ExistingShard
 from packer.builder.compare.splits import keep_drawn_splits
 from packer.builder.context import BuildContext
 from packer.builder.write import WrittenShards
+from packer.builder.write.entry_points.choose import plan_entry_points
 from packer.layout.wanted import SampleFiles, WantedSamples
 from packer.options import Options, change_limits
 from packer.pack.history import History, Overtaken
@@ -122,7 +123,8 @@ def take_up_held_build(
         ) from None
     by_split = {split.name: list(split.shards) for split in held.content.splits}
     files_read, problems = int(comparison.read.opened.sum()), comparison.problems + held.skipped
-    return comparison, WrittenShards(by_split, (), files_read, problems)
+    entry_points = plan_entry_points(context, wanted)
+    return comparison, WrittenShards(by_split, (), files_read, problems, entry_points=entry_points)
 
 
 def _require_same_settings(context: BuildContext, held: HeldBuild, wanted: WantedSamples) -> None:

@@ -12,6 +12,7 @@ from packer.builder.compare import Comparison
 from packer.builder.context import BuildContext
 from packer.builder.plan import BuildPlan
 from packer.builder.plan.groups import PlannedShard, in_link_order
+from packer.builder.write.entry_points.choose import EntryPointPlan, plan_entry_points
 from packer.builder.write.reindex import ReindexTask, reindex
 from packer.builder.write.shard import write_shard
 from packer.builder.write.task import ShardTask, WriteSettings
@@ -28,6 +29,7 @@ class WrittenShards(NamedTuple):
     files_read: int  # by this step and the comparison together
     problems: Problems  # those of the earlier steps too
     reindexed: int = 0  # how many old shards got a new index in place of a rewrite
+    entry_points: EntryPointPlan = EntryPointPlan()  # which the new shards follow
 
     def split_sizes(self) -> dict[str, int]:
         return {split: sum(s.samples for s in shards) for split, shards in self.by_split.items()}
@@ -66,6 +68,7 @@ def write_shards(context: BuildContext, plan: BuildPlan) -> WrittenShards:
         files_read=int(opened.sum()),
         problems=comparison.problems + (p for result in results for p in result.problems),
         reindexed=len(plan.to_reindex()),
+        entry_points=settings.entry_points,
     )
 
 
@@ -80,6 +83,7 @@ def _settings(context: BuildContext, comparison: Comparison, tasks: int) -> Writ
         build_key=comparison.existing.build_key,
         names=FileNames.reusing(damaged, context.history.generation),
         threads=context.pool.threads_per_task(tasks),
+        entry_points=plan_entry_points(context, comparison.wanted),
     )
 
 

@@ -61,7 +61,7 @@ def _carry(
     store: Store, generation: int, pool: Pool, content: Content, earlier: Content, column: Column
 ) -> Content:
     old = {_bare(s): values for s in earlier.shards if (values := s.column(column.name))}
-    damaged = _damaged(store, [values.shard for values in old.values()])
+    damaged = damaged_among(store, [values.shard for values in old.values()])
 
     carried: dict[Shard, ColumnShard | None] = {}
     unserved = []
@@ -76,6 +76,8 @@ def _carry(
     if unserved:
         staying = {values.shard for values in carried.values() if values}
         leaving = [values.shard for values in old.values() if values.shard not in staying]
+        if not column.is_derived:  # a forged value passes its checksum, and builds compute these
+            leaving = [shard for shard in leaving if shard not in damaged]
         finder = _ValueFinder(store, leaving)
         repaired = [name for shard in damaged for name in (shard.file, shard.index)]
         names = FileNames.reusing(repaired, generation)
@@ -102,7 +104,10 @@ def _bare(shard: Shard) -> str:
     return shard.with_columns(()).identify()
 
 
-def _damaged(store: Store, shards: Sequence[Shard]) -> set[Shard]:
+def damaged_among(store: Store, shards: Sequence[Shard]) -> set[Shard]:
+    """Return the shards in which `verify` found damage, or whose files are missing or cut."""
+    if not shards:
+        return set()
     noted = Ledger(store).damaged()
     lacking = {shard for shard, _, _ in incomplete(store, shards)}
     return lacking.union(shard for shard in shards if shard.file in noted)

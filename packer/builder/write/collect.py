@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import compress
 
 import numpy as np
@@ -19,8 +20,10 @@ from packer.builder.plan.groups import cut
 from packer.builder.write.masks import MaskCheck
 from packer.builder.write.task import ShardTask
 from packer.layout.listing import UNREAD
+from packer.media.image import entry_points
 from packer.pack import formats, index, labels
 from packer.pack.index import Rows
+from packer.pack.reading.columns import ColumnReader
 from packer.sources import prefetch
 
 _CHUNK_BYTES, _CHUNK_SAMPLES = 4 << 20, 512
@@ -38,7 +41,16 @@ class SampleCollector:
     def __init__(self, task: ShardTask) -> None:
         fields, options = task.settings.fields, task.settings.options
         self._task = task
-        self._encoders = [FieldEncoder(field, options, len(fields) == 1) for field in fields]
+        columns = {column.source: column.name for column in task.settings.entry_points.columns}
+        self._encoders = [
+            FieldEncoder(field, options, len(fields) == 1, field.name in columns)
+            for field in fields
+        ]
+        self._old_entry_points = {
+            i: ColumnReader(task.copy_from, columns[field.name], i)
+            for i, field in enumerate(fields)
+            if field.name in columns and task.copy_from.shards
+        }
         self._masks = MaskCheck(fields)
         self._checks_masks = bool(self._masks.mask_fields) and options.check == "decode"
         self.metadata = task.metadata if any(task.metadata or ()) else None  # if a sample has some
@@ -121,6 +133,11 @@ class SampleCollector:
             singly = (self._copy(sample, field) for sample in samples[:, None])
             return {i: data for copied in singly for i, data in copied.items()}
         self.rows.copy_files(samples, field, old_rows)
+        if column := self._old_entry_points.get(field):
+            with suppress(DamagedPack):  # they will be computed again
+                if self._task.settings.entry_points.unusable.isdisjoint(column.shards.shards):
+                    contents = list(map(entry_points.attached, contents, column.read(old_rows)))
+                    column.shards.drop_pages()
         return {i: data for i, data in zip(samples.tolist(), contents) if data is not None}
 
     def _read(self, samples: list[int], field: int) -> dict[int, bytes]:

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from contextlib import ExitStack
+
 import numpy as np
 
 from packer.base.problems import SKIPPED
 from packer.builder.write.collect import SampleCollector
+from packer.builder.write.entry_points.spool import EntryPointSpool
 from packer.builder.write.indexes import check_and_hash, write_index
 from packer.builder.write.task import ShardResult, ShardTask
 from packer.pack import formats, index
@@ -16,14 +19,27 @@ from packer.pack.snapshot import Shard
 
 
 def write_shard(task: ShardTask) -> ShardResult:
+    settings = task.settings
+    with ExitStack() as stack:
+        spools = []
+        for column in settings.entry_points.columns:
+            path = stack.enter_context(settings.store.temporary())
+            spools.append(EntryPointSpool(settings, column, stack.enter_context(open(path, "w+b"))))
+        return _write_shard(task, spools)
+
+
+def _write_shard(task: ShardTask, spools: list[EntryPointSpool]) -> ShardResult:
     settings, collector = task.settings, SampleCollector(task)
     store, format = settings.store, settings.options.format
     field_names = [field.name for field in settings.fields]
     if collector.metadata:
         field_names.append(formats.METADATA)
+    samples = collector.samples()
+    for spool in spools:
+        samples = spool.passing(samples)
 
     with store.temporary() as path:
-        offsets = np.asarray(formats.load(format).write(path, field_names, collector.samples()))
+        offsets = np.asarray(formats.load(format).write(path, field_names, samples))
         if not collector.packed.any():
             return ShardResult(None, collector.opened, collector.problems)
         packed = slice(None) if collector.packed.all() else collector.packed  # a mask makes copies
@@ -46,6 +62,8 @@ def write_shard(task: ShardTask) -> ShardResult:
         size=size,
         extensions=collector.suffixes,
     )
+    columns = [spool.store(rows, task.paths[0].take(packed)) for spool in spools]
+    shard = shard.with_columns(filter(None, columns))
     _note_finished(task, collector, shard)
     return ShardResult(shard, collector.opened, collector.problems)
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from packer.base.problems import Problem
+from packer.builder.write.entry_points.choose import EntryPointPlan
 from packer.options import Options
 from packer.pack.reading.shards import ShardReader
 from packer.pack.reading.texts import Texts
@@ -25,6 +26,7 @@ class WriteSettings(NamedTuple):
     build_key: str  # see `ExistingSamples`
     names: FileNames
     threads: int  # that one task may use
+    entry_points: EntryPointPlan = EntryPointPlan()
 
 
 class ShardTask(NamedTuple):

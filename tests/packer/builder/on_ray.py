@@ -67,6 +67,16 @@ def shards(pack):
     return {part: tree(f"{pack}/.packer/{part}") for part in ("shards", "indexes")}
 
 
+def photos_get_the_entry_points_of_a_local_build():
+    write("source", {f"cat/{i}.jpg": picture(i, (160, 128)) for i in range(6)})
+    build(shard_size="40kB")
+    packer.build("source", "wds", "local", shard_size="40kB", workers=1)
+    build(out="upgraded", shard_size="40kB", format_version=1)
+    build(out="upgraded", shard_size="40kB", format_version=2)
+    assert History(open_store("pack")).head.content.missing("_entry_points") == 0
+    assert shards("pack") == shards("local") == shards("upgraded")
+
+
 def committed(pack="pack"):
     return History(open_store(pack)).numbers
 
@@ -236,6 +246,7 @@ def the_documented_command_works():
 
 
 CHECKS = [
+    photos_get_the_entry_points_of_a_local_build,
     the_documented_command_works,
     listens_only_on_loopback,
     builds_and_rebuilds_equal_local_ones,
