@@ -307,3 +307,17 @@ def test_the_release_reads_what_format_version_1_writes(release, tmp_path, fmt):
     assert release.call(reading.read_whole, [pack]) == [labelled(photos)]
     report = release.call(building.build, source, fmt, pack, workers=1)
     assert (report["samples"], report["committed"]) == (8, False)
+
+
+@pytest.mark.slow
+def test_a_released_pack_is_updated_and_gated(release, tmp_path, fmt):
+    source, pack = write(tmp_path / "source", images(6)), tmp_path / "pack"
+    release.call(building.build, source, fmt, pack, shard_size="1MB", workers=1)
+    assert "up to date" in cli("update", pack, "--workers", 1).stdout
+    (source / "cat/0.jpg").unlink()
+    cli("update", pack, "--max-change", "deleted=0", "--workers", 1, code=4)
+    assert release.call(reading.read_whole, [pack]) == [labelled(images(6))]
+    cli("update", pack, "--accept", "--workers", 1)
+    assert release.call(reading.read_whole, [pack]) == [labelled(tree(source))]
+    with pytest.raises(RuntimeError, match="--max-change"):  # or it would drop the limit
+        release.call(building.build, source, fmt, pack, shard_size="1MB", workers=1)

@@ -57,8 +57,9 @@ def with_inherited_settings(context: BuildContext) -> BuildContext:
 
 
 def _asked_version(context: BuildContext, held: HeldBuild) -> int | None:
-    """Return the held build's `--format-version`, which means nothing once a pack has format 2."""
-    return held.format_version if context.history.version == 1 else None
+    """Return the held build's `--format-version`, unless `derive` has raised the pack above it."""
+    is_outdated = held.format_version == 1 and context.history.version > 1
+    return None if is_outdated else held.format_version
 
 
 def nothing_held(pack_name: str) -> PackerError:
@@ -132,8 +133,7 @@ def _require_same_settings(context: BuildContext, held: HeldBuild, wanted: Wante
         raise _Differs(f"it was built from {printable(held.source)}")
     limits_aside = {"max_change": None}
     same_options = held.options | limits_aside == context.options.recorded() | limits_aside
-    version = context.switches.format_version if context.history.version == 1 else None
-    if not same_options or version != _asked_version(context, held):
+    if not same_options or context.switches.format_version != _asked_version(context, held):
         raise _Differs("it was built with other options")
     content, schema = held.content, wanted.schema
     was = content.fields, content.classes, content.label_type, content.metadata

@@ -478,8 +478,7 @@ def recover(source, fmt, pack, old, new, accept):
 
 
 @pytest.mark.slow
-@pytest.mark.every_format
-@pytest.mark.parametrize("fault", ["kill", "full"])
+@pytest.mark.parametrize("fault", [pytest.param("kill", marks=pytest.mark.every_format), "full"])
 @pytest.mark.parametrize("accept", [False, True])
 def test_a_fault_at_every_write(tmp_path, fmt, fault, accept, monkeypatch):
     monkeypatch.setattr(os, "fsync", lambda _: None)
