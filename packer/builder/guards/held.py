@@ -37,7 +37,7 @@ class _Differs(Exception):
 
 
 def with_inherited_settings(context: BuildContext) -> BuildContext:
-    """Complete a build's limits from the pack's, and for `--accept`, its switches too."""
+    """Complete a build's limits from the pack's, and its switches from the held build's."""
     held, switches, given = context.held, context.switches, context.options.max_change
     latest = held or context.head
     recorded: tuple[str, ...] = ()
@@ -51,8 +51,11 @@ def with_inherited_settings(context: BuildContext) -> BuildContext:
             switches,
             allow_shrink=switches.allow_shrink or held.allow_shrink,
             reconfigure=switches.reconfigure or held.reconfigure,
-            format_version=switches.format_version or _asked_version(context, held),
         )
+    # Before the first snapshot, only the held build remembers a `--format-version 1`.
+    continues_first_build = context.head is None and not options.needing_format_2()
+    if held and switches.format_version is None and (switches.accept or continues_first_build):
+        switches = replace(switches, format_version=_asked_version(context, held))
     return replace(context, options=options, switches=switches)
 
 

@@ -419,6 +419,24 @@ def test_drawn_splits_sidecars_and_bad_files_survive_the_hold(tmp_path, fmt):
     assert rebuild(tmp_path, fmt, **options).files_read == 0
 
 
+@pytest.mark.slow
+def test_a_held_build_keeps_the_version_that_it_asked_for(tmp_path, fmt):
+    photos = {f"cat/{i}.jpg": picture(i, (320, 240)) for i in range(3)}
+    source, pack = write(tmp_path / "source", photos | {"cat/bad.jpg": b"bad"}), tmp_path / "pack"
+    held(tmp_path, fmt, format_version=1, max_change={"skipped": 0, "edited": 0})
+    assert cli_json("update", pack, "--workers", 1, code=4)["shards_written"] == 0
+    cli("update", pack, "--accept", "--workers", 1)
+    write(source, {"cat/0.jpg": picture(9, (320, 240))})
+    cli("update", pack, "--upgrade", "--workers", 1, code=4)
+    assert History(open_store(pack)).version == 1
+
+    collect(open_store(pack), 0, False)
+    assert "will stop" in cli("update", pack, "--accept", "--workers", 1).stderr
+    content = History(open_store(pack)).head.content
+    assert content.column("_entry_points") and not content.missing("_entry_points")
+    cli("verify", pack, "--workers", 1)
+
+
 def test_python_objects(tmp_path):
     def build(labels, **options):
         samples = [(b"%d" % i, label) for i, label in enumerate(labels)]
