@@ -22,7 +22,8 @@ from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 from readers.images import recognise
-from readers.images.geometry.moves import CropMove, Move, RepeatableDraws
+from readers.images.augment.steps import load_kernels
+from readers.images.geometry.moves import CropMove, Move, RepeatableDraws, WarpMove
 from readers.images.geometry.step import Pair, UniformDraws
 from readers.images.pipeline import Fused, Operations
 from readers.images.pixel_batch import Images, PixelBatch, SampleType, as_batches, as_samples
@@ -84,7 +85,7 @@ class JointRun:
         self.transforms = [step.transform for step in steps]
         self._form = form
         self._layout = layout
-        self._leading_moves = [
+        self.leading_moves = [
             step.move for step in steps if step.while_decoding and isinstance(step.move, CropMove)
         ]
         self._mask_dtypes = [step.mask_dtype for step in steps if step.mask_dtype is not None]
@@ -99,13 +100,15 @@ class JointRun:
             elif step.move is not None and not step.while_decoding:
                 self._moves.append((self._last, step.move))
                 self._last = Operations()
+                if isinstance(step.move, WarpMove):
+                    load_kernels(step.move.image_step)
+                    load_kernels(step.move.mask_step)
         self._conversions = self._last.pop_final_conversions()
 
     def decode(
-        self, samples: list[Sample], mode: str, exif: bool, reduced_scale: bool
+        self, samples: list[Sample], renderer: Renderer, mode: str, exif: bool
     ) -> TakenOut | None:
-        """Decode the samples' images, with the leading moves. Return None if any is unusual."""
-        renderer = Renderer(tuple(move.image_step for move in self._leading_moves), reduced_scale)
+        """Decode the images with the leading moves' renderer. Return None if any is unusual."""
         source = UniformDraws()
         images = GrowingBatch(len(samples))
         moved_masks = []
@@ -118,7 +121,7 @@ class JointRun:
             draws, place = RepeatableDraws(source), images.next_place()
             (pixels,) = image.render([renderer], draws, [place])
             images.add(pixels, is_in_place=pixels is place)
-            moved_masks.append([_moved(mask, self._leading_moves, draws) for mask in masks])
+            moved_masks.append([_moved(mask, self.leading_moves, draws) for mask in masks])
         rendered = images.result()
         parts = [image[None] for image in rendered] if isinstance(rendered, list) else [rendered]
         batches = [PixelBatch(torch.from_numpy(part), self._form.sample_type) for part in parts]
@@ -217,7 +220,7 @@ class JointTransform:
         self._compose = fused.compose
         self.layout = layout
         self._decode_image = decode_image
-        self._decode_options = (mode, exif, fused.renderer.reduced_scale)
+        self._mode, self._exif = mode, exif
         steps = joint_steps(list(recognise.flatten(fused.compose)), sample_type)
         self.per_sample = [step.transform for step in steps if step.is_per_sample]
 
@@ -231,6 +234,8 @@ class JointTransform:
                 self._first = JointRun(its, its[0].form, layout)
             else:
                 self._later.append(JointRun(its, its[0].form, layout))
+        leading_steps = tuple(move.image_step for move in self._first.leading_moves)
+        self._renderer = Renderer(leading_steps, fused.renderer.reduced_scale)
 
     def samples(self, encoded: list[Sample]) -> list[Sample]:
         """Return what the original pipeline would make of each sample, or raise `BadSample`."""
@@ -286,7 +291,7 @@ class JointTransform:
         return samples
 
     def _decode(self, encoded: list[Sample]) -> TakenOut | None:
-        return self._first.decode(encoded, *self._decode_options)
+        return self._first.decode(encoded, self._renderer, self._mode, self._exif)
 
     def _with_decoded_image(self, sample: Sample) -> Sample:
         data = sample[self.layout.image]

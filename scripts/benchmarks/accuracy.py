@@ -26,7 +26,6 @@ from benchmarks.report import Section, Table, Targets
 from benchmarks.settings import CORES, Settings, log
 
 SEEDS = (0, 1, 2)
-EPOCHS = 2
 BATCH = 128
 OWN = "torchvision, from `ImageFolder`"
 FUSED = "`readers.fuse`, from a pack"
@@ -83,22 +82,22 @@ def network() -> nn.Module:
     for inputs, outputs, stride in [(3, 16, 2), (16, 32, 1), (32, 64, 2), (64, 64, 2)]:
         convolution = nn.Conv2d(inputs, outputs, 3, stride, padding=1, bias=False)
         layers += [convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True)]
-    return nn.Sequential(*layers, nn.Flatten(), nn.Linear(64 * 4 * 4, 10))
+    model = nn.Sequential(*layers, nn.Flatten(), nn.Linear(64 * 4 * 4, 10))
+    return model.to(memory_format=torch.channels_last)  # which is faster on a CPU
 
 
 def train(load: Callable[[int], Iterable], seed: int, test_set: tuple[Tensor, Tensor]) -> float:
-    """Train a network on one core, and return its accuracy on the test set in percent."""
+    """Train a network for one epoch on one core, and return its test accuracy in percent."""
     torch.set_num_threads(1)
     torch.manual_seed(seed)
     model, loader = network(), load(seed)
     optimiser = torch.optim.AdamW(model.parameters())
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 5e-3, EPOCHS * len(loader))
-    for _ in range(EPOCHS):
-        for images, labels in loader:
-            optimiser.zero_grad()
-            nn.functional.cross_entropy(model(images), labels).backward()
-            optimiser.step()
-            schedule.step()
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 5e-3, len(loader))
+    for images, labels in loader:
+        optimiser.zero_grad()
+        nn.functional.cross_entropy(model(images), labels).backward()
+        optimiser.step()
+        schedule.step()
 
     images, labels = test_set
     model.eval()
@@ -132,7 +131,7 @@ def run(settings: Settings) -> Section:
     work = "difference of the means, against the wider spread between seeds"
     targets.at_most(work, difference, round(spread, 2), " points")
     method = (
-        f"A network of four convolutions trains for {EPOCHS} epochs on {source.count:,} images, "
+        f"A network of four convolutions trains for one epoch on {source.count:,} images, "
         "with a padded crop, a flip, colour jitter, RandAugment and erasing. It is tested on "
         f"{len(test_set[1]):,} others. A seed gives both recipes the same first weights, but "
         "another order and other augmentations."

@@ -39,6 +39,7 @@ TUNED_TENSOR = "one tensor, `index_select` and in-place arithmetic"
 TILING = ("--tiled", "--quality", "90")
 PAIRING = ("--field", "image=images", "--field", "mask=masks")
 RECIPE_BATCH = 32
+SIMCLR_PHOTOS = 256  # since torchvision's blur makes an epoch take long
 
 Load = Callable[[Path, int, int], Iterable]
 
@@ -98,7 +99,7 @@ def photos(settings: Settings, targets: Targets) -> Table:
     fused = partial(ours.fused, transform=transform)
     release = partial(released.contender, settings, workers=(CORES,))
     rivals = [
-        ffcv(settings, FFCV, "jpg", partial(ffcv_peer.photos, side=224)),
+        replace(ffcv(settings, FFCV, "jpg", partial(ffcv_peer.photos, side=224)), workers=(CORES,)),
         native(settings, DALI),
         native(settings, TURBO),
         image_folder(transform),
@@ -155,10 +156,11 @@ def timm_recipe(settings: Settings) -> Recipe:
 
 
 def simclr(settings: Settings) -> Recipe:
+    source = sources.few_photos(settings, SIMCLR_PHOTOS)
     views = [recipes.simclr_view()] * 2
     sample = ", ".join(["float32 3x224x224"] * 2)
     return Recipe(
-        Work("Recipe: two SimCLR views", sources.few_photos(settings), RECIPE_BATCH, sample),
+        Work("Recipe: two SimCLR views", source, RECIPE_BATCH, sample),
         goal=5,
         current=partial(ours.views, transforms=views),
         release=partial(ours.loader, transform=recipes.EachView(*views)),
@@ -260,8 +262,9 @@ def run(settings: Settings) -> Section:
         "DALI and TurboLoader are threads. FFCV and albumentations resize without "
         "torchvision's antialiasing.\n\n"
         f"The recipes are in `scripts/benchmarks/recipes.py`. They run on each photo once, in "
-        f"`float32` batches of {RECIPE_BATCH}, with a worker for each core. A SimCLR sample is "
-        "both views. The masks are palette PNGs of smooth regions, made from the photos.\n\n"
+        f"`float32` batches of {RECIPE_BATCH}, with a worker for each core. SimCLR uses "
+        f"{SIMCLR_PHOTOS} of the photos, and its sample is both views. The masks are palette PNGs "
+        "of smooth regions, made from the photos.\n\n"
         "The small images arrive as `float32` in batches of 256. webdataset and LitData are not "
         "in those tables, where they would run the same per-sample transforms as torchvision's "
         "datasets."

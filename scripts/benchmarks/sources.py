@@ -54,15 +54,15 @@ def photos(settings: Settings) -> Source:
     return Source(once(settings.scratch / "photos", fill), 500 * copies)
 
 
-def few_photos(settings: Settings) -> Source:
-    """The ImageNet photos once each, for work that is too slow for `photos`."""
-    originals = _originals(settings)
+def few_photos(settings: Settings, count: int = 500) -> Source:
+    """So many of the ImageNet photos, once each, for work that is too slow for `photos`."""
+    originals = _originals(settings)[:count]
 
     def fill(folder: Path) -> None:
         for original in originals:
             _write(folder / original.parent.name / original.name, original.read_bytes())
 
-    return Source(once(settings.scratch / "few-photos", fill), len(originals))
+    return Source(once(settings.scratch / f"few-photos-{count}", fill), len(originals))
 
 
 def masked_photos(settings: Settings) -> Source:

@@ -15,6 +15,7 @@ from torchvision.tv_tensors import Mask
 import readers
 from packer.base.errors import BadSample
 from readers.images.recognise import slow_with_masks
+from tests.support import tars
 from tests.support.helpers import pack_of
 from tests.support.pictures import encode, picture
 
@@ -168,6 +169,29 @@ def test_nearest_picks_the_pixels_that_torch_picks(tmp_path):
         assert_as_written(pack, [v2.Resize(size)], batches=False)
 
 
+@pytest.mark.parametrize("decode", ["tensor", "pil"])
+def test_a_turned_mask_differs_only_between_two_pixels(pack, decode):
+    turn = v2.RandomAffine((33, 33), scale=(0.9, 0.9), shear=(7, 7), fill=IGNORE, center=(20, 9))
+    joint = v2.Compose([v2.RandomRotation((-21, -21), "bilinear"), turn])
+    datasets = (
+        readers.open_dataset(pack, map=its, decode={"image": decode})
+        for its in (readers.fuse(joint), joint)
+    )
+    for (_, found), (_, expected) in zip(*datasets, strict=True):
+        assert (found != expected).float().mean() < 0.002
+        assert set(found.unique().tolist()) <= {*range(21), 255}
+
+
+def test_known_steps_stay_fast_around_an_unknown_one(pack, monkeypatch):
+    before = [v2.RandomCrop(30, fill=IGNORE), v2.ColorJitter(0.4)]
+    after = [v2.RandomResizedCrop(20), v2.RandomRotation(9), v2.RandomInvert(), v2.ToImage()]
+    for step in [*before, *after]:
+        monkeypatch.setattr(step, "forward", None)
+    fused = readers.fuse(v2.Compose([*before, halve_ids, *after, DTYPES]))
+    ((images, masks),) = readers.Loader(readers.open_dataset(pack, map=fused), 4)
+    assert (images.shape, masks.max()) == ((4, 3, 20, 20), 10)
+
+
 RANDOM = {
     "resized crop": [v2.RandomResizedCrop(48), v2.RandomHorizontalFlip(), v2.RandomVerticalFlip()],
     "padded crop": [v2.RandomResize(60, 130), v2.RandomCrop(72, 3, pad_if_needed=True)],
@@ -237,6 +261,22 @@ def test_every_way_of_reading(pack):
         ("meta", torch.float32),
         ("meta", torch.int64),
     ]
+
+
+def test_unindexed_tars(tmp_path):
+    files = scenes()
+    stored = [
+        {"jpg": files[f"images/{i}.jpg"], "mask.png": files[f"masks/{i}.png"]} for i in (0, 1)
+    ]
+    tars.write_shards(tmp_path, [tars.sample(i, **its) for i, its in enumerate(stored)])
+    assert type(next(iter(readers.open_dataset(tmp_path)))[1]) is Mask
+    assert_as_written(tmp_path, FIXED["converted"], batches=False)
+
+
+def test_predecoded_images(tmp_path):
+    pack = pack_of(tmp_path, scenes(), field=FIELDS, decoded=True)
+    assert_as_written(pack, FIXED["colour first"])
+    assert_as_written(pack, FIXED["converted"], mode="L")
 
 
 @pytest.mark.parametrize("exif", [True, False])
