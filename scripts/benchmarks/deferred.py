@@ -36,9 +36,10 @@ METHOD = (
     "by `--corrections`. Lance holds a photo in each row, in 16 fragments; it uses `update` and "
     "`delete`, `merge_insert` for edits, and `add_columns`, and fills that column for new rows "
     "by a filter for nulls. Its times leave out start-up, and it is told which rows changed. The "
-    "embedding is a thumbnail. Lance, the embeddings and the {nights} nights run once. Each night "
-    "edits 1% at random, and the disk is measured after its build and before its `gc`, which keeps "
-    "the latest snapshot and seven more. Reading is shuffled and yields bytes."
+    "embedding is a thumbnail. Our builds' times include a fixed start-up, so the ratio of the two "
+    "is higher for a smaller pack. Lance, the embeddings and the {nights} nights run once. Each "
+    "night edits 1% of {fewer:,} photos at random. The disk is measured after its build and before "
+    "its `gc`, which keeps the latest snapshot and seven more. Reading is of shuffled bytes."
 )
 
 _KEPT = 8  # snapshots: the latest, and those that were superseded within a week
@@ -46,32 +47,34 @@ _KEPT = 8  # snapshots: the latest, and those that were superseded within a week
 
 def run(settings: Settings, targets: Targets) -> tuple[str, list[Table]]:
     """Add to the targets, and return the method and the tables."""
-    original = sources.distinct_photos(settings, 2 if settings.quick else 10)
-    source = Source(settings.scratch / "photos-edited", original.count)
+    original = sources.distinct_photos(settings, 1 if settings.quick else 20)
+    folder = settings.scratch / "photos-edited"
     pack, share = settings.scratch / "deferred", original.count // 100
     nights = 12 if settings.quick else 60
 
     rounds = []
     for seed in range(settings.repeats):
         log(f"{TITLE}: packer, run {seed + 1}")
-        rounds.append(_one_night(source, pack, _choose(original, source, seed)))
+        source = _copy(original, folder)
+        rounds.append(_one_night(source, pack, _choose(source, seed)))
     costs = {
         step: Cost(median(r[step].seconds for r in rounds), max(r[step].written for r in rounds))
         for step in rounds[0]
     }
     costs |= first(partial(_derive, source, pack))
     by_name = {"packer": costs}
-    chosen = _choose(original, source, 0)
     if importlib.util.find_spec("lance"):
         log(f"{TITLE}: Lance")
+        chosen = _choose(_copy(original, folder), 0)
         lance_costs = partial(lance_peer.costs, settings.scratch / "lance", _paths(source), chosen)
         by_name["Lance"] = first(lance_costs)
 
     log(f"{TITLE}: {nights} nights")
-    disk = _nights(source, pack, nights)
-    reading, speed = _read_speed(settings, source, pack)
+    fewer = _copy(sources.distinct_photos(settings, 1 if settings.quick else 4), folder)
+    disk = first(partial(_nights, fewer, pack, nights))
+    reading, speed = _read_speed(settings, fewer, pack)
     files.remove(pack)
-    files.remove(source.path)
+    files.remove(folder)
 
     def percent_written(step: str) -> float:
         return 100 * costs[step].written / costs["build"].written
@@ -86,18 +89,24 @@ def run(settings: Settings, targets: Targets) -> tuple[str, list[Table]]:
     targets.at_least("photos, read speed after those nights against a fresh pack", speed, 0.95, "x")
     work = f"photos, `derive` after {share:,} were added: samples that the function sees"
     targets.at_most(work, costs["derive again"].seen, share, "")
-    return METHOD.format(count=source.count, nights=nights), [_table(by_name), reading]
+    method = METHOD.format(count=source.count, nights=nights, fewer=fewer.count)
+    return method, [_table(by_name), reading]
 
 
 def _paths(source: Source) -> list[str]:
     return [path for path, _ in files.listing(source.path)]
 
 
-def _choose(original: Source, source: Source, seed: int) -> list[list[str]]:
-    """Make `source` a new copy of the original. Return four draws of 1%, with no photo in two."""
-    files.remove(source.path)
-    shutil.copytree(original.path, source.path)
+def _copy(original: Source, path: Path) -> Source:
+    """Return a new copy that may be changed."""
+    files.remove(path)
+    shutil.copytree(original.path, path)
     os.sync()
+    return Source(path, original.count)
+
+
+def _choose(source: Source, seed: int) -> list[list[str]]:
+    """Return four draws of 1% of the photos, with none in two."""
     drawn = random.Random(seed).sample(_paths(source), 4 * (source.count // 100))
     return [drawn[start::4] for start in range(4)]
 
@@ -154,8 +163,8 @@ def _derive(source: Source, pack: Path) -> Iterator[dict[str, Cost]]:
     yield costs
 
 
-def _nights(source: Source, pack: Path, nights: int) -> list[float]:
-    """Return the disk that the pack takes on each night, against that of its first snapshot."""
+def _nights(source: Source, pack: Path, nights: int) -> Iterator[list[float]]:
+    """Yield, once, the disk that the pack takes each night, against that of its first snapshot."""
     paths, share, pick = _paths(source), source.count // 100, random.Random(0).sample
     files.remove(pack)
     size, disk = _build(source, pack, added=source.count).written, []
@@ -164,10 +173,11 @@ def _nights(source: Source, pack: Path, nights: int) -> list[float]:
         commands.run([commands.PACKER, "tag", pack, f"night-{night % _KEPT}", "--move"])
         commands.run([commands.PACKER, "gc", pack, "--keep", "0s"])
         change(pick(paths, share))
-        _build(source, pack, edited=share)
+        report = packer.build(source.path, out=pack, defer_rewrites=True, workers=1)
+        commands.expect("edited photos", report.edited, share)
         disk.append(files.size(pack) / size)
     log(f"{TITLE}: disk by night: {' '.join(f'{each:.2f}' for each in disk)}")
-    return disk
+    yield disk
 
 
 def _read_speed(settings: Settings, source: Source, pack: Path) -> tuple[Table, float | None]:
