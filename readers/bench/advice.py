@@ -158,7 +158,9 @@ def build_options(
     pixels = median(width * height for width, height in sizes)
     if pixels > _SMALL_IMAGE_PIXELS:
         longer_side = median(map(max, sizes))
-        return _options_for_photos(snapshot.options, longer_side, slow_decoding)
+        has_entry_points = any(column.holds_entry_points for column in pipeline.part.columns)
+        needs_tiles = slow_decoding and not has_entry_points  # which save the same work
+        return _options_for_photos(snapshot.options, longer_side, needs_tiles)
     if slow_reading or snapshot.options.get("decoded"):
         return [], "Build options would not help: the images are small already."
     size = show_size(3 * pixels * snapshot.samples)
@@ -166,7 +168,7 @@ def build_options(
 
 
 def _options_for_photos(
-    in_use: dict[str, object], longer_side: float, slow_decoding: bool
+    in_use: dict[str, object], longer_side: float, needs_tiles: bool
 ) -> tuple[list[str], str]:
     options, reasons = [], []
     if longer_side > _LARGE_IMAGE_SIDE:
@@ -175,7 +177,7 @@ def _options_for_photos(
         options.append("--quality 90")
     if options:
         reasons.append("Smaller files read and decode faster, but their pixels change.")
-    if slow_decoding and not in_use.get("tiled"):
+    if needs_tiles and not in_use.get("tiled"):
         options.append("--tiled")
         reasons.append("With --tiled, readers.fuse decodes only what a crop needs.")
     if not options:

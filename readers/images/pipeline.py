@@ -129,21 +129,17 @@ class Fused:
         return self._final_conversions.convert_batch(batch)
 
     def __repr__(self) -> str:
-        lines = ["Fused("]
-        for place, transform in self._places:
-            on_one_line = " ".join(repr(transform).split())
-            lines.append(f"    {place:<16}{on_one_line}")
-        lines += [f"    reduced_scale={self.renderer.reduced_scale}", ")"]
-        return "\n".join(lines) + self._note_on_masks()
-
-    def _note_on_masks(self) -> str:
-        """Name what stays slow in a `map` with masks, if that is not what the table shows."""
         from readers.images import recognise
 
-        slow = recognise.slow_with_masks(list(recognise.flatten(self.compose)))
-        if slow is None or slow == self.per_sample:
-            return ""
-        return f"  # as a map, per sample: {', '.join(map(name_of, slow)) or 'nothing'}"
+        slow_as_map = recognise.slow_with_masks(list(recognise.flatten(self.compose)))
+        lines = ["Fused("]
+        for place, transform in self._places:
+            line = f"    {place:<16}{' '.join(repr(transform).split())}"
+            if slow_as_map is not None and (transform in slow_as_map) != (place == _PER_SAMPLE):
+                line += f"  # but {'fast' if place == _PER_SAMPLE else _PER_SAMPLE} as a map"
+            lines.append(line)
+        lines += [f"    reduced_scale={self.renderer.reduced_scale}", ")"]
+        return "\n".join(lines)
 
 
 def name_of(transform: Transform) -> str:

@@ -67,11 +67,11 @@ def _advice(result: dict[str, Any]) -> Iterator[str]:
     yield ""
     yield from (f"  {printable(line)}" for line in result["code"].splitlines())
     yield ""
-    if options := result["build_options"]:
-        yield f"Add to the pack's `packer build` command: {' '.join(options)} --reconfigure"
     if slow_steps := result["slow_steps"]:
         text = f"Still per sample with readers.fuse: {', '.join(map(printable, slow_steps))}."
         yield textwrap.fill(text, width, subsequent_indent="  ", break_on_hyphens=False)
+    if options := result["build_options"]:
+        yield f"Add to the pack's `packer build` command: {' '.join(options)} --reconfigure"
     notes = [f"Note: {note}" for note in result["notes"]]
     for text in (result["build_advice"], *result["tips"], *notes):
         yield textwrap.fill(text, width, subsequent_indent="  ", break_on_hyphens=False)

@@ -159,11 +159,18 @@ def test_blames_a_slow_collate_function_and_asks_for_workers(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("size", "options"),
-    [((16, 16), ["--decoded"]), ((1000, 800), ["--max-side 512", "--quality 90", "--tiled"])],
+    ("size", "version", "options"),
+    [
+        ((16, 16), 2, ["--decoded"]),
+        ((1000, 800), 1, ["--max-side 512", "--quality 90", "--tiled"]),
+        ((1000, 800), 2, ["--max-side 512", "--quality 90"]),  # it has entry points
+    ],
 )
-def test_blames_slow_decoding_and_names_build_options(tmp_path, monkeypatch, size, options):
-    pack = pack_of(tmp_path, {f"{i}.jpg": picture(i, size) for i in range(2)})
+def test_blames_slow_decoding_and_names_build_options(
+    tmp_path, monkeypatch, size, version, options
+):
+    files = {f"{i}.jpg": picture(i, size) for i in range(2)}
+    pack = pack_of(tmp_path, files, format_version=version)
     to_array = decode.to_array
     monkeypatch.setattr(decode, "to_array", lambda *a: clock.now.spend(0.05) or to_array(*a))
     result = cli_json("bench", pack, *QUICK)

@@ -352,9 +352,10 @@ def test_a_seed_decides_the_batches_for_any_workers_and_after_a_resume(tmp_path,
 
 
 def test_print_names_what_stays_slow_as_a_map():
-    def note(*steps):
-        return repr(readers.fuse(v2.Compose(steps))).splitlines()[-1]
+    def notes(*steps):
+        lines = repr(readers.fuse(v2.Compose(steps))).splitlines()[1:-2]
+        return [line.partition("  # but ")[2] for line in lines]
 
-    assert note(v2.RandomCrop(8), v2.ColorJitter(0.1)) == ")"
-    assert note(v2.RandomCrop(8, fill=IGNORE), v2.ToImage(), DTYPES).endswith("per sample: nothing")
-    assert note(v2.ToImage(), DTYPES, v2.RandomPerspective()).endswith(": RandomPerspective")
+    assert notes(v2.RandomCrop(8), v2.ColorJitter(0.1), v2.RandomPerspective()) == [""] * 3
+    assert notes(v2.ToImage(), DTYPES) == ["", "fast as a map"]
+    assert notes(v2.ToPureTensor(), v2.RandomInvert()) == ["", "per sample as a map"]
