@@ -20,7 +20,8 @@ def draw() -> None:
     tables = {title: [r for r in published(title) if r[1][0].isdigit()] for title in PANELS}
     if not all(tables.values()):
         return
-    figure = Figure((10, 2.1), layout="constrained")
+    most_rows = max(map(len, tables.values()))
+    figure = Figure((10, 0.6 + 0.25 * most_rows), layout="constrained")
     for axes, (title, rows) in zip(figure.subplots(1, len(tables)), tables.items()):
         names = [row[0].replace("`", "") for row in rows]
         values = [float(row[1].replace(",", "")) for row in rows]
