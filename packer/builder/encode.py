@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import lru_cache
+from itertools import repeat
 
 from packer import media
 from packer.base.errors import BadSample
@@ -32,6 +33,9 @@ class FieldEncoder:
         is_image = isinstance(self._kind, media.ImageKind)
         self._image_options = options.recode() if is_image else None
         self.recodes = self._image_options is not None  # whether stored bytes can differ
+        measures = type(self._kind).measure is not Kind.measure
+        # Whether `encode` would return every file as it is, and unmeasured.
+        self.does_nothing = not (self._checks or measures or self.recodes or notes_entry_points)
         self._cached_member_suffix = lru_cache(maxsize=256)(self._member_suffix)
         decode.allow(options.max_pixels)
         self._kind.require_libraries()
@@ -74,6 +78,14 @@ class FieldEncoder:
         recoded = self.recodes or self._field.recoded
         detected = recode.extension(stored) if recoded else None
         return self._cached_member_suffix(detected, path[path.rfind(b".") :])
+
+    def shared_suffix(self, paths: list[bytes]) -> str | None:
+        """Return the `member_suffix` of all these files, if their paths show that it is one."""
+        ending = paths[0][paths[0].rfind(b".") :]
+        if self.recodes or self._field.recoded or not ending.startswith(b"."):
+            return None
+        is_shared = all(map(bytes.endswith, paths, repeat(ending)))
+        return self._cached_member_suffix(None, ending) if is_shared else None
 
     def _member_suffix(self, detected: str | None, path_ending: bytes) -> str:
         """The extension alone, if that tells the field. Otherwise the field's name comes first."""

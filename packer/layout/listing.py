@@ -75,6 +75,11 @@ class ListingBuilder:
         self.sizes.append(size)
         self.stamps.append(stamp)
 
+    def add_all(self, paths: list[bytes], sizes: list[int], stamps: list[int]) -> None:
+        self.paths.extend(paths)
+        self.sizes.fromlist(sizes)
+        self.stamps.fromlist(stamps)
+
     def leave_out(self, path: bytes, outcome: Outcome, reason: str = "") -> None:
         self.problems.append(Problem(decode_path(path), outcome, reason))
 

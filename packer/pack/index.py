@@ -190,6 +190,8 @@ def describe(paths: Sequence[bytes], metadata: bytes = b"") -> bytes:
 
 def describe_all(paths: Sequence[Texts], metadata: Texts | None) -> Texts:
     """Like `describe`, for many samples. `paths` has one entry for each field."""
+    if len(paths) == 1 and not metadata:
+        return paths[0]
     return Texts.of(map(describe, zip(*paths), metadata or repeat(b"")))
 
 
@@ -263,7 +265,7 @@ def encode(rows: Rows, descriptions: Texts, shard_digest: str) -> Iterator[bytes
         table[:, -1] = _checks(table, numbers, np.uint64(salt(shard_digest)))
         yield table.tobytes()
     yield bounds.tobytes()
-    yield from map(b"".join, descriptions.batches())
+    yield from map(Texts.tobytes, descriptions.batches())
 
 
 def is_header(header: bytes, samples: int, fields: int, file_size: int) -> bool:

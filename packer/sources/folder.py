@@ -96,7 +96,9 @@ class Folder:
         try:
             file = os.open(self._root + path, _OPEN_FLAGS)
             try:
-                data = _read_up_to(file, size)
+                data = os.read(file, size)
+                if len(data) < size:
+                    data += _read_up_to(file, size - len(data))
                 status = os.fstat(file)  # after the read, so that it shows an edit during it
                 stamp_now = _stamp(status)
                 if stamp_now != stamp and _can_read_edited(status):
@@ -219,6 +221,7 @@ class _FolderScan:
     ) -> None:
         """Sort names in an open folder into files, subfolders and what is left out."""
         listing = entries.listing
+        paths, sizes, stamps = [], [], []  # of the files, which are quicker to add together
         for name in names:
             path = prefix + name
             if is_hidden_or_system(name):
@@ -234,7 +237,9 @@ class _FolderScan:
                     listing.leave_out(path, Outcome.UNREADABLE, _reason(error))
                 continue
             if stat.S_ISREG(status.st_mode):
-                listing.add(path, status.st_size, _stamp(status))
+                paths.append(path)
+                sizes.append(status.st_size)
+                stamps.append(_stamp(status))
                 if status.st_ctime_ns > entries.last_change:
                     entries.last_change = status.st_ctime_ns
             elif stat.S_ISDIR(status.st_mode):
@@ -243,6 +248,7 @@ class _FolderScan:
                     listing.folders.append(path)
             else:
                 listing.leave_out(path, Outcome.BAD, "not a regular file")
+        listing.add_all(paths, sizes, stamps)
 
 
 def _stamp(status: os.stat_result) -> int:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import compress
+from itertools import compress, repeat
+from typing import cast
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
@@ -21,6 +22,7 @@ from packer.builder.write.masks import MaskCheck
 from packer.builder.write.task import ShardTask
 from packer.layout.listing import UNREAD
 from packer.media.image import entry_points
+from packer.media.kind import UNMEASURED
 from packer.pack import formats, index, labels
 from packer.pack.index import Rows
 from packer.pack.reading.columns import ColumnReader
@@ -108,12 +110,17 @@ class SampleCollector:
     def _members(self, chunk: np.ndarray, part: slice, field: int) -> list[Member | None]:
         """Return one field of a chunk's samples, with None where a sample has no usable file."""
         paths = self._task.paths[field][part].tolist()
-        needed = np.fromiter(map(bool, paths), bool) & self.packed[part]
+        needed = (self._task.paths[field][part].lengths() > 0) & self.packed[part]
         contents = self._copy(chunk[needed & ~self._task.changed[part, field]], field)
-        contents |= self._read([i for i in chunk[needed].tolist() if i not in contents], field)
+        needed[np.fromiter(contents, np.int64) - part.start] = False
+        contents |= self._read(chunk[needed], list(compress(paths, needed.tolist())), field)
 
-        suffix_of = self._encoders[field].member_suffix
-        files = zip(paths, map(contents.get, range(part.start, part.stop)))
+        encoder = self._encoders[field]
+        stored = map(contents.get, range(part.start, part.stop))
+        if len(contents) == len(paths) and (suffix := encoder.shared_suffix(paths)):
+            self.suffixes.add(suffix)
+            return list(zip(repeat(suffix), cast(Iterator[bytes], stored)))
+        suffix_of, files = encoder.member_suffix, zip(paths, stored)
         members = [None if data is None else (suffix_of(path, data), data) for path, data in files]
         self.suffixes.update({member[0] for member in members if member})
         return members
@@ -140,22 +147,23 @@ class SampleCollector:
                     column.shards.drop_pages()
         return {i: data for i, data in zip(samples.tolist(), contents) if data is not None}
 
-    def _read(self, samples: list[int], field: int) -> dict[int, bytes]:
+    def _read(self, samples: np.ndarray, paths: list[bytes], field: int) -> dict[int, bytes]:
         """Read and encode files from the source. Return, by sample, the bytes to store."""
-        task, encode = self._task, self._encoders[field].encode
-        read, paths = task.settings.source.read, task.paths[field].take(samples).tolist()
+        task, encoder = self._task, self._encoders[field]
+        read, encode = task.settings.source.read, None if encoder.does_nothing else encoder.encode
         self.opened[samples, field] = True
         prefetch(task.settings.source, paths)
 
         contents: dict[int, bytes] = {}
+        plain: dict[int, bytes] = {}  # the files that are stored as they are, and not measured
         encoded, files = [], []
         sizes, stamps = task.sizes[samples, field].tolist(), task.stamps[samples, field].tolist()
-        for i, path, size, listed_stamp in zip(samples, paths, sizes, stamps):
+        for i, path, size, listed_stamp in zip(samples.tolist(), paths, sizes, stamps):
             try:
                 data, stamp = read(path, size, listed_stamp)
                 if stamp != listed_stamp:
                     self.stamps[i, field] = stamp
-                stored, (length, sample_rate, remark) = encode(data)
+                stored, measurement = encode(data) if encode else (data, UNMEASURED)
             except Unreadable as error:
                 contents |= self._keep_old_copy(i, field, str(error))
             except BadSample as error:
@@ -164,6 +172,10 @@ class SampleCollector:
             else:
                 if self._checks_masks:
                     self._masks.note_source_file(i, field, data)
+                if stored is data and measurement is UNMEASURED:
+                    plain[i] = data
+                    continue
+                length, sample_rate, remark = measurement
                 if remark:
                     self.problems.append(Problem(decode_path(path), Outcome.SUSPECT, remark))
                 contents[i], checksum = stored, xxh3_64_intdigest(stored)
@@ -173,7 +185,15 @@ class SampleCollector:
                 files.append((len(stored), checksum, source_hash, extent))
         if encoded:
             self.rows.set_files(encoded, field, files)
-        return contents
+        self._record_plain(plain, field)
+        return contents | plain
+
+    def _record_plain(self, files: dict[int, bytes], field: int) -> None:
+        """Put files into their samples' rows, all at once, if each is its source's own bytes."""
+        sizes = np.fromiter(map(len, files.values()), np.uint64, len(files))
+        checksums = np.fromiter(map(xxh3_64_intdigest, files.values()), np.uint64, len(files))
+        columns = np.column_stack([sizes, checksums, checksums, np.zeros_like(sizes)])
+        self.rows.set_files(np.fromiter(files, np.int64, len(files)), field, columns)
 
     def _keep_old_copy(self, sample: int, field: int, reason: str) -> dict[int, bytes]:
         """Return the packed copy of a file that cannot be read. Without one, skip its sample."""

@@ -14,6 +14,7 @@ from packer.pack.index import Rows
 from packer.pack.reading.texts import Texts
 from packer.pack.snapshot import FileNames, Shard, digest_in_name
 from packer.storage import Store, map_file
+from packer.storage.local.files import start_writing_back
 
 _CHECK_BYTES = 2 << 20
 
@@ -56,6 +57,7 @@ def check_and_hash(path: str, rows: Rows) -> tuple[str, int]:
     starts, checksums = rows.offsets()[present], rows.checksums()[present]
     ends = starts + rows.sizes()[present]
     digest = xxh3_128()
+    start_writing_back(path)  # so that the disk works during the check
     with map_file(path) as data:
         # In pieces, because mapped pages count as this process's memory.
         for piece in range(0, len(data), _CHECK_BYTES):

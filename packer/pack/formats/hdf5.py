@@ -23,7 +23,7 @@ from packer.pack.formats import METADATA, Sample
 SUFFIX = ".h5"
 
 _BUFFER_BYTES = 16 << 20  # of one field's data in memory at a time
-_READ_BYTES = 256 << 10
+_READ_BYTES = _WRITE_BYTES = 256 << 10
 _FILE_OVERHEAD = 12  # an offset and an extension
 _KEY_BYTES, _LABEL_BYTES = 20, 8
 
@@ -134,23 +134,36 @@ def _class_ids_name(fields: Sequence[str]) -> str:
 
 def _spool_samples(samples: Iterable[Sample], spools: Sequence[IO[bytes]]) -> _Hdf5Columns:
     """Write each field's files to its spool, and return the rest of the samples."""
-    keys, class_ids, sizes, extensions = [], [], [], []
+    keys, class_ids, extensions = [], [], []
+    sizes: list[int] = []
+    fields = len(spools)
+    pending: list[bytes] = []  # the files of some samples, which are quicker to write together
+    pending_bytes = 0
+
+    def write_pending() -> None:
+        sizes.extend(map(len, pending))
+        for field, spool in enumerate(spools):
+            spool.write(b"".join(pending[field::fields]))
+        pending.clear()
+
     for key, class_id, files in samples:
         keys.append(key)
         if class_id is not None:
             class_ids.append(class_id)
-        for spool, file in zip(spools, files):
-            if file:
-                extension, data = file
-                sizes.append(spool.write(data))
-                extensions.append(extension.rpartition(".")[2])
-            else:
-                sizes.append(0)
-                extensions.append("")
-    fields = len(spools)
+        for file in files:
+            extension, data = file or ("", b"")
+            extensions.append(extension)
+            pending.append(data)
+            pending_bytes += len(data)
+        if pending_bytes > _WRITE_BYTES:
+            write_pending()
+            pending_bytes = 0
+    write_pending()
+    last_part = {name: name.rpartition(".")[2].encode() for name in set(extensions)}
+    stored_extensions = np.array(list(map(last_part.get, extensions)), "S").reshape(-1, fields)
     offsets = np.zeros((len(keys) + 1, fields), "<i8")
     offsets[1:] = np.reshape(sizes, (-1, fields)).cumsum(axis=0)
-    return _Hdf5Columns(keys, class_ids, offsets, np.array(extensions, "S").reshape(-1, fields))
+    return _Hdf5Columns(keys, class_ids, offsets, stored_extensions)
 
 
 def _write_field(group: Any, offsets: np.ndarray, extensions: np.ndarray, spool: IO[bytes]) -> int:

@@ -11,6 +11,7 @@ import mmap
 import os
 import struct
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -84,15 +85,20 @@ def _put_samples(env: Any, samples: Iterable[Sample]) -> list[int]:
     pending_bytes = 0
     committed = 0
     for key, class_id, files in samples:
-        file_items = [(f"{key}.{file[0]}".encode(), file[1]) for file in files if file]
-        if class_id is None:
-            items = sorted(file_items)
-        else:  # the value is `labels.class_id_file`, without the cost of a call
-            items = sorted([*file_items, (f"{key}.cls".encode(), b"%d" % class_id)])
-        for item in file_items:
-            positions.append(committed + len(pending) + items.index(item))
-            pending_bytes += len(item[1]) + _PENDING_OVERHEAD
-        pending += items
+        name, first = key.encode(), committed + len(pending)
+        extensions, values = [], []
+        for file in files:
+            if file:
+                extensions.append(file[0])
+                values.append(file[1])
+                pending_bytes += len(file[1]) + _PENDING_OVERHEAD
+        in_key_order, places = _arrangement(class_id is not None, *extensions)
+        if class_id is not None:
+            values.append(b"%d" % class_id)  # `labels.class_id_file`, without the cost of a call
+        for ending, member in in_key_order:
+            pending.append((name + ending, values[member]))
+        for place in places:
+            positions.append(first + place)
         if pending_bytes > _COMMIT_BYTES:
             _commit(env, pending, pending_bytes)
             committed += len(pending)
@@ -100,6 +106,18 @@ def _put_samples(env: Any, samples: Iterable[Sample]) -> list[int]:
             pending_bytes = 0
     _commit(env, pending, pending_bytes)
     return positions
+
+
+@lru_cache(maxsize=1024)
+def _arrangement(labelled: bool, *extensions: str) -> tuple[list[tuple[bytes, int]], list[int]]:
+    """Sort a sample's members by key. They are its files, and then its class id if it has one.
+
+    Return the ending of each key with its member's number, and the place that each file gets.
+    """
+    endings = [f".{extension}".encode() for extension in (*extensions, *["cls"] * labelled)]
+    in_key_order = sorted((ending, member) for member, ending in enumerate(endings))
+    members = [member for _, member in in_key_order]
+    return in_key_order, [members.index(file) for file in range(len(extensions))]
 
 
 def _commit(env: Any, items: list[tuple[bytes, bytes]], size: int) -> None:

@@ -16,6 +16,7 @@ from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import BinaryIO
+from zlib import adler32
 
 import numpy as np
 
@@ -26,6 +27,8 @@ SUFFIX = ".tar"
 
 _BLOCK = 512
 _NAME_BYTES = 100
+_WRITE_BYTES = 512 << 10
+_MOST_CACHED = 8192
 _PADDING = [bytes(-size % _BLOCK) for size in range(_BLOCK)]
 _MODE_AND_OWNER = b"0000644\0" + b"0000000\0" * 2
 _TIME = b"00000000000\0"
@@ -50,30 +53,52 @@ def weigh(sizes: np.ndarray, labelled: np.ndarray) -> np.ndarray:
 def write(path: str, fields: Sequence[str], samples: Iterable[Sample]) -> Sequence[int]:
     """Write a tar, and return the offset of each file's data."""
     offsets = array("q")
-    position = 0
-    with open(path, "wb", buffering=1 << 20) as tar:
+    position = written = 0
+    parts: list[bytes] = []  # what follows the bytes that are `written`
+    checksums, class_members = _Checksums(), _ClassMembers()
+    with open(path, "wb") as tar:
         for key, class_id, files in samples:
             name = key.encode()
-            name_sum = sum(name)
+            name_sum = adler32(name, 0) & 0xFFFF  # that is `sum(name)`, several times faster
             room = _NAME_BYTES - len(name)
-            parts: list[bytes] = []
             for file in files:
                 if file:
                     extension, data = file
                     middle, rest_sum, padding = _header_middle(extension, len(data), room)
-                    checksum = b"%06o" % (name_sum + rest_sum)
-                    parts += name, middle, checksum, _HEADER_END, data, padding
+                    parts += name, middle, checksums[name_sum + rest_sum], data, padding
                     offsets.append(position + _BLOCK)
                     position += _BLOCK + len(data) + len(padding)
             if class_id is not None:
-                data = b"%d" % class_id  # `labels.class_id_file`, without the cost of a call
-                middle, rest_sum, padding = _header_middle("cls", len(data), room)
-                checksum = b"%06o" % (name_sum + rest_sum)
-                parts += name, middle, checksum, _HEADER_END, data, padding
+                middle, rest_sum, block = class_members[class_id, room]
+                parts += name, middle, checksums[name_sum + rest_sum], block
                 position += 2 * _BLOCK
-            tar.write(b"".join(parts))
+            if position - written >= _WRITE_BYTES:
+                tar.write(b"".join(parts))
+                parts, written = [], position
+        tar.write(b"".join(parts))
         tar.write(bytes(2 * _BLOCK))  # the end of the archive
     return offsets
+
+
+class _Checksums(dict[int, bytes]):
+    """For a header's checksum, the header's bytes from there on."""
+
+    def __missing__(self, checksum: int) -> bytes:
+        self[checksum] = b"%06o" % checksum + _HEADER_END
+        return self[checksum]
+
+
+class _ClassMembers(dict[tuple[int, int], tuple[bytes, int, bytes]]):
+    """For a class id and a `room`, as `_header_middle`, but with the data before its padding."""
+
+    def __missing__(self, key: tuple[int, int]) -> tuple[bytes, int, bytes]:
+        class_id, room = key
+        data = b"%d" % class_id  # as `labels.class_id_file`
+        middle, rest_sum, padding = _header_middle("cls", len(data), room)
+        if len(self) >= _MOST_CACHED:
+            self.clear()
+        self[key] = middle, rest_sum, data + padding
+        return self[key]
 
 
 def members(path: str, fields: Sequence[str]) -> Iterator[tuple[str, bytes]]:
@@ -128,7 +153,7 @@ def _is_plain_file(header: bytes, key: str) -> bool:
     return member.type == tarfile.REGTYPE and member.name.partition(".")[0] == key
 
 
-@lru_cache(maxsize=8192)
+@lru_cache(maxsize=_MOST_CACHED)
 def _header_middle(extension: str, size: int, room: int) -> tuple[bytes, int, bytes]:
     """Return the header between key and checksum, the checksum less the key's, and the padding.
 

@@ -81,6 +81,12 @@ class Texts(Sequence[bytes]):
         data = self.data
         return [data[start:end] for start, end in zip(self.starts.tolist(), self.ends.tolist())]
 
+    def tobytes(self) -> bytes:
+        """Return the texts end to end."""
+        if len(self) and (self.starts[1:] == self.ends[:-1]).all():
+            return self.data[self.starts.item(0) : self.ends.item(-1)]
+        return b"".join(self.tolist())
+
     def batches(self) -> Iterator[Texts]:
         """Yield all the texts in order, a few thousand at a time."""
         return map(self.take, slices(len(self)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import errno
 import fcntl
 import mmap
@@ -17,6 +18,8 @@ from xxhash import xxh3_128
 from packer.base.errors import PackerError
 from packer.base.system.shortages import raise_if_shortage
 from packer.base.text import printable
+
+_SYNC_FILE_RANGE_WRITE = 2
 
 # How file systems say that they lack links or locks. The last two differ on macOS.
 _UNSUPPORTED = {
@@ -93,6 +96,14 @@ def sync(path: str) -> None:
             raise
     finally:
         os.close(descriptor)
+
+
+def start_writing_back(path: str) -> None:
+    """Have Linux begin to write a file to the disk, so that a later `sync` waits less."""
+    if sync_file_range := getattr(ctypes.CDLL(None), "sync_file_range", None):
+        with open(path, "rb", buffering=0) as file:
+            everything = ctypes.c_int64(0), ctypes.c_int64(0)
+            sync_file_range(file.fileno(), *everything, _SYNC_FILE_RANGE_WRITE)
 
 
 def remove(path: str) -> None:

@@ -9,6 +9,7 @@ import pytest
 
 import packer
 from packer.base.errors import PackerError
+from packer.pack.reading.texts import Texts
 from tests.support.helpers import (
     cli,
     cli_json,
@@ -242,7 +243,7 @@ def test_unpack_overwrites_nothing(tmp_path):
 def test_unpack_stays_inside_its_target(tmp_path, fmt, monkeypatch, path):
     path = os.fsencode(tmp_path) + path if path.startswith(b"/") else path
     with monkeypatch.context() as patch:
-        patch.setattr("packer.pack.index.describe", lambda *_: path)
+        patch.setattr("packer.pack.index.describe_all", lambda *_: Texts.of([path]))
         pack = pack_of(tmp_path, numbers(1), fmt)
     assert "outside the target" in cli("unpack", pack, tmp_path / "back", code=1).stderr
     assert not list(tmp_path.rglob("escaped.bin"))
