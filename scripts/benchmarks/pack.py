@@ -50,7 +50,8 @@ def contenders() -> dict[str, tuple[Writer, tuple[int, ...]]]:
     }
 
 
-def time_writers(settings: Settings, source: Source) -> tuple[Table, dict[str, float]]:
+def time_writers(settings: Settings, source: Source) -> tuple[Table, dict[str, list[float]]]:
+    """Return the table, and the seconds of each contender's runs at its best worker count."""
     out = settings.scratch / "out"
     wanted = {name: c for name, c in contenders().items() if settings.wants(TITLE, name)}
     times = defaultdict(lambda: defaultdict(list))
@@ -71,31 +72,33 @@ def time_writers(settings: Settings, source: Source) -> tuple[Table, dict[str, f
                 sizes[name, workers] = files.size(out)
     files.remove(out)
 
-    rows, medians = [], {}
+    rows, best_runs = [], {}
     for name, runs in times.items():
-        medians[name], best = min((median(seconds), n) for n, seconds in runs.items())
+        _, best = min((median(seconds), n) for n, seconds in runs.items())
+        best_runs[name] = runs[best]
         rows.append([name, *spread(runs[best], ".2f"), str(best), megabytes(sizes[name, best])])
     header = ["Contender", "Seconds", "Range", "Workers", "Size, MB"]
-    return Table(TITLE, header, [*rows, *absent.values()]), medians
+    return Table(TITLE, header, [*rows, *absent.values()]), best_runs
 
 
 def run(settings: Settings) -> Section:
     source = sources.cifar(settings)
     files.warm(source.path)
-    table, seconds = time_writers(settings, source)
+    table, runs = time_writers(settings, source)
+    seconds = {name: median(times) for name, times in runs.items()}
 
     targets = Targets()
     for fmt in FORMATS:
         checked = seconds.get(f"packer {fmt}")
-        unchecked = seconds.get(f"packer {fmt}, `--check none`")
         for peer in [SHARD_WRITER, SHARD_WRITERS]:
             speed = ratio(seconds.get(peer), checked)
             targets.at_least(f"{fmt}, checks on: speed against {peer}", speed, 3, "x")
-        cost = ratio(unchecked, seconds.get("GNU tar"))
-        targets.at_most(f"{fmt}, `--check none`: time against GNU tar", cost, 3, "x")
+        rounds = zip(runs.get(f"packer {fmt}, `--check none`", []), runs.get("GNU tar", []))
+        cost = max((ours / tar for ours, tar in rounds), default=None)
+        targets.at_most(f"{fmt}, `--check none`: time against GNU tar, worst run", cost, 3, "x")
     if settings.wants("Start-up", "packer --help"):
-        runs = [commands.run([commands.PACKER, "--help"]) for _ in range(settings.repeats)]
-        targets.at_most("`packer --help`", median(r.seconds for r in runs), 0.3, " s")
+        helps = [commands.run([commands.PACKER, "--help"]) for _ in range(settings.repeats)]
+        targets.at_most("`packer --help`", median(run.seconds for run in helps), 0.3, " s")
 
     method = (
         f"The source is {source.count:,} JPEGs, {megabytes(files.size(source.path))} MB in all, "
@@ -103,6 +106,7 @@ def run(settings: Settings) -> Section:
         "worker count; webdataset and LitData import torch. Contenders take turns, and every "
         "run's sample count is checked. Only packer decodes the images to check them, and only "
         "packer and plain lmdb wait for the disk. ShardWriter has no workers of its own, so its "
-        "second row splits the files among processes."
+        "second row splits the files among processes. The worst run is the highest ratio to GNU "
+        "tar's time in the same turn."
     )
     return Section(method, [table, targets], ["webdataset", "lmdb", "h5py", "litdata"])

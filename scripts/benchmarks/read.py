@@ -7,7 +7,7 @@ from functools import partial
 from torchvision.transforms import PILToTensor
 
 import readers
-from benchmarks import files, ours, peers, sources, stores
+from benchmarks import files, ours, peers, released, sources, stores
 from benchmarks.race import METHOD, Contender, Work, race
 from benchmarks.report import Section, Targets, ratio
 from benchmarks.settings import FORMATS, Settings
@@ -31,6 +31,11 @@ BYTE_PEERS = [
 def packs(**options: object) -> list[Contender]:
     load = partial(ours.loader, **options)
     return [Contender(f"packer {fmt}", partial(stores.pack, fmt=fmt), load) for fmt in FORMATS]
+
+
+def released_packs(settings: Settings) -> list[Contender]:
+    load = partial(ours.loader, decode="bytes")
+    return [released.contender(settings, f"{released.NAME} {f}", load, fmt=f) for f in FORMATS]
 
 
 def other_interfaces() -> list[Contender]:
@@ -61,7 +66,8 @@ def run(settings: Settings) -> Section:
     source = sources.cifar(settings)
     undecoded = packs(decode="bytes")
     work = Work("Undecoded, warm cache", source, BATCH, "JPEG bytes")
-    warm_table, warm = race(settings, work, [*undecoded, *other_interfaces(), *BYTE_PEERS])
+    contenders = [*undecoded, *released_packs(settings), *other_interfaces(), *BYTE_PEERS]
+    warm_table, warm = race(settings, work, contenders)
     work = Work("Decoded to uint8 batches", source, BATCH, "uint8 3x32x32")
     decoded_table, decoded = race(settings, work, [*packs(), *decoding_peers()])
     work = Work("Undecoded, cold cache", source, BATCH, "JPEG bytes", cold=True)
@@ -70,13 +76,16 @@ def run(settings: Settings) -> Section:
     targets = Targets()
     fastest = max((peer.name for peer in BYTE_PEERS), key=lambda name: warm.get(name, 0))
     for label, rates, peer, goal in [
-        ("undecoded, against the fastest peer,", warm, fastest, 2),
+        ("undecoded, against the fastest peer,", warm, fastest, 2.5),
         ("cold, against", cold, "loose files", 10),
         ("decoded, against", decoded, "ImageFolder", 3),
     ]:
         for fmt in FORMATS:
             speed = ratio(rates.get(f"packer {fmt}"), rates.get(peer))
             targets.at_least(f"{fmt}, {label} {peer}", speed, goal, "x")
+    for fmt in FORMATS:
+        speed = ratio(warm.get(f"packer {fmt}"), warm.get(f"{released.NAME} {fmt}"))
+        targets.at_least(f"{fmt}, undecoded, against {released.NAME}", speed, 1.5, "x")
     if MAPPED in warm:
         speed = ratio(warm[MAPPED], warm.get("loose files"))
         targets.at_least("`MapDataset` against loose files", speed, 3, "x")

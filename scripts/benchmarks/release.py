@@ -4,15 +4,17 @@ import contextlib
 import json
 import os
 import sys
+import time
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
 from statistics import median, quantiles
 
+import torch
 from torchvision.transforms import v2
 
-from benchmarks import commands, files, ours, sources
-from benchmarks.child import Child
+from benchmarks import commands, files, ours, recipes, sources
+from benchmarks.child import Child, first
 from benchmarks.race import Steps, Work, warm_runs
 from benchmarks.report import Section, Table, Targets, spread
 from benchmarks.settings import CORES, FORMATS, Missing, Settings, log
@@ -23,6 +25,7 @@ TITLE = "Against the release"
 HELP = "`packer --help`, ms"
 PAIRS_PER_REPEAT = 6  # even, so that each version goes first equally often
 ALLOWED_PERCENT = 5
+FIRST_BATCH = "first batch"
 
 Timer = Callable[[], float]  # does the work once, and returns its time in the row's unit
 Row = Callable[[Version], contextlib.AbstractContextManager[Timer]]  # sets one version up
@@ -89,6 +92,60 @@ def _checked_runs(
         yield rate
 
 
+@contextlib.contextmanager
+def starting(
+    source: Source, load: Callable, options: tuple[str, ...], folder: Path, version: Version
+) -> Iterator[Timer]:
+    """Each version reads a pack that it built itself, since that decides which kernels it loads."""
+    pack = folder / "-".join([source.path.name, "current" if version == CURRENT else "released"])
+    if not pack.exists():
+        packer(version, "build", source.path, "--out", pack, *options)
+    files.warm(pack)
+    task = partial(_first_batches, version, partial(load, pack))
+    with Child(task, Path(sys.executable), version.environment()) as child:
+        yield child.step
+
+
+def _first_batches(version: Version, load: Callable[[], Iterable]) -> Steps:
+    """Yield the seconds to a first batch, each in a new fork that has loaded no kernel."""
+
+    def time_first_batch() -> Steps:
+        start = time.perf_counter()
+        batches = iter(load())
+        next(batches)
+        seconds = time.perf_counter() - start
+        version.check_imports()
+        yield seconds
+
+    while True:
+        yield first(time_first_batch)
+
+
+def load_fashion(pack: Path) -> Iterable:
+    steps = [v2.ToImage(), v2.ToDtype(torch.float32, scale=True), v2.Normalize([0.286], [0.353])]
+    return ours.fused(pack, 256, 0, v2.Compose(steps), mode="L")
+
+
+def load_recipe(pack: Path) -> Iterable:
+    return ours.fused(pack, 32, CORES, recipes.v2_recipe())
+
+
+def first_batch_rows(settings: Settings, folder: Path) -> dict[str, Row]:
+    load_bytes = partial(ours.loader, batch=256, workers=0, decode="bytes")
+    cases = {
+        "undecoded CIFAR": (sources.cifar, load_bytes, ()),
+        "Fashion-MNIST": (sources.fashion, load_fashion, ("--decoded",)),
+        "cropped and flipped photos": (sources.photos, partial(load_photos, batch=64), ()),
+        "photos with RandAugment": (sources.photos, load_recipe, ()),
+    }
+    result: dict[str, Row] = {}
+    for name, (source, load, options) in cases.items():
+        with contextlib.suppress(Missing):
+            row = partial(starting, source(settings), load, options, folder / FIRST_BATCH)
+            result[f"{FIRST_BATCH} of {name}, s"] = row
+    return result
+
+
 def load_photos(pack: Path, batch: int) -> Iterable:
     transform = v2.Compose([v2.RandomResizedCrop(224), v2.RandomHorizontalFlip(), v2.PILToTensor()])
     return ours.fused(pack, batch, CORES, transform)
@@ -111,7 +168,7 @@ def rows(settings: Settings, folder: Path) -> dict[str, Row]:
     result["photos through `fuse`, µs a sample"] = row
     for fmt in FORMATS:
         result[f"no-change rebuild of {fmt}, s"] = partial(rebuilding, cifar, fmt, folder)
-    return result | {HELP: showing_help}
+    return result | first_batch_rows(settings, folder) | {HELP: showing_help}
 
 
 def time_pairs(row: Row, release: Version, repeats: int, pairs: int) -> list[tuple[float, float]]:
@@ -168,6 +225,8 @@ def run(settings: Settings) -> Section:
         work = name.rpartition(", ")[0]
         if name == HELP:
             targets.at_most(work, median(current) / 1000, 0.3, " s")
+        elif name.startswith(FIRST_BATCH):
+            targets.at_most(f"{work}: delay", median(new - old for old, new in times), 1, " s")
         else:
             targets.at_most(f"{work}: extra time", middle, ALLOWED_PERCENT, "%")
     files.remove(folder)
@@ -179,5 +238,7 @@ def run(settings: Settings) -> Section:
         "pairs lie between its quartiles. Packing and rebuilding are whole commands on CIFAR's "
         "training images. Reading is whole shuffled epochs through `readers.Loader`: CIFAR's "
         f"bytes without workers, and photos with {CORES}, through random-resized-crop 224 and flip."
+        " A first batch is timed from making the transform and opening the pack, in a new process "
+        "that has imported torchvision. The kernels' cache is warm."
     )
     return Section(method, [table, targets], ["torch", "torchvision"], settings.repeats * pairs)
