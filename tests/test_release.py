@@ -12,8 +12,10 @@ import signal
 import pytest
 from xxhash import xxh3_128_hexdigest
 
+import packer
 from tests.conftest import shared_file
 from tests.release import CURRENT, Interpreter, ReleaseUnavailable, building, extract, reading
+from tests.support import deferring
 from tests.support.helpers import (
     FORMATS,
     cli,
@@ -25,6 +27,7 @@ from tests.support.helpers import (
     tree,
     write,
 )
+from tests.support.padded_packs import padded
 from tests.support.tars import sample, write_shards, write_tar
 
 # The fixture `fmt` would deal the cases out among the formats. These tests need all three.
@@ -321,3 +324,32 @@ def test_a_released_pack_is_updated_and_gated(release, tmp_path, fmt):
     assert release.call(reading.read_whole, [pack]) == [labelled(tree(source))]
     with pytest.raises(RuntimeError, match="--max-change"):  # or it would drop the limit
         release.call(building.build, source, fmt, pack, shard_size="1MB", workers=1)
+
+
+@pytest.mark.parametrize("reason", ["derived", "deferred", "rolled back"])
+def test_the_release_refuses_format_2_and_deletes_nothing(release, tmp_path, fmt, reason):
+    pack = deferring.start(tmp_path, padded(60), fmt)
+    if reason == "deferred":
+        deferring.change_a_little(tmp_path / "source")
+        assert deferring.defer(tmp_path, fmt).needs_compact
+    else:
+        packer.derive(pack, "size", lambda files: list(map(len, files)))
+    if reason == "rolled back":  # to content of format 1, and then the last record is gc's
+        cli("tag", pack, "derived")
+        cli("rollback", pack, 1)
+        cli("gc", pack, "--keep", 0)
+    before = tree(pack)
+
+    for words in (
+        ["gc", pack, "--keep", 0],
+        ["info", pack],
+        ["verify", pack],
+        ["rollback", pack, 1],
+        ["copy", pack, tmp_path / "copy"],
+        ["build", tmp_path / "source", "--format", fmt, "-o", pack, "--reconfigure"],
+    ):
+        code, output = release.call(building.attempt, *words)
+        assert code == 1 and "format version 2" in output and "Upgrade packer" in output, words
+    with pytest.raises(RuntimeError, match="Upgrade packer"):
+        release.call(reading.read_whole, [pack])
+    assert tree(pack) | {".packer/lock": b""} == before | {".packer/lock": b""}

@@ -41,6 +41,12 @@ def build(source, format, out, **options):
     return {key: value for key, value in vars(report).items() if key not in ("pack", "seconds")}
 
 
+def attempt(*arguments):
+    """Run a `packer` command that may fail, and return its exit code and its output."""
+    result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+    return result.exit_code, result.output
+
+
 def watch(folder, *arguments):
     """Run a `packer` command without workers, and note the files that it opens in a folder."""
     opened = set()
