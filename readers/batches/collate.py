@@ -24,6 +24,7 @@ class CollatedBatch(NamedTuple):
 
     data: Any
     unfinished: bool = False
+    seed: int | None = None  # if finishing draws random numbers, in whichever process
 
 
 class Target(float):

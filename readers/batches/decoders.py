@@ -38,8 +38,9 @@ class FieldDecoder:
 
     accepts_matrix = False  # whether `decode_column` takes a `raw.FileMatrix` in place of a list
     decodes_crops = False  # whether it gains from a JPEG's entry points
-    # What `decode_column`'s result still needs, unless it is a list.
-    finish: Transform | None = None
+    # What `decode_column`'s result still needs, unless it is a list. It also takes a seed.
+    finish: Callable[[Any, int | None], Any] | None = None
+    finish_draws = False  # whether it uses that seed
 
     def __init__(
         self, kind: media.Kind, options: media.DecodeOptions, transform: Transform | None
@@ -151,7 +152,7 @@ class _FusedImageDecoder(FieldDecoder):
     def __init__(self, options: media.DecodeOptions, fused: Fused) -> None:
         super().__init__(media.IMAGE, options, fused)
         self._fused = fused
-        self.finish = fused.finish
+        self.finish, self.finish_draws = fused.finish, fused.finish_draws
 
     def decode_and_transform(self, data: bytes) -> Any:
         return self._fused.finish(self.decode_column([data]))[0]
@@ -171,7 +172,7 @@ class _ViewsDecoder(FieldDecoder):
     def __init__(self, options: media.DecodeOptions, views: Views) -> None:
         super().__init__(media.IMAGE, options, views)
         self._views = views
-        self.finish = views.finish
+        self.finish, self.finish_draws = views.finish, views.finish_draws
 
     def decode_and_transform(self, data: bytes) -> Any:
         loaded = self.decode_column([data])

@@ -91,7 +91,8 @@ class BatchMerger:
         ]
         order = np.concatenate(kept).argsort()
         merged = {name: _merge_column([table[name] for table in tables], order) for name in names}
-        return CollatedBatch(merged if self._as_dict else list(merged.values()), unfinished)
+        seed = next(iter(made.values())).seed
+        return CollatedBatch(merged if self._as_dict else list(merged.values()), unfinished, seed)
 
     def _columns(self, data: Any) -> dict[Any, Any]:
         """Return one part's batch as columns by name or position, each with an item per sample."""

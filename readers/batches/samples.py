@@ -30,6 +30,7 @@ from readers.batches.collate import (
 from readers.batches.decoders import PerField, Transform, field_decoder, joint_transform
 from readers.batches.read import RawBatch
 from readers.images import Fused
+from readers.images.geometry.step import UniformDraws
 from readers.selection.part import SelectionPart
 
 SKIPPED = object()  # stands for a bad sample, or a whole batch of them, so that counts stay right
@@ -263,8 +264,9 @@ class SampleDecoder:
                 values.append(collate(columns.labels))
         has_finish = self.field_decoders[0].finish is not None
         unfinished = has_finish and not isinstance(columns.fields[0], list)
+        seed = UniformDraws().seed() if self.field_decoders[0].finish_draws else None
         return CollatedBatch(
-            dict(zip(names, values)) if self.options.as_dict else values, unfinished
+            dict(zip(names, values)) if self.options.as_dict else values, unfinished, seed
         )
 
     def finish(self, batch: CollatedBatch) -> Any:
@@ -273,7 +275,7 @@ class SampleDecoder:
             return self.joint.finish(batch.data)
         finish = self.field_decoders[0].finish
         if batch.unfinished and finish is not None:
-            return self.apply_to_first_field(batch.data, finish)
+            return self.apply_to_first_field(batch.data, lambda first: finish(first, batch.seed))
         return batch.data
 
     def apply_to_first_field(self, data: Any, function: Transform) -> Any:

@@ -39,6 +39,7 @@ class Views:
 
     def __init__(self, transforms: Sequence[Transform]) -> None:
         self.transforms = [each if isinstance(each, Fused) else Fused(each) for each in transforms]
+        self.finish_draws = any(each.finish_draws for each in self.transforms)
 
     def __call__(self, image: Any) -> list[Any]:
         """Make the views of something that is already decoded, with the original pipelines."""
@@ -66,9 +67,12 @@ class Views:
             return batches
         return list(map(list, zip(*self.finish(loaded))))
 
-    def finish(self, batches: Sequence[Any]) -> list[Any]:
-        """Run the last conversions on each view's batch, on any device. Draws nothing."""
-        return [transform.finish(batch) for transform, batch in zip(self.transforms, batches)]
+    def finish(self, batches: Sequence[Any], seed: int | None = None) -> list[Any]:
+        """Run `Fused.finish` on each view's batch. Each view gets a seed of its own."""
+        return [
+            transform.finish(batch, None if seed is None else seed + number)
+            for number, (transform, batch) in enumerate(zip(self.transforms, batches))
+        ]
 
     def _render(self, images: list[bytes], mode: str, exif: bool) -> list[Any] | None:
         return render_together([each.renderer for each in self.transforms], images, mode, exif)

@@ -11,10 +11,12 @@ from torch import Tensor
 
 from packer.base.errors import UsageError
 from packer.media.image import decode
+from readers.images.augment.erase import erase_batch
 from readers.images.augment.stage import TransformStage
 from readers.images.augment.steps import load_kernels
 from readers.images.convert import Conversion, ConversionChain
 from readers.images.convert.to_float import Scaling
+from readers.images.geometry.step import UniformDraws
 from readers.images.pixel_batch import Images, PixelBatch, SampleType, as_one_batch, as_samples
 from readers.images.render import Renderer
 
@@ -50,7 +52,8 @@ class Fused:
     """The result of `fuse`. It reads the transforms' settings once, when it is made.
 
     Readers call `load` and then `finish`. Those are two calls so that a worker can send uint8
-    pixels, and leave their conversion to floats to the training process or its GPU.
+    pixels, and leave their conversion to floats to the training process or its GPU. A
+    `RandomErasing` that follows the conversion is left to it too.
     """
 
     def __init__(self, compose: Transform, *, reduced_scale: bool = True) -> None:
@@ -73,12 +76,18 @@ class Fused:
             if position not in geometry:
                 self._places.append((self._operations.append(transform, dtype), transform))
                 dtype = recognise.dtype_after(transform, dtype)
+        self._final_erasing = self._operations.pop_final_erasing()
         self._final_conversions = self._operations.pop_final_conversions()
 
         # If so, it draws no random numbers.
         self.only_converts = all(recognise.as_conversion(t) is not None for t in transforms)
         # The transforms that stayed slow.
         self.per_sample = [transform for place, transform in self._places if place == _PER_SAMPLE]
+
+    @property
+    def finish_draws(self) -> bool:
+        """Whether `finish` needs random numbers."""
+        return self._final_erasing is not None
 
     @property
     def scaling(self) -> Scaling | None:
@@ -113,20 +122,29 @@ class Fused:
         )
 
         batch = as_one_batch(decoded)
-        conversions = self._final_conversions
+        conversions, erasing = self._final_conversions, self._final_erasing
         if conversions is None:
             if batch is not None and batch.sample_type is not SampleType.PIL:
                 return batch.pixels
             return as_samples(decoded)
-        if batch is not None and conversions.accepts(batch):
+        suits_erasing = erasing is None or (batch is not None and batch.are_uint8_images)
+        if batch is not None and conversions.accepts(batch) and suits_erasing:
             return batch.pixels
-        return [conversions.convert_sample(sample) for sample in as_samples(decoded)]
+        converted = [conversions.convert_sample(sample) for sample in as_samples(decoded)]
+        return converted if erasing is None else as_samples(erasing(converted))
 
-    def finish(self, batch: Tensor | list[Any]) -> Tensor | list[Any]:
-        """Run the last conversions on what `load` returned, on any device. Draws nothing."""
+    def finish(self, batch: Tensor | list[Any], seed: int | None = None) -> Tensor | list[Any]:
+        """Run the last steps on what `load` returned, on any device.
+
+        `seed` decides what is erased. Without one, that is drawn from torch's global generator.
+        """
         if self._final_conversions is None or not isinstance(batch, Tensor):
             return batch
-        return self._final_conversions.convert_batch(batch)
+        values = self._final_conversions.convert_batch(batch)
+        if self._final_erasing is not None:
+            erasing = self._final_erasing.augmentations[torch.float32]
+            erase_batch(erasing, values, UniformDraws(seed))
+        return values
 
     def __repr__(self) -> str:
         from readers.images import recognise
@@ -166,6 +184,17 @@ class Operations:
         if dtype in stage.augmentations:
             load_kernels(stage.augmentations[dtype])
         return _place_of(stage, dtype)
+
+    def pop_final_erasing(self) -> TransformStage | None:
+        """Remove and return the last operation, if it erases just after a conversion to float32."""
+        from readers.images import recognise
+
+        match self._operations[-2:]:
+            case [ConversionChain() as chain, TransformStage() as last] if chain.scaling:
+                if recognise.is_erasing(last.transform) and torch.float32 in last.augmentations:
+                    self._operations.pop()
+                    return last
+        return None
 
     def pop_final_conversions(self) -> ConversionChain | None:
         """Remove and return the last operation, if it is a chain of conversions."""

@@ -40,6 +40,10 @@ class PixelBatch(NamedTuple):
         has_shape = pixels.ndim == 4 and pixels.shape[1] in (1, 3) and pixels.numel() > 0
         return has_shape and pixels.is_cpu and not pixels.requires_grad
 
+    @property
+    def are_uint8_images(self) -> bool:
+        return self.are_images and self.pixels.dtype == torch.uint8
+
     def samples(self) -> list[Any]:
         """Return the single samples, as that type."""
         if self.sample_type is SampleType.PIL:

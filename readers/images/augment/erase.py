@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, TypeVar
 
 import numpy as np
 import torch
 
 from packer.base.errors import UsageError
-from readers.images.augment.steps import Call, Range, uniform
+from readers.images.augment.steps import Augmentation, Call, Range, uniform
 from readers.images.geometry.step import Pair, UniformDraws
 
 _BOX_ATTEMPTS = 10  # as in both libraries
@@ -21,7 +21,18 @@ ErasedBox = tuple[int, int, int, int]  # top, left, height and width
 Filling = tuple[float, ...] | Literal["noise", "random colour"]
 
 
-def erase(pixels: np.ndarray, box: ErasedBox, filling: Filling, seed: int) -> np.ndarray:
+Pixels = TypeVar("Pixels", np.ndarray, torch.Tensor)
+
+
+def erase_batch(erasing: Augmentation, batch: torch.Tensor, draws: UniformDraws) -> None:
+    """Run an augmentation that only erases, in place on float32 images on any device."""
+    size = (batch.shape[2], batch.shape[3])
+    for pixels in batch.numpy() if batch.is_cpu else batch:  # NumPy's indexing is quicker
+        for operation, arguments in erasing.draw(size, draws):
+            operation(pixels, *arguments)
+
+
+def erase(pixels: Pixels, box: ErasedBox, filling: Filling, seed: int) -> Pixels:
     """Overwrite a box. `seed` decides a random filling."""
     top, left, height, width = box
     channels = len(pixels)
@@ -33,9 +44,13 @@ def erase(pixels: np.ndarray, box: ErasedBox, filling: Filling, seed: int) -> np
         values = np.array(filling, np.float32).reshape(-1, 1, 1)
     else:
         raise UsageError(f"value={filling} does not suit an image of {channels} channel(s).")
-    if pixels.dtype == np.uint8:
-        values = values.astype(np.int64)  # like torch, wrap around outside 0 to 255
-    pixels[:, top : top + height, left : left + width] = values
+    erased = pixels[:, top : top + height, left : left + width]
+    if isinstance(erased, torch.Tensor):
+        erased[:] = torch.from_numpy(values).to(erased.device, non_blocking=True)
+    elif erased.dtype == np.uint8:
+        erased[:] = values.astype(np.int64)  # like torch, wrap around outside 0 to 255
+    else:
+        erased[:] = values
     return pixels
 
 
@@ -55,7 +70,7 @@ class RandomErasing:
         for _ in range(count):
             box = self._draw_box(size, count, draws)
             if box is not None:
-                calls.append(Call(erase, (box, self.filling, int(draws.one() * 2**32))))
+                calls.append(Call(erase, (box, self.filling, draws.seed())))
         return calls
 
     def examples(self) -> Iterator[Call]:

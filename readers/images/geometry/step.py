@@ -15,9 +15,13 @@ _DRAWN_AHEAD = 32
 
 
 class UniformDraws:
-    """Random numbers in [0, 1) from torch's global generator, which torchvision uses too."""
+    """Random numbers in [0, 1) from torch's global generator, which torchvision uses too.
 
-    def __init__(self) -> None:
+    With a `seed`, they come from a generator of their own.
+    """
+
+    def __init__(self, seed: int | None = None) -> None:
+        self._generator = None if seed is None else torch.Generator().manual_seed(seed)
         self._drawn_ahead: list[float] = []
 
     def one(self) -> float:
@@ -26,8 +30,14 @@ class UniformDraws:
             self._drawn_ahead = self.many(_DRAWN_AHEAD).tolist()
         return self._drawn_ahead.pop()
 
+    def seed(self) -> int:
+        """Return a seed for another generator."""
+        return int(self.one() * 2**32)
+
     def many(self, count: int) -> np.ndarray:
-        return torch.rand(count, dtype=torch.float64, device="cpu").numpy()
+        return torch.rand(
+            count, generator=self._generator, dtype=torch.float64, device="cpu"
+        ).numpy()
 
 
 class GeometryStep(Protocol):

@@ -12,7 +12,7 @@ equal here, invalid ones included, leave the transform as it is: the functions r
 """
 
 from readers.images.recognise.arguments import flatten
-from readers.images.recognise.augmentations import as_augmentation
+from readers.images.recognise.augmentations import as_augmentation, is_erasing
 from readers.images.recognise.conversions import as_conversion, dtype_after
 from readers.images.recognise.geometry import as_geometry, leading_geometry
 from readers.images.recognise.joint import slow_with_masks
@@ -25,6 +25,7 @@ __all__ = [
     "as_stage",
     "dtype_after",
     "flatten",
+    "is_erasing",
     "leading_geometry",
     "slow_with_masks",
 ]

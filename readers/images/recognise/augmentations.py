@@ -60,6 +60,10 @@ def as_augmentation(transform: Any, dtype: torch.dtype | None) -> Augmentation |
     return None if dtype == torch.float32 else _of_levels(transform, like_pillow=dtype is None)
 
 
+def is_erasing(transform: Any) -> bool:
+    return "RandomErasing" in (torchvision_name(transform), timm_name(transform))
+
+
 def _of_levels(transform: Any, like_pillow: bool) -> Augmentation | None:
     """Describe a transform whose equal here needs pixels from 0 to 255."""
     match torchvision_name(transform):

@@ -12,6 +12,7 @@ from torchvision.transforms import v2
 
 import readers
 from readers.images import fuse
+from readers.images.augment.erase import erase
 from tests.readers.images.support import (
     MEAN,
     SMALL,
@@ -148,6 +149,62 @@ def test_a_seed_gives_the_same_batches_for_any_workers_and_after_a_resume(make, 
     start = pixels(itertools.islice(interrupted, 2))
     resumed.load_state_dict(interrupted.state_dict())
     assert torch.equal(torch.cat([start, pixels(resumed)]), expected)
+
+
+def erasing():
+    steps = [v2.CenterCrop(12), v1.ToTensor(), v2.Normalize(MEAN, STD)]
+    return v2.Compose([*steps, v2.RandomErasing(1, (0.1, 0.3), value=99)])
+
+
+def erased(batch):
+    """Return the erased pixels of each image, each of which must have some."""
+    masks = (batch == 99).all(1)
+    assert masks.flatten(1).any(1).all()
+    return masks
+
+
+def test_a_final_erasing_waits_for_the_conversion_to_floats():
+    fused = fuse(erasing())
+    batch = fused.load(files("png", count=6))
+    assert batch.dtype == torch.uint8
+    assert torch.equal(fused.finish(batch, 1), fused.finish(batch, 1))
+    assert not torch.equal(erased(fused.finish(batch, 1)), erased(fused.finish(batch, 2)))
+    assert fused.finish(batch.to("meta"), 1).shape == batch.shape
+
+    on_device, on_cpu = torch.zeros(3, 9, 9), np.zeros((3, 9, 9), np.float32)
+    for pixels in (on_device, on_cpu):
+        erase(pixels, (1, 2, 3, 4), "noise", 7)
+    assert on_cpu.any() and np.array_equal(on_device, on_cpu)
+
+
+def test_images_that_cannot_wait_are_erased_at_once():
+    _, *uncropped = erasing().transforms
+    ragged = fuse(v2.Compose(uncropped)).load(files("png") + files("png", SMALL))
+    floats = fuse(v2.Compose([v1.functional.to_tensor, v2.ToDtype(torch.float32), uncropped[-1]]))
+    for image in [*ragged, *floats.finish(floats.load(files("png")))]:
+        erased(image[None])
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:pin_memory")
+@pytest.mark.parametrize("way", ["plain", "mix", "views"])
+def test_a_final_erasing_is_the_same_in_whichever_process_it_runs(way, tmp_path):
+    transform = readers.views(erasing(), erasing()) if way == "views" else fuse(erasing())
+    dataset = readers.open_dataset(pack_of(tmp_path, images(12)), transform=transform)
+    if way == "mix":
+        dataset = readers.mix([dataset, dataset], weights=[1, 1])
+
+    def masks(batches):
+        return erased(torch.cat([torch.cat(x) if way == "views" else x for x, _ in batches]))
+
+    expected = masks(readers.Loader(dataset, 4))
+    assert len(expected.unique(dim=0)) >= len(expected) - 1
+    for options in ({}, {"device": "cpu"}, {"pin_memory": True}):
+        loader = readers.Loader(
+            dataset, 4, num_workers=1, multiprocessing_context="fork", **options
+        )
+        assert torch.equal(masks(loader), expected)
+    assert len(masks(torch.utils.data.DataLoader(dataset, 4))) == len(expected)
 
 
 def test_fuse_draws_no_random_number():
