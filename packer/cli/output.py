@@ -52,7 +52,7 @@ def overview(result: Mapping[str, Any]) -> Iterator[str]:
     yield row("shards", f"{result['shards']:,} ({result['format']}, {show_size(result['size'])})")
     if result["needs_compact"]:
         yield row("links", "none, because stock readers would find old labels or deleted samples")
-        yield row("", f"`packer compact {printable(result['pack'])}` does the deferred rewrites")
+        yield row("", f"the pack needs `packer compact {printable(result['pack'])}` to get them")
     yield from _derived_rows(result["derived"])
 
 

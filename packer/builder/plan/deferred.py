@@ -7,6 +7,7 @@ edited samples are written, and those of the files that `rewrites` chooses.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import compress
 from typing import NamedTuple
@@ -16,6 +17,7 @@ import numpy as np
 
 from packer.base.arrays import groups, narrow
 from packer.builder.compare import Comparison
+from packer.builder.compare.existing import ExistingShard
 from packer.builder.plan import groups as grouping
 from packer.builder.plan.groups import PlannedShard
 from packer.builder.plan.rewrites import files_to_rewrite, shards_to_merge
@@ -32,26 +34,32 @@ class StayingSamples(NamedTuple):
 
 
 def find_staying(comparison: Comparison, sizes: SizeEstimate) -> StayingSamples:
+    """Find the samples whose files lie in a sound shard that this build does not rewrite."""
     existing, stored_at = comparison.existing, comparison.stored_at
     assert stored_at is not None
     usable = [i if s.committed and s.can_stay else -1 for i, s in enumerate(existing.shards)]
+    _, file_of_shard = np.unique([s.shard.file for s in existing.shards], return_inverse=True)
+    # Each table gets one more entry, which a position of -1 picks.
     shard = np.append(existing.spread(usable), np.int32(-1))[stored_at]
-    file_names = [each.shard.file for each in existing.shards]
-    _, first_shards, file_of_shard = np.unique(file_names, return_index=True, return_inverse=True)
     file = narrow(np.append(file_of_shard, -1))[shard]
     live_bytes = _live_bytes(comparison, shard, sizes)
 
     if (shard >= 0).any() and not _resumes(comparison):
-        file_sizes = np.array([existing.shards[i].shard.size for i in first_shards])
-        before = np.bincount(
-            file_of_shard, [s.shard.live_size * s.can_stay for s in existing.shards]
-        )
-        after = np.bincount(file + 1, live_bytes, len(file_sizes) + 1)[1:].round()
-        sound = before > 0  # the others are repaired, which is no part of the budget
-        goes = np.zeros(len(file_sizes) + 1, bool)
-        goes[:-1][sound] = files_to_rewrite(file_sizes[sound], before[sound], after[sound])
-        shard[goes[file]] = -1
-    return StayingSamples(shard, np.where(shard >= 0, file, -1), live_bytes)
+        live = np.bincount(file + 1, live_bytes, file_of_shard.max() + 2)[1:].round()
+        leaves = np.isin(file, _rewritten_files(existing.shards, file_of_shard, live))
+        shard[leaves] = file[leaves] = -1
+    return StayingSamples(shard, file, live_bytes)
+
+
+def _rewritten_files(
+    shards: Sequence[ExistingShard], file_of_shard: np.ndarray, live: np.ndarray
+) -> np.ndarray:
+    """Return the numbers of the files to rewrite, given the bytes of each that could stay."""
+    sizes = np.zeros(len(live), np.int64)
+    sizes[file_of_shard] = [each.shard.size for each in shards]
+    before = np.bincount(file_of_shard, [each.shard.live_size * each.can_stay for each in shards])
+    sound = np.flatnonzero(before)  # the others are repaired, which is no part of the budget
+    return sound[files_to_rewrite(sizes[sound], before[sound], live[sound])]
 
 
 def _resumes(comparison: Comparison) -> bool:

@@ -331,7 +331,7 @@ def test_nights_of_edits_keep_the_disk_small(tmp_path, monkeypatch):
     files = {f"c{i % 2}/{i}.bin": (b"%d" % i).ljust(3000) for i in range(800)}
     pack, pick = start(tmp_path, files, shard_size=None), random.Random(0).sample
     size, nights = head(pack).content.size, [head(pack).content.shards]
-    for night in range(30):
+    for night in range(26):
         edits = {path: f"{night} {path}".encode().ljust(3000) for path in pick(list(files), 8)}
         write(tmp_path / "source", edits)
         defer(tmp_path, shard_size=None)

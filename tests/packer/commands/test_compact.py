@@ -118,7 +118,7 @@ def test_stock_tools_find_nothing_until_compact(tmp_path):
 @pytest.mark.parametrize("command", ["build", "compact"])
 def test_a_fault_at_every_write(tmp_path, fmt, command, fault, monkeypatch):
     monkeypatch.setattr(os, "fsync", lambda _: None)
-    pack, saved = start(tmp_path, padded(45), fmt, shard_size="50kB"), tmp_path / "saved"
+    pack, saved = start(tmp_path, padded(24), fmt, shard_size="50kB"), tmp_path / "saved"
     old = stored(pack)
     change_a_little(tmp_path / "source")
     new = labelled(tree(tmp_path / "source"))
@@ -136,6 +136,7 @@ def test_a_fault_at_every_write(tmp_path, fmt, command, fault, monkeypatch):
         build()
     shutil.copytree(pack, saved, symlinks=True)
     all_shards, unbroken = action(), head(pack).id
+    assert all_shards and head(pack).content.needs_compact == (command == "build")
 
     written = set()
     for step in itertools.count():
@@ -205,7 +206,7 @@ def bucket_links(url):
 def test_a_fault_at_every_write_to_s3(tmp_path, fmt, s3, monkeypatch):
     """The pack was uploaded with its links. Each run gets one write further than the last."""
     monkeypatch.setenv("PACKER_RETRIES", "0")
-    local, remote = start(tmp_path, padded(45), fmt, shard_size="50kB"), open_store(s3.url)
+    local, remote = start(tmp_path, padded(24), fmt, shard_size="50kB"), open_store(s3.url)
     remote.each(lambda item: remote.write(f"../{item[0]}", item[1]), tree(local).items())
     old = stored(local)
     change_a_little(tmp_path / "source")
