@@ -7,9 +7,10 @@ from __future__ import annotations
 
 import inspect
 import os
+import sys
 from collections.abc import Iterable, Mapping
-from contextlib import ExitStack
-from typing import Any
+from contextlib import ExitStack, suppress
+from typing import TYPE_CHECKING, Any
 
 from packer.base.pool import Pool
 from packer.builder.report import Report, held_back
@@ -21,6 +22,10 @@ from packer.options import (
     check_format_version,
     data_frames,
 )
+
+if TYPE_CHECKING:
+    from packer.sources import Source
+    from packer.storage import Store
 
 
 def build(
@@ -58,8 +63,6 @@ def build_with(
     frames: Mapping[str, Any],
 ) -> Report:
     """Build with arguments that are parsed already. `frames` are the tables that are DataFrames."""
-    from packer.builder import steps
-    from packer.layout.tables.documents import DocumentReader
     from packer.sources.opening import open_source
     from packer.storage import open_store
 
@@ -75,6 +78,11 @@ def build_with(
             opened, pool = ray.join(opened, settings.workers, stack)
         else:
             pool = stack.enter_context(Pool(settings.workers, progress=True))
+            _scan_while_importing(opened, store, pool, stack)
+
+        from packer.builder import steps
+        from packer.layout.tables.documents import DocumentReader
+
         reader = DocumentReader(
             max_size=options.max_table_size,
             encoding=options.encoding,
@@ -85,6 +93,22 @@ def build_with(
     if report.held:
         raise held_back(report)
     return report
+
+
+def _scan_while_importing(source: Source, store: Store, pool: Pool, stack: ExitStack) -> None:
+    """Start to scan a folder if the steps are still to be imported, which leaves cores idle.
+
+    That is only for a new pack, since one that exists must be locked first.
+    """
+    from packer.sources.folder import Folder
+    from packer.storage import LocalStore
+
+    if f"{__name__}.steps" in sys.modules or pool.workers == 1:
+        return
+    if isinstance(source, Folder) and isinstance(store, LocalStore):
+        with suppress(OSError):  # the build's first step explains it
+            if not store.exists():
+                source.start_scan(pool, stack)
 
 
 def _full_signature() -> inspect.Signature:

@@ -7,15 +7,17 @@ import unicodedata
 from array import array
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
 from packer.base.guesses import Guess
 from packer.base.problems import Outcome, Problem, Problems
 from packer.base.text import decode_path, encode_path
-from packer.layout.samples import SampleLayout
 from packer.pack.reading.texts import Texts, TextsBuilder
+
+if TYPE_CHECKING:  # a scan can start before all of this is imported
+    from packer.layout.samples import SampleLayout
 
 UNREAD = 0  # the stamp of a file that cannot be read just now, and whose packed copy stays
 

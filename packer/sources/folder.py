@@ -8,10 +8,13 @@ files, so they make as few calls as they can.
 from __future__ import annotations
 
 import errno
+import math
 import os
 import stat
+import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -36,6 +39,7 @@ _COARSE_TICK = 2 * _SECOND
 _FILES_BEFORE_WORKERS = 500  # a small source is done before any process has to start
 _FILES_PER_TASK = 20_000
 _TASKS_PER_WORKER = 8
+_HEAD_START_SECONDS = 0.1  # about as long as importing the rest of a build takes
 _FILES_PER_PROGRESS_UPDATE = 8192
 
 # Without O_NONBLOCK, opening a pipe that took a file's place would block forever.
@@ -49,6 +53,7 @@ class _ScanTask(NamedTuple):
 
     prefixes: list[bytes]
     max_files: int  # after about so many, the task hands back the folders that it has not listed
+    max_seconds: float = math.inf  # likewise
 
 
 class _ScanResult(NamedTuple):
@@ -67,27 +72,38 @@ class Folder:
         self._root = os.fsencode(os.path.abspath(path)) + b"/"
         self.identity = decode_path(self._root[:-1])
         self.name = os.path.basename(os.path.abspath(path))
+        self._head_start: Callable[[], _ScanResult] | None = None
         if not os.path.isdir(path):
             problem = "is not a folder" if os.path.exists(path) else "does not exist"
             raise PackerError(f"The source {self._shown} {problem}. Give the folder of files.")
 
+    def start_scan(self, pool: Pool, stack: ExitStack) -> None:
+        """Have another process begin the next `scan`, while this one does something else."""
+        task = _ScanTask([b""], sys.maxsize, _HEAD_START_SECONDS)
+        self._head_start = stack.enter_context(pool.running(self._run_scan, task))
+
     def scan(self, pool: Pool) -> Listing:
         """List the files in rounds. Each shares out the folders that the last one left unlisted."""
+        head_start, self._head_start = self._head_start, None
         top_only = _ScanTask([b""], max_files=1)
-        listing, unlisted, last_change = pool.run_here(self._run_scan, top_only)
+        first_result = head_start() if head_start else pool.run_here(self._run_scan, top_only)
+        listing, unlisted, last_change = first_result
         if top_problems := [problem for problem in listing.problems if not problem.path]:
             reason = top_problems[0].reason or "it is a pack"
             raise PackerError(f"Cannot pack {self._shown}: {reason}. Check the source's path.")
 
-        tasks = [_ScanTask(unlisted, _FILES_BEFORE_WORKERS)] if unlisted else []
-        while tasks:
-            unlisted = []
+        may_be_small = head_start is None
+        while unlisted:
+            if may_be_small:
+                tasks = [_ScanTask(unlisted, _FILES_BEFORE_WORKERS)]
+            else:
+                count = min(len(unlisted), _TASKS_PER_WORKER * pool.workers)
+                tasks = [_ScanTask(unlisted[i::count], _FILES_PER_TASK) for i in range(count)]
+            unlisted, may_be_small = [], False
             for result in pool.map(self._run_scan, tasks):
                 listing.extend(result.listing)
                 unlisted += result.unlisted
                 last_change = max(last_change, result.last_change)
-            count = min(len(unlisted), _TASKS_PER_WORKER * pool.workers)
-            tasks = [_ScanTask(unlisted[i::count], _FILES_PER_TASK) for i in range(count)]
         _wait_for_next_tick(last_change)
         return listing.finish()
 
@@ -156,7 +172,7 @@ class _FolderScan:
     def run(self, task: _ScanTask) -> _ScanResult:
         listing = ListingBuilder()
         last_change = 1  # not a whole second, so a source without files waits for no coarse tick
-        files_left = task.max_files
+        files_left, deadline = task.max_files, time.monotonic() + task.max_seconds
         # Each folder to list, with its ancestors if this task has come through them.
         stack: list[tuple[bytes, tuple[_FolderId, ...] | None]]
         stack = [(prefix, None) for prefix in task.prefixes]
@@ -175,6 +191,8 @@ class _FolderScan:
                 stack.append((subfolder, entries.ancestors))
             last_change = max(last_change, entries.last_change)
             files_left -= len(entries.listing.paths) + 1  # the folder counts too
+            if time.monotonic() > deadline:
+                break
         return _ScanResult(listing, [prefix for prefix, _ in stack], last_change)
 
     def _ancestors(self, prefix: bytes) -> tuple[_FolderId, ...]:

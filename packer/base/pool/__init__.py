@@ -12,9 +12,9 @@ only a socket for each worker.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from itertools import chain, islice
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from packer.base.progress import ProgressBar, reporting
 from packer.base.system.cores import cores
@@ -93,6 +93,39 @@ class Pool:
             self._stop()  # at once, so that no worker writes while the caller cleans up
             raise
         return [self.run_here(function, task) for task in tasks]
+
+    @contextmanager
+    def running(self, function: Callable[[A], R], task: A) -> Iterator[Callable[[], R]]:
+        """Run a task in a process of its own, and give a function that waits for the result.
+
+        Unlike the pool's workers, that process may start before the modules of later tasks load.
+        """
+        from packer.base.pool import serving
+        from packer.base.pool.channel import pickled
+        from packer.base.pool.worker import Worker
+
+        def result(worker: Worker) -> R:
+            while True:
+                kind, value = worker.receive()
+                if kind == serving.ERROR:
+                    raise value
+                if kind == serving.RESULT:
+                    worker.kill()
+                    return cast(R, value)
+                self._bar.update(value)
+
+        worker = None
+        with suppress(OSError, MemoryError):  # as at a limit on processes
+            worker = Worker(_shared_descriptors)
+        if worker is None:
+            yield lambda: self.run_here(function, task)
+            return
+        try:
+            worker.send(pickled(function, task, True))
+            yield lambda: result(worker)
+        finally:
+            worker.kill()
+            worker.wait()
 
     def _map_in_workers(self, function: Callable[[A], R], tasks: Iterator[A]) -> list[R]:
         import selectors

@@ -47,9 +47,9 @@ class FileTable:
 
     @classmethod
     def of(cls, paths: Texts, given_kinds: Mapping[str, str]) -> FileTable:
-        folders, folder = factorize(_folders(paths))
+        folders, folder = _factorize_runs(_folders(paths))
         # Files are many and their endings few, so each ending is looked at only once.
-        endings, ending = factorize(_endings(paths))
+        endings, ending = _factorize_runs(_endings(paths))
         extensions, extension_of_ending = factorize(map(media.extension_of, endings))
         extension = extension_of_ending[ending]
         role_by_extension = [
@@ -68,7 +68,7 @@ class FileTable:
         That is how `a_mask.png` finds `a.jpg`: it is taken for `a.png`.
         """
         paths = Texts.of(new_paths.get(file, path) for file, path in enumerate(self.pairing_paths))
-        folders, folder = factorize(_folders(paths))
+        folders, folder = _factorize_runs(_folders(paths))
         return replace(self, pairing_paths=paths, folders=folders, folder=folder)
 
     def with_new_role(self, files: np.ndarray, role: FileRole) -> FileTable:
@@ -230,17 +230,30 @@ def _stray_reason(role: FileRole, fields: Sequence[Field]) -> str:
     return f"not {article} {kind.name} file like most of the others"
 
 
-def _folders(paths: Texts) -> Iterator[bytes]:
-    """Yield each path up to and including its last `/`."""
+def _factorize_runs(batches: Iterable[Texts]) -> tuple[list[bytes], np.ndarray]:
+    """Like `factorize`, for texts that mostly repeat the one before."""
+    starts_run = [np.zeros(0, bool)]
+
+    def first_of_each_run() -> Iterator[bytes]:
+        for batch in batches:
+            starts_run.append(~batch.repeats_previous())
+            yield from batch.take(starts_run[-1]).tolist()
+
+    distinct, by_run = factorize(first_of_each_run())
+    return distinct, by_run[np.concatenate(starts_run).cumsum(dtype=np.int32) - 1]
+
+
+def _folders(paths: Texts) -> Iterator[Texts]:
+    """Yield each path up to and including its last `/`, in batches."""
     for batch in paths.batches():
-        yield from replace(batch, ends=np.maximum(batch.rfind(b"/") + 1, batch.starts)).tolist()
+        yield replace(batch, ends=np.maximum(batch.rfind(b"/") + 1, batch.starts))
 
 
-def _endings(paths: Texts) -> Iterator[bytes]:
-    """Yield each path from its last `.` on, which is empty if it has none."""
+def _endings(paths: Texts) -> Iterator[Texts]:
+    """Yield each path from its last `.` on, which is empty if it has none, in batches."""
     for batch in paths.batches():
         dots = batch.rfind(b".")
-        yield from replace(batch, starts=np.where(dots < 0, batch.ends, dots)).tolist()
+        yield replace(batch, starts=np.where(dots < 0, batch.ends, dots))
 
 
 def _find_readmes(paths: Texts) -> list[int]:

@@ -12,7 +12,7 @@ from typing import Any, overload
 
 import numpy as np
 
-from packer.base.arrays import BATCH, slices
+from packer.base.arrays import BATCH, groups, slices
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,6 +98,16 @@ class Texts(Sequence[bytes]):
     def lengths(self) -> np.ndarray:
         lengths: np.ndarray = self.ends - self.starts
         return lengths
+
+    def repeats_previous(self) -> np.ndarray:
+        """Return which texts are equal to the one before them."""
+        lengths = self.lengths()
+        repeats = np.append(False, lengths[1:] == lengths[:-1])[: len(self)]
+        for length, some in groups(np.where(repeats, lengths, 0)):
+            if length:
+                at = np.ndarray(len(self.data) - length + 1, f"S{length}", self.data, strides=(1,))
+                repeats[some] = at[self.starts[some]] == at[self.starts[some - 1]]
+        return repeats
 
     def rfind(self, byte: bytes) -> np.ndarray:
         """Return where in the buffer each text has this byte last, or -1 if it has none."""

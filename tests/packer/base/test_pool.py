@@ -89,6 +89,22 @@ def test_errors_arrive_with_their_meaning():
             pool.map(fail, ["stubborn"] * 2)
 
 
+def test_a_task_runs_beside_a_block_or_else_here(monkeypatch):
+    with Pool(2) as pool:
+        with pool.running(pid_and, 7) as result:
+            pid, value = result()
+        assert pid != os.getpid() and value == 7
+        with pytest.raises(Shortage), pool.running(fail, "memory") as result:
+            result()
+
+        def no_fork():
+            raise OSError(errno.EAGAIN, os.strerror(errno.EAGAIN))
+
+        monkeypatch.setattr(os, "fork", no_fork)
+        with pool.running(pid_and, 7) as result:
+            assert result() == (os.getpid(), 7)
+
+
 @pytest.mark.parametrize("allowed", [0, 5])
 def test_it_works_with_few_processes_and_no_threads(monkeypatch, allowed):
     def limited_fork():

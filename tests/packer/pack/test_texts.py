@@ -19,6 +19,9 @@ def test_texts_behave_like_a_list_of_bytes(seed):
     assert texts.tolist() == values
 
     before, after = texts.rpartition(b"/")
+    folders = before.tolist()
+    assert before.repeats_previous().tolist() == [a == b for a, b in zip([None, *folders], folders)]
+    assert (texts.tobytes(), before.tobytes()) == (b"".join(values), b"".join(folders))
     assert list(zip(before.tolist(), after.tolist())) == [v.rpartition(b"/")[::2] for v in values]
 
     middle = texts[1:-1]
