@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from packer.base.errors import BadSample
 from packer.media.image import decode, jpeg, raw
 from readers.images.crop import Crop
 from readers.images.geometry.step import GeometryStep, Pair, UniformDraws
-from readers.images.resample import with_plain_strides
+from readers.images.resample import AxisPlan, with_plain_strides
 
 # Up to these sizes, making a `Crop` for an image costs more than it saves.
 _SMALL_FILE_BYTES = 4096
@@ -64,13 +65,20 @@ def render_together(
         return results
 
     batches = [GrowingBatch(len(images)) for _ in renderers]
-    for data in images:
+    # Python runs twice as fast while no decoder clears the processor's caches between its turns.
+    # So images are planned ahead, as far as that holds no pixels and keeps the order of the draws.
+    planned = []
+    for number, data in enumerate(images, 1):
         image = EncodedImage.open(data, mode, exif)
         if image is None:
             return None
-        places = [growing.next_place() for growing in batches]
-        for growing, pixels, place in zip(batches, image.render(renderers, draws, places), places):
-            growing.add(pixels, is_in_place=pixels is place)
+        planned.append(image.plan(renderers, draws))
+        if number == len(images) or not planned[-1].can_wait:
+            for each in planned:
+                places = [growing.next_place() for growing in batches]
+                for growing, pixels, place in zip(batches, each.render(draws, places), places):
+                    growing.add(pixels, is_in_place=pixels is place)
+            planned.clear()
     return [growing.result() for growing in batches]
 
 
@@ -134,49 +142,35 @@ class EncodedImage:
         draws: UniformDraws,
         places: Sequence[np.ndarray | None],
     ) -> list[np.ndarray]:
-        """Return the C x H x W pixels that each renderer makes, with any strides.
+        """Plan the image and render it at once; see `PlannedImage.render`."""
+        return self.plan(renderers, draws).render(draws, places)
 
-        A result may be the renderer's array among `places`, or share memory with other results.
-        """
+    def plan(self, renderers: Sequence[Renderer], draws: UniformDraws) -> PlannedImage:
+        """Draw each renderer's crop, and work out which pixels they need."""
         crops = [self._whole() for _ in renderers]
         remaining = [_fold(its.steps, crop, draws) for its, crop in zip(renderers, crops)]
-        reduce = min(
-            crop.reduction() if its.reduced_scale else 1 for its, crop in zip(renderers, crops)
-        )
-        cropped = self._render_from_part(crops, reduce, places)
-        if cropped is None:
-            whole = self._stored_pixels()
-            cropped = [crop.render_from_whole(whole, place) for crop, place in zip(crops, places)]
-        return [_apply_to_one(steps, pixels, draws) for steps, pixels in zip(remaining, cropped)]
+        reduce = 1
+        if isinstance(self.stored, jpeg.JpegHeader) and all(r.reduced_scale for r in renderers):
+            reduce = min(crop.reduction() for crop in crops)
+        plans = [crop.axis_plans(reduce) for crop in crops]
+        tops, bottoms = zip(*[rows.needed for rows, _ in plans])
+        lefts, rights = zip(*[columns.needed for _, columns in plans])
+        box = (min(tops), max(bottoms)), (min(lefts), max(rights))
+        return PlannedImage(self, crops, remaining, reduce, plans, box)
+
+    def decode_part(self, rows: Pair, columns: Pair, reduce: int) -> np.ndarray | None:
+        """Return these stored pixels of a JPEG, or None if only a full decode can give them."""
+        if isinstance(self.stored, np.ndarray):
+            return None
+        colorspace = "RGB" if self.mode == "RGB" or self.stored.channels == 3 else "GRAY"
+        return jpeg.decode(self.data, self.stored, rows, columns, colorspace, reduce)
 
     def _whole(self) -> Crop:
         if isinstance(self.stored, np.ndarray):
             return Crop(*self.stored.shape[:2])
         return Crop(self.stored.height, self.stored.width, self.orientation)
 
-    def _render_from_part(
-        self, crops: list[Crop], reduce: int, places: Sequence[np.ndarray | None]
-    ) -> list[np.ndarray] | None:
-        """Render from the smallest box of a JPEG that holds all crops. Return None on failure."""
-        if isinstance(self.stored, np.ndarray):
-            return None
-        plans = [crop.axis_plans(reduce) for crop in crops]
-        tops, bottoms = zip(*[rows.needed for rows, _ in plans])
-        lefts, rights = zip(*[columns.needed for _, columns in plans])
-        top, left = min(tops), min(lefts)
-        box = (top, max(bottoms)), (left, max(rights))
-        colorspace = "RGB" if self.mode == "RGB" or self.stored.channels == 3 else "GRAY"
-        part = jpeg.decode(self.data, self.stored, *box, colorspace, reduce)
-        if part is None:
-            return None
-        results = []
-        for crop, (rows, columns), place in zip(crops, plans, places):
-            (y0, y1), (x0, x1) = rows.needed, columns.needed
-            needed = part[y0 - top : y1 - top, x0 - left : x1 - left]
-            results.append(crop.render(needed, rows, columns, place))
-        return results
-
-    def _stored_pixels(self) -> np.ndarray:
+    def decode_whole(self) -> np.ndarray:
         """Return all H x W x C pixels, turned as the crops expect them."""
         if isinstance(self.stored, np.ndarray):
             return self.stored
@@ -184,6 +178,42 @@ class EncodedImage:
         if pixels is None or pixels.shape[:2] != (self.stored.height, self.stored.width):
             raise BadSample("its pixels do not agree with its header")
         return pixels
+
+
+class PlannedImage(NamedTuple):
+    """An image whose crops are drawn. The lists have an entry for each renderer."""
+
+    image: EncodedImage
+    crops: list[Crop]
+    remaining_steps: list[tuple[GeometryStep, ...]]  # those that need the crop's pixels
+    reduce: int  # the divisor of the scale at which it is decoded
+    plans: list[tuple[AxisPlan, AxisPlan]]
+    box: tuple[Pair, Pair]  # the fewest rows and columns that hold all crops
+
+    @property
+    def can_wait(self) -> bool:
+        """Whether it holds no pixels yet, and will draw no more random numbers."""
+        return isinstance(self.image.stored, jpeg.JpegHeader) and not any(self.remaining_steps)
+
+    def render(self, draws: UniformDraws, places: Sequence[np.ndarray | None]) -> list[np.ndarray]:
+        """Return the C x H x W pixels that each renderer makes, with any strides.
+
+        A result may be the renderer's array among `places`, or share memory with other results.
+        """
+        (top, _), (left, _) = self.box
+        part = self.image.decode_part(*self.box, self.reduce)
+        if part is None:
+            whole = self.image.decode_whole()
+            results = [crop.render_from_whole(whole, at) for crop, at in zip(self.crops, places)]
+        else:
+            results = []
+            for crop, (rows, columns), place in zip(self.crops, self.plans, places):
+                (y0, y1), (x0, x1) = rows.needed, columns.needed
+                needed = part[y0 - top : y1 - top, x0 - left : x1 - left]
+                results.append(crop.render(needed, rows, columns, place))
+        if not any(self.remaining_steps):
+            return results
+        return [_apply_to_one(its, one, draws) for its, one in zip(self.remaining_steps, results)]
 
 
 def _fold(

@@ -18,8 +18,9 @@ from packer.base.system.compiled import inner_kernel, kernel
 from readers.images.resample.weighted_sums import (
     BLOCK,
     GROUP,
+    LANE,
     STRIP,
-    sum_along_row,
+    sum_along_rows,
     sum_down_columns,
 )
 
@@ -28,6 +29,7 @@ FILTER_RADIUS = {"bilinear": 1, "bicubic": 2, "lanczos": 3}
 
 _MOST_PRECISION = 22  # bits after a weight's binary point, so that a sum fits in 32
 _CUBIC_SLOPE = -0.5
+_ROWS_AT_ONCE = 16  # which stay in the processor's first cache
 
 
 class AxisPlan(NamedTuple):
@@ -58,8 +60,7 @@ def resample(pixels: np.ndarray, size: tuple[int, int], kernel: str) -> np.ndarr
     count, height, width, channels = pixels.shape
     rows, columns = AxisPlan.whole(height, size[0]), AxisPlan.whole(width, size[1])
     out = np.empty((count, channels, *size), np.uint8)
-    for image, resized in zip(pixels, out):
-        resample_into(resized, image, rows, columns, kernel)
+    _resample_stacked(out, pixels.reshape(count * height, width, channels), rows, columns, kernel)
     return out.transpose(0, 2, 3, 1)
 
 
@@ -67,9 +68,17 @@ def resample_into(
     out: np.ndarray, pixels: np.ndarray, rows: AxisPlan, columns: AxisPlan, kernel: str
 ) -> None:
     """Fill contiguous C x H x W `out` from the grey or RGB H x W x C pixels that the plans need."""
-    height, width, channels = pixels.shape
-    needed = (rows.needed[1] - rows.needed[0], columns.needed[1] - columns.needed[0])
-    kept = (channels, rows.stop - rows.start, columns.stop - columns.start)
+    _resample_stacked(out[None], pixels, rows, columns, kernel)
+
+
+def _resample_stacked(
+    out: np.ndarray, pixels: np.ndarray, rows: AxisPlan, columns: AxisPlan, kernel: str
+) -> None:
+    """Like `resample_into` for N x C x H x W, from the pixels of N images one below the other."""
+    count, (height, width, channels) = len(out), pixels.shape
+    row_count = rows.needed[1] - rows.needed[0]
+    needed = (count * row_count, columns.needed[1] - columns.needed[0])
+    kept = (count, channels, rows.stop - rows.start, columns.stop - columns.start)
     fits = (height, width) == needed and out.shape == kept and out.flags.c_contiguous
     if not fits or channels not in (1, 3) or not pixels.size:
         raise ValueError(f"Cannot resize {pixels.shape} pixels to {out.shape} with these plans.")
@@ -80,7 +89,7 @@ def resample_into(
     row_bytes = pixels.strides[0]
     flat = as_strided(pixels, ((height - 1) * row_bytes + width * channels,), (1,), writeable=False)
     radius = FILTER_RADIUS[kernel]
-    _resample(flat, row_bytes, radius, (height, *rows[1:]), (width, *columns[1:]), out)
+    _resample(flat, row_bytes, radius, (row_count, *rows[1:]), (width, *columns[1:]), out)
 
 
 def with_plain_strides(pixels: np.ndarray) -> np.ndarray:
@@ -101,42 +110,68 @@ _Axis = tuple[int, int, float, int, int, bool]
 def _resample(
     pixels: np.ndarray, row_bytes: int, radius: int, rows: _Axis, columns: _Axis, out: np.ndarray
 ) -> None:
-    channels, height, width = out.shape
+    count, channels, _, width = out.shape
     padded_width = -(-width // STRIP) * STRIP
-    plane = rows[0] * padded_width
-    planes = np.empty(3 * plane, np.uint8)
+    planes = np.empty(3 * count * rows[0] * padded_width, np.uint8)
+    _filter_rows(pixels, row_bytes, channels, radius, columns, planes, padded_width)
+    _filter_columns(planes, padded_width, radius, rows, out)
 
-    starts, weights, precision = _weights(radius, columns, padded_width)
-    table = _as_blocks(weights)
-    groups = weights.shape[1] // GROUP
-    line = np.zeros(3 * (columns[0] + weights.shape[1]) + 16, np.uint8)  # as RGB, with spare zeros
-    for y in range(rows[0]):
-        row = pixels[y * row_bytes :]
-        if channels == 3:
-            for i in range(3 * columns[0]):
-                line[i] = row[i]
-        else:
-            for i in range(columns[0]):
-                line[3 * i] = row[i]
-        for x in range(0, padded_width, BLOCK):
-            place = y * padded_width + x
-            sum_along_row(line, starts, table, x, groups, precision, planes, place, plane)
 
+@inner_kernel(allocates=True)
+def _filter_rows(
+    pixels: np.ndarray,
+    row_bytes: int,
+    channels: int,
+    radius: int,
+    columns: _Axis,
+    planes: np.ndarray,
+    width: int,
+) -> None:
+    """Resize each row to `width`, into three planes. Only the first counts for grey pixels."""
+    starts, weights, precision = _weights(radius, columns, width)
+    table, groups = _as_blocks(weights), weights.shape[1] // GROUP
+    plane, length = len(planes) // 3, columns[0]
+    reach = 3 * (length + weights.shape[1]) + LANE  # the bytes of a row that may be loaded
+    copies = np.zeros(_ROWS_AT_ONCE * reach, np.uint8)
+    for top in range(0, plane // width, _ROWS_AT_ONCE):
+        count = min(_ROWS_AT_ONCE, plane // width - top)
+        rgb, stride = pixels[top * row_bytes :], row_bytes
+        if channels == 1 or (count - 1) * stride + reach > len(rgb):
+            for y in range(count):
+                row, copy = rgb[y * stride :], copies[y * reach :]
+                if channels == 1:
+                    for x in range(length):
+                        copy[3 * x] = row[x]
+                else:
+                    for i in range(3 * length):
+                        copy[i] = row[i]
+            rgb, stride = copies, reach
+        out = planes[top * width :]
+        for x in range(0, width, BLOCK):
+            sum_along_rows(
+                rgb, stride, count, starts, table, groups, precision, out, width, plane, x
+            )
+
+
+@inner_kernel(allocates=True)
+def _filter_columns(
+    planes: np.ndarray, width: int, radius: int, rows: _Axis, out: np.ndarray
+) -> None:
+    """Resize each column of the planes, whose rows have `width` bytes, into `out`."""
+    count, channels, height, kept_width = out.shape
     starts, weights, precision = _weights(radius, rows, height)
-    line = np.empty(padded_width, np.uint8)
-    taps = weights.shape[1]
-    table = weights.reshape(-1)
-    for channel in range(channels):
-        last_row = (channel + 1) * plane - padded_width
-        for y in range(height):
-            first_row = channel * plane + starts[y] * padded_width
-            for x in range(0, padded_width, STRIP):
-                sum_down_columns(
-                    planes, first_row, last_row, padded_width, table, y, taps, precision, line, x
-                )
-            out_row = out[channel, y]
-            for x in range(width):
-                out_row[x] = line[x]
+    table, taps, image_bytes = weights.reshape(-1), weights.shape[1], rows[0] * width
+    line = np.empty(width, np.uint8)
+    for image in range(count):
+        for channel in range(channels):
+            top = (channel * count + image) * image_bytes
+            last = top + image_bytes - width
+            for y in range(height):
+                first = top + starts[y] * width
+                for x in range(0, width, STRIP):
+                    sum_down_columns(planes, first, last, width, table, y, taps, precision, line, x)
+                for x in range(kept_width):
+                    out[image, channel, y, x] = line[x]
 
 
 @inner_kernel(allocates=True)
@@ -196,7 +231,7 @@ def _filter(radius: int, distance: float) -> float:
 
 @inner_kernel(allocates=True)
 def _as_blocks(weights: np.ndarray) -> np.ndarray:
-    """Arrange the weights of a row's outputs as `sum_along_row` takes them."""
+    """Arrange the weights of a row's outputs as `sum_along_rows` takes them."""
     count, taps = weights.shape
     table = np.zeros((count // BLOCK, taps // 2, BLOCK, 4, 2), np.int16)
     for x in range(count):

@@ -9,27 +9,28 @@ from __future__ import annotations
 from packer.base.system.compiled import vectors
 from packer.base.system.compiled.vectors import ArrayArgument, Code, Intrinsic, Value, integer
 
-BLOCK = 8  # the outputs that `sum_along_row` makes at once
-GROUP = 4  # the taps that it loads at once, which as RGB fit into `_LANE`
+BLOCK = 8  # the outputs that `sum_along_rows` makes at once
+GROUP = 4  # the taps that it loads at once, which as RGB fit into a `LANE`
 STRIP = 32  # the outputs that `sum_down_columns` makes at once
-
-_LANE = 16  # bytes; shuffles are quickest within these
+LANE = 16  # bytes; shuffles are quickest within these
 
 
 @Intrinsic
-def sum_along_row(
+def sum_along_rows(
     code: Code,
-    line: ArrayArgument,
+    rgb: ArrayArgument,
+    row_bytes: Value,
+    rows: Value,
     starts: ArrayArgument,
     weights: ArrayArgument,
-    x: Value,
     groups: Value,
     precision: Value,
     planes: ArrayArgument,
-    place: Value,
+    width: Value,
     plane_length: Value,
+    x: Value,
 ) -> None:
-    """Filter a line of RGB pixels into the block of outputs from `x`, at `place` in three planes.
+    """Filter some rows of RGB pixels into the block of outputs from `x`, in three planes.
 
     `starts` has each output's first tap. `weights` is indexed by block, pair of taps, output,
     channel (four, of which the last is unused) and tap.
@@ -40,28 +41,34 @@ def sum_along_row(
         builder.mul(builder.extract_element(first_taps, integer(i)), integer(3))
         for i in range(BLOCK)
     ]
-    total = _new_total(code, precision, 4 * BLOCK)
-    pair_length = 8 * BLOCK
-    with vectors.loop(code, groups) as group:
-        passed = builder.mul(group, integer(3 * GROUP))
-        lanes = [vectors.load(code, line, builder.add(at, passed), _LANE) for at in offsets]
-        taps = vectors.join(code, lanes)
-        block_and_group = builder.add(builder.mul(x, groups), builder.mul(group, integer(BLOCK)))
-        table = builder.mul(block_and_group, integer(4 * GROUP))
-        for pair in range(GROUP // 2):
-            picks = [
-                _LANE * output + 3 * (2 * pair + tap) + channel
-                for output in range(BLOCK)
-                for channel in range(4)
-                for tap in range(2)
-            ]
-            at = builder.add(table, integer(pair * pair_length))
-            own_weights = vectors.load(code, weights, at, pair_length)
-            _add_products(code, total, _pick_words(code, taps, picks), own_weights)
-    result = _to_bytes(code, total, precision)
-    for channel in range(3):
-        at = builder.add(place, builder.mul(plane_length, integer(channel)))
-        vectors.store(code, planes, at, vectors.shuffle(code, result, None, range(channel, 32, 4)))
+    first_weight = builder.mul(builder.mul(x, groups), integer(4 * GROUP))
+    with vectors.loop(code, rows) as y:
+        total = _new_total(code, precision, 4 * BLOCK)
+        with vectors.loop(code, groups) as group:
+            start = builder.add(builder.mul(y, row_bytes), builder.mul(group, integer(3 * GROUP)))
+            lanes = [vectors.load(code, rgb, builder.add(start, at), LANE) for at in offsets]
+            at = builder.add(first_weight, builder.mul(group, integer(4 * GROUP * BLOCK)))
+            _add_group(code, total, vectors.join(code, lanes), weights, at)
+        result = _to_bytes(code, total, precision)
+        place = builder.add(builder.mul(y, width), x)
+        for channel in range(3):
+            own = vectors.shuffle(code, result, None, range(channel, 4 * BLOCK, 4))
+            vectors.store(code, planes, place, own)
+            place = builder.add(place, plane_length)
+
+
+def _add_group(code: Code, total: Value, lanes: Value, weights: ArrayArgument, at: Value) -> None:
+    """Add one group of taps to a block's sums. Each output's taps lie in a lane, as RGB."""
+    for pair in range(GROUP // 2):
+        picks = [
+            LANE * output + 3 * (2 * pair + tap) + channel
+            for output in range(BLOCK)
+            for channel in range(4)
+            for tap in range(2)
+        ]
+        own_weights = vectors.load(code, weights, at, len(picks))
+        _add_products(code, total, _pick_words(code, lanes, picks), own_weights)
+        at = code.builder.add(at, integer(len(picks)))
 
 
 @Intrinsic

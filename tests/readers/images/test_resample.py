@@ -34,9 +34,10 @@ def test_any_sizes_give_the_pixels_of_torch(kernel):
     for _ in range(150):
         image = noise(rng, side(rng), side(rng), rng.choice((1, 3)))
         size = side(rng), max(2, side(rng))
-        batch = torch.from_numpy(image.copy()[None]).permute(0, 3, 1, 2)
+        images = np.stack([image, image[::-1], ~image][: rng.randint(1, 3)])
+        batch = torch.from_numpy(images).permute(0, 3, 1, 2)
         expected = torch.nn.functional.interpolate(batch, size, mode=kernel, antialias=True)
-        result = resample(image[None], size, kernel).transpose(0, 3, 1, 2)
+        result = resample(images, size, kernel).transpose(0, 3, 1, 2)
         assert np.array_equal(result, expected), (image.shape, size)
 
 
