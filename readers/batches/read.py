@@ -83,12 +83,14 @@ class PackReader:
         if self._entry_points is None:
             return files
         try:
-            return list(map(entry_points.attached, files, self.part.read(rows, self._entry_points)))
+            # In place, so that each copy can take the memory of the file before it.
+            for i, points in enumerate(self.part.read(rows, self._entry_points)):
+                files[i] = entry_points.attached(files[i], points)
         except DamagedPack as error:
             if not self._has_warned:
                 self._has_warned = True
                 log.warning("Decoding whole JPEGs, as their entry points are damaged. %s", error)
-            return files
+        return files
 
     def _labels(self, rows: Rows) -> np.ndarray | list[Any] | None:
         """Return the labels, with the selection's class ids."""

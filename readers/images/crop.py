@@ -10,7 +10,7 @@ import math
 
 import numpy as np
 
-from readers.images.resample import FILTER_RADIUS, AxisPlan, resample_into
+from readers.images.resample import FILTER_RADIUS, AxisPlan, needed_pixels, resample_into
 
 # After a JPEG is decoded at a reduced scale, the filter must still shrink it by this factor.
 _MIN_FILTERED_SHRINK = 2
@@ -123,22 +123,29 @@ class Crop:
 
     def render_from_whole(self, image: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
         """Like `render`, from a whole decoded H x W x C image."""
-        rows, columns = self.axis_plans()
-        return self.render(image[slice(*rows.needed), slice(*columns.needed)], rows, columns, out)
+        return self.render(image, (0, 0), *self.axis_plans(), out)
 
     def render(
-        self, pixels: np.ndarray, rows: AxisPlan, columns: AxisPlan, out: np.ndarray | None = None
+        self,
+        pixels: np.ndarray,
+        corner: tuple[int, int],
+        rows: AxisPlan,
+        columns: AxisPlan,
+        out: np.ndarray | None = None,
     ) -> np.ndarray:
-        """Return this crop, C x H x W with any strides, from the H x W x C pixels that it needs.
+        """Return this crop, C x H x W with any strides, from H x W x C pixels that include it.
 
-        The result is `out` if that has the right shape and saves a copy.
+        `corner` is the row and the column of the first of those in the decoded image. The result
+        is `out` if that has the right shape and saves a copy.
         """
         if self.kernel:
             shape = (pixels.shape[2], rows.stop - rows.start, columns.stop - columns.start)
             if out is None or out.shape != shape or self.transposed:
                 out = np.empty(shape, np.uint8)
-            resample_into(out, pixels, rows, columns, self.kernel)
+            resample_into(out, pixels, corner, rows, columns, self.kernel)
         else:
             y_step, x_step = (-1 if plan.flipped else 1 for plan in (rows, columns))
-            out = pixels[::y_step, ::x_step].transpose(2, 0, 1)
+            out = needed_pixels(pixels, corner, rows, columns)[::y_step, ::x_step].transpose(
+                2, 0, 1
+            )
         return out.transpose(0, 2, 1) if self.transposed else out

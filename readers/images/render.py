@@ -153,17 +153,18 @@ class EncodedImage:
         if isinstance(self.stored, jpeg.JpegHeader) and all(r.reduced_scale for r in renderers):
             reduce = min(crop.reduction() for crop in crops)
         plans = [crop.axis_plans(reduce) for crop in crops]
-        tops, bottoms = zip(*[rows.needed for rows, _ in plans])
-        lefts, rights = zip(*[columns.needed for _, columns in plans])
-        box = (min(tops), max(bottoms)), (min(lefts), max(rights))
-        return PlannedImage(self, crops, remaining, reduce, plans, box)
+        part = None
+        if isinstance(self.stored, jpeg.JpegHeader):
+            rows = _span_of_all([rows.needed for rows, _ in plans])
+            columns = _span_of_all([columns.needed for _, columns in plans])
+            part = jpeg.plan_part(self.data, self.stored, rows, columns, reduce)
+        return PlannedImage(self, crops, remaining, plans, part, reduce)
 
-    def decode_part(self, rows: Pair, columns: Pair, reduce: int) -> np.ndarray | None:
-        """Return these stored pixels of a JPEG, or None if only a full decode can give them."""
-        if isinstance(self.stored, np.ndarray):
-            return None
-        colorspace = "RGB" if self.mode == "RGB" or self.stored.channels == 3 else "GRAY"
-        return jpeg.decode(self.data, self.stored, rows, columns, colorspace, reduce)
+    @property
+    def colorspace(self) -> str:
+        """What libjpeg-turbo is to make of a JPEG."""
+        is_grey = isinstance(self.stored, jpeg.JpegHeader) and self.stored.channels == 1
+        return "GRAY" if is_grey and self.mode != "RGB" else "RGB"
 
     def _whole(self) -> Crop:
         if isinstance(self.stored, np.ndarray):
@@ -186,34 +187,37 @@ class PlannedImage(NamedTuple):
     image: EncodedImage
     crops: list[Crop]
     remaining_steps: list[tuple[GeometryStep, ...]]  # those that need the crop's pixels
-    reduce: int  # the divisor of the scale at which it is decoded
     plans: list[tuple[AxisPlan, AxisPlan]]
-    box: tuple[Pair, Pair]  # the fewest rows and columns that hold all crops
+    part: jpeg.Part | None  # that holds all crops; None if the image is decoded already
+    reduce: int  # the divisor of the scale at which that is decoded
 
     @property
     def can_wait(self) -> bool:
         """Whether it holds no pixels yet, and will draw no more random numbers."""
-        return isinstance(self.image.stored, jpeg.JpegHeader) and not any(self.remaining_steps)
+        return self.part is not None and not any(self.remaining_steps)
 
     def render(self, draws: UniformDraws, places: Sequence[np.ndarray | None]) -> list[np.ndarray]:
         """Return the C x H x W pixels that each renderer makes, with any strides.
 
         A result may be the renderer's array among `places`, or share memory with other results.
         """
-        (top, _), (left, _) = self.box
-        part = self.image.decode_part(*self.box, self.reduce)
-        if part is None:
+        part = self.part
+        pixels = None if part is None else part.decode(self.image.colorspace, self.reduce)
+        if part is None or pixels is None:
             whole = self.image.decode_whole()
             results = [crop.render_from_whole(whole, at) for crop, at in zip(self.crops, places)]
         else:
-            results = []
-            for crop, (rows, columns), place in zip(self.crops, self.plans, places):
-                (y0, y1), (x0, x1) = rows.needed, columns.needed
-                needed = part[y0 - top : y1 - top, x0 - left : x1 - left]
-                results.append(crop.render(needed, rows, columns, place))
+            results = [
+                crop.render(pixels, part.corner, *plans, place)
+                for crop, plans, place in zip(self.crops, self.plans, places)
+            ]
         if not any(self.remaining_steps):
             return results
         return [_apply_to_one(its, one, draws) for its, one in zip(self.remaining_steps, results)]
+
+
+def _span_of_all(spans: list[Pair]) -> Pair:
+    return spans[0] if len(spans) == 1 else (min(spans)[0], max(stop for _, stop in spans))
 
 
 def _fold(

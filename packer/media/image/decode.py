@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import io
 import re
+import struct
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -34,7 +35,11 @@ _APP1_MARKER = b"\xff\xe1"  # holds EXIF or XMP, either of which can give an ori
 _SCAN_MARKER = b"\xff\xda"  # the coded pixels follow
 _PADDED_MARKER = b"\xff\xff"
 
+_EXIF_START = b"Exif\0\0"
+_TIFF_BYTE_ORDERS = {b"II*\0": "<", b"MM\0*": ">"}
+_XMP_TURNED = re.compile(rb'tiff:Orientation(="|>)[2-9]')
 _ORIENTATION_TAG = 0x0112
+_UPRIGHT_ENTRY = (_ORIENTATION_TAG, 3, 1, 1)  # one number of type 3, 16 bits, which is 1
 _BITS_TAG, _BANDS_TAG = 258, 277  # of a TIFF
 _PNG_DEPTH_OFFSET = 24
 _DECODER_BYTES_PER_PIXEL = 16  # an estimate of what a decoder needs beside the image
@@ -150,20 +155,43 @@ def to_pil(data: bytes, mode: str = "RGB", exif: bool = True) -> Image:
 def orientation(data: bytes) -> int:
     """Return a JPEG's EXIF orientation, from 1 to 8, where 1 is upright.
 
-    Opening it with Pillow is slow, so that is done only if it may have one.
+    Opening it with Pillow is slow, so that is done only if it may have another than 1.
     """
     if len(data) < 4096 and _APP1_MARKER not in data:  # quicker than going through the segments
         return 1
-    offset = 2
-    while True:
-        marker = data[offset : offset + 2]
-        if marker == _SCAN_MARKER:
-            return 1
-        if marker[:1] != b"\xff" or marker in (_APP1_MARKER, _PADDED_MARKER):
+    offset, metadata = 2, []
+    while (marker := data[offset : offset + 2]) != _SCAN_MARKER:
+        if marker[:1] != b"\xff" or marker == _PADDED_MARKER:
             break
-        offset += 2 + int.from_bytes(data[offset + 2 : offset + 4], "big")
+        end = offset + 2 + int.from_bytes(data[offset + 2 : offset + 4], "big")
+        if marker == _APP1_MARKER:
+            metadata.append(data[offset + 4 : end])
+        offset = end
+    else:
+        if _is_plainly_upright(metadata):
+            return 1
     with pillow(data) as image:
         return image_orientation(image)
+
+
+def _is_plainly_upright(segments: list[bytes]) -> bool:
+    """Return whether a JPEG's EXIF and XMP segments are sure to give no orientation but 1."""
+    exif = [segment[len(_EXIF_START) :] for segment in segments if segment.startswith(_EXIF_START)]
+    if len(exif) > 1 or any(map(_XMP_TURNED.search, segments)):
+        return False
+    if not exif:
+        return True
+    # EXIF is a TIFF file: its byte order, the offset of its first table, and entries of 12 bytes.
+    (tiff,), order = exif, _TIFF_BYTE_ORDERS.get(exif[0][:4])
+    if order is None:
+        return False
+    try:
+        (table,) = struct.unpack_from(f"{order}I", tiff, 4)
+        (count,) = struct.unpack_from(f"{order}H", tiff, table)
+        entries = struct.iter_unpack(f"{order}HHIHxx", tiff[table + 2 : table + 2 + 12 * count])
+    except struct.error:
+        return False
+    return all(entry == _UPRIGHT_ENTRY for entry in entries if entry[0] == _ORIENTATION_TAG)
 
 
 def image_orientation(image: Image) -> int:

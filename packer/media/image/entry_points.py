@@ -1,6 +1,6 @@
 """Computes a JPEG's *entry points*: the places from which its coded pixels can be read.
 
-A build stores them in a column, and with them `jpeg.decode` decodes only the units under a crop.
+A build stores them in a column, and with them `jpeg` decodes only the units under a crop.
 `scan` says how. They depend on nothing but the file, so `verify` can compute them again. For
 the same reason, any change to what `compute` returns needs a new version of the column.
 """

@@ -16,6 +16,8 @@ verdict to a full decode.
 from __future__ import annotations
 
 import struct
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -144,57 +146,51 @@ def _unit_size(data: bytes, frame_offset: int, channels: int) -> tuple[int, int]
     return 8 * max(y & 15, cb & 15, cr & 15), 8 * (max(y, cb, cr) >> 4)
 
 
-def decode(
-    data: bytes, header: JpegHeader, rows: Span, columns: Span, colorspace: str, reduce: int = 1
-) -> np.ndarray | None:
-    """Return these rows and columns of the image at 1/`reduce` scale (1, 2, 4 or 8).
+class Part(NamedTuple):
+    """Some rows and columns of a JPEG, and how to decode them without the rest."""
 
-    The pixels equal those of a full decode at that scale. `colorspace` is "RGB" or "GRAY".
-    """
-    # The JPEG to decode holds the stored pixels within these edges.
+    corner: tuple[int, int]  # the row and the column of its first pixel, at the decoded scale
+    size: tuple[int, int]  # its height and width in stored pixels
+    make_file: Callable[[], bytes | np.ndarray]  # a JPEG of that size; empty if that fails
+    stops_early: bool = False  # whether that file has more coded rows than its header states
+
+    def decode(self, colorspace: str, reduce: int) -> np.ndarray | None:
+        """Return H x W x C pixels equal to a full decode's, at the scale that was planned.
+
+        `colorspace` is "RGB" or "GRAY".
+        """
+        file = self.make_file()
+        if not len(file):
+            return None
+        return _decompress(file, *self.size, colorspace, reduce, self.stops_early)
+
+
+def plan_part(data: bytes, header: JpegHeader, rows: Span, columns: Span, reduce: int = 1) -> Part:
+    """Return the smallest part with these rows and columns at 1/`reduce` scale (1, 2, 4 or 8)."""
     top, bottom = _whole_units(rows, reduce, header.unit_height, header.height)
     left, right = _whole_units(columns, reduce, header.unit_width, header.width)
-    points = data.entry_points if isinstance(data, JpegWithEntryPoints) else b""
+    points = data.entry_points if isinstance(data, JpegWithEntryPoints) else None
     tile_width = header.unit_width * header.restart_interval
     by_tiles = header.tiled and (tile_width <= _WIDEST_QUICK_TILE or not points)
     if by_tiles:
         left, right = left - left % tile_width, min(_round_up(right, tile_width), header.width)
 
-    part = None
-    if header.sequential and (bottom - top, right - left) != (header.height, header.width):
-        if by_tiles:
-            part = _splice_tiles(data, header, (top, bottom), (left, right))
-        elif points:
-            part = _splice_units(data, header, points, (top, bottom), (left, right))
-    if part is None:
-        return _decode_from_top(data, header, rows, columns, colorspace, reduce)
-    pixels = _decompress(part, bottom - top, right - left, colorspace, reduce)
-    if pixels is None:
-        return None
-    y, x = top // reduce, left // reduce
-    return pixels[rows[0] - y : rows[1] - y, columns[0] - x : columns[1] - x]
+    whole_size = header.height, header.width
+    if header.sequential and (bottom - top, right - left) != whole_size:
+        if by_tiles or points:
+            edges = (top, bottom), (left, right)
+            return _spliced_part(data, header, None if by_tiles else points, *edges, reduce)
+        if not header.restart_interval and bottom < header.height:
+            shortened = partial(_with_height, data, header, bottom)
+            return Part((0, 0), (bottom, header.width), shortened, stops_early=True)
+    return Part((0, 0), whole_size, lambda: data)
 
 
 def can_splice(data: bytes, header: JpegHeader, points: bytes) -> bool:
     """Return whether libjpeg-turbo decodes the first unit, spliced out with these entry points."""
     height, width = min(header.unit_height, header.height), min(header.unit_width, header.width)
-    part = _splice_units(data, header, points, (0, height), (0, width))
-    return part is not None and _decompress(part, height, width, "RGB", 1) is not None
-
-
-def _decode_from_top(
-    data: bytes, header: JpegHeader, rows: Span, columns: Span, colorspace: str, reduce: int
-) -> np.ndarray | None:
-    """Like `decode`, for a file that cannot be spliced. It stops after these rows if it can."""
-    _, height = _whole_units(rows, reduce, header.unit_height, header.height)
-    stops_early = header.sequential and not header.restart_interval and height < header.height
-    if stops_early:
-        view, offset = memoryview(data), header.size_offset
-        data = b"".join((view[:offset], struct.pack(">H", height), view[offset + 2 :]))
-    else:
-        height = header.height
-    pixels = _decompress(data, height, header.width, colorspace, reduce, stops_early)
-    return None if pixels is None else pixels[slice(*rows), slice(*columns)]
+    part = _spliced_part(data, header, points, (0, height), (0, width), 1)
+    return part.decode("RGB", 1) is not None
 
 
 def _whole_units(span: Span, reduce: int, unit: int, size: int) -> Span:
@@ -214,27 +210,26 @@ def _round_up(number: int, multiple: int) -> int:
     return number + -number % multiple
 
 
-def _splice_tiles(data: bytes, header: JpegHeader, rows: Span, columns: Span) -> np.ndarray | None:
-    """Build the JPEG that holds only these tiles. Return None if a marker is out of place."""
-    file = np.frombuffer(data, np.uint8)
-    part = splice.splice_tiles(file, header.geometry, _box(header, rows, columns))
-    return part if len(part) else None
+def _with_height(data: bytes, header: JpegHeader, height: int) -> bytes:
+    view, offset = memoryview(data), header.size_offset
+    return b"".join((view[:offset], struct.pack(">H", height), view[offset + 2 :]))
 
 
-def _splice_units(
-    data: bytes, header: JpegHeader, points: bytes, rows: Span, columns: Span
-) -> np.ndarray | None:
-    """Build the JPEG that holds only these units. Return None if the entry points do not fit."""
-    file, numbers = np.frombuffer(data, np.uint8), np.frombuffer(points, np.int64, len(points) // 8)
-    part = splice.splice_units(file, header.geometry, numbers, _box(header, rows, columns))
-    return part if len(part) else None
-
-
-def _box(header: JpegHeader, rows: Span, columns: Span) -> splice.BoxNumbers:
+def _spliced_part(
+    data: bytes, header: JpegHeader, points: bytes | None, rows: Span, columns: Span, reduce: int
+) -> Part:
+    """Return the part with these edges. They lie between units, or without `points` tiles."""
     (top, bottom), (left, right) = rows, columns
+    size = bottom - top, right - left
     unit_rows = top // header.unit_height, -(-bottom // header.unit_height)
     unit_columns = left // header.unit_width, -(-right // header.unit_width)
-    return *unit_rows, *unit_columns, bottom - top, right - left
+    arguments = np.frombuffer(data, np.uint8), header.geometry, (*unit_rows, *unit_columns, *size)
+    if points is None:
+        make_file = partial(splice.splice_tiles, *arguments)
+    else:
+        numbers = np.frombuffer(points, np.int64, len(points) // 8)
+        make_file = partial(splice.splice_units, *arguments, numbers)
+    return Part((top // reduce, left // reduce), size, make_file)
 
 
 def _decompress(
@@ -243,7 +238,7 @@ def _decompress(
     width: int,
     colorspace: str,
     reduce: int,
-    stops_early: bool = False,
+    stops_early: bool,
 ) -> np.ndarray | None:
     """Decode a JPEG of this size at 1/`reduce` scale. Return None if the decoder complains.
 
@@ -254,9 +249,9 @@ def _decompress(
     height, width = -(-height // reduce), -(-width // reduce)
     shape = (height, width, 1 if colorspace == "GRAY" else len(colorspace))
     pixels = np.empty(shape, np.uint8)
-    last_bytes = pixels.reshape(-1).data[-len(_SENTINEL) :]
-    sentinel = _SENTINEL[: len(last_bytes)]
-    last_bytes[:] = sentinel
+    if stops_early:
+        last_bytes = pixels.reshape(-1).data[-len(_SENTINEL) :]
+        last_bytes[:] = sentinel = _SENTINEL[: len(last_bytes)]
     try:
         decoded = simplejpeg.decode_jpeg(
             data, colorspace, min_height=height, min_width=width, buffer=pixels

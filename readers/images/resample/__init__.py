@@ -12,7 +12,6 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
 from packer.base.system.compiled import inner_kernel, kernel
 from readers.images.resample.weighted_sums import (
@@ -60,36 +59,51 @@ def resample(pixels: np.ndarray, size: tuple[int, int], kernel: str) -> np.ndarr
     count, height, width, channels = pixels.shape
     rows, columns = AxisPlan.whole(height, size[0]), AxisPlan.whole(width, size[1])
     out = np.empty((count, channels, *size), np.uint8)
-    _resample_stacked(out, pixels.reshape(count * height, width, channels), rows, columns, kernel)
+    if channels not in (1, 3) or not pixels.size:
+        raise ValueError(f"Cannot resize {pixels.shape} pixels.")
+    flat = _flat(pixels.reshape(count * height, width, channels))
+    _resample(flat, width * channels, FILTER_RADIUS[kernel], _axis(rows), _axis(columns), out)
     return out.transpose(0, 2, 3, 1)
 
 
 def resample_into(
-    out: np.ndarray, pixels: np.ndarray, rows: AxisPlan, columns: AxisPlan, kernel: str
+    out: np.ndarray,
+    pixels: np.ndarray,
+    corner: tuple[int, int],
+    rows: AxisPlan,
+    columns: AxisPlan,
+    kernel: str,
 ) -> None:
-    """Fill contiguous C x H x W `out` from the grey or RGB H x W x C pixels that the plans need."""
-    _resample_stacked(out[None], pixels, rows, columns, kernel)
-
-
-def _resample_stacked(
-    out: np.ndarray, pixels: np.ndarray, rows: AxisPlan, columns: AxisPlan, kernel: str
-) -> None:
-    """Like `resample_into` for N x C x H x W, from the pixels of N images one below the other."""
-    count, (height, width, channels) = len(out), pixels.shape
-    row_count = rows.needed[1] - rows.needed[0]
-    needed = (count * row_count, columns.needed[1] - columns.needed[0])
-    kept = (count, channels, rows.stop - rows.start, columns.stop - columns.start)
-    fits = (height, width) == needed and out.shape == kept and out.flags.c_contiguous
-    if not fits or channels not in (1, 3) or not pixels.size:
+    """Fill contiguous C x H x W `out` from grey or RGB H x W x C pixels that start at `corner`."""
+    if not pixels.flags.c_contiguous:  # copy no more of them than is needed
+        pixels = needed_pixels(pixels, corner, rows, columns)
+        corner = rows.needed[0], columns.needed[0]
+    height, width, channels = pixels.shape
+    y_axis, x_axis = _axis(rows), _axis(columns)
+    top, left = rows.needed[0] - corner[0], columns.needed[0] - corner[1]
+    is_inside = 0 <= top < top + y_axis[0] <= height and 0 <= left < left + x_axis[0] <= width
+    kept = (channels, rows.stop - rows.start, columns.stop - columns.start)
+    if not (is_inside and out.shape == kept and out.flags.c_contiguous and channels in (1, 3)):
         raise ValueError(f"Cannot resize {pixels.shape} pixels to {out.shape} with these plans.")
-    if pixels.strides[1:] != (channels, 1) or pixels.strides[0] < 0:
+    flat = _flat(pixels)[(top * width + left) * channels :]
+    _resample(flat, width * channels, FILTER_RADIUS[kernel], y_axis, x_axis, out[None])
+
+
+def needed_pixels(
+    pixels: np.ndarray, corner: tuple[int, int], rows: AxisPlan, columns: AxisPlan
+) -> np.ndarray:
+    """Return the part that the plans need of H x W x C pixels, which start at `corner`."""
+    (top, bottom), (left, right), (y, x) = rows.needed, columns.needed, corner
+    return pixels[top - y : bottom - y, left - x : right - x]
+
+
+def _flat(pixels: np.ndarray) -> np.ndarray:
+    """Return H x W x C pixels as one row of bytes, of the one type that is compiled for."""
+    if not pixels.flags.c_contiguous:
         pixels = np.stack(list(pixels.transpose(2, 0, 1)), -1)  # four times faster than a `copy`
-        pixels = with_plain_strides(pixels)
-    # A crop's rows lie apart. As one array with the gaps, they need no copy.
-    row_bytes = pixels.strides[0]
-    flat = as_strided(pixels, ((height - 1) * row_bytes + width * channels,), (1,), writeable=False)
-    radius = FILTER_RADIUS[kernel]
-    _resample(flat, row_bytes, radius, (row_count, *rows[1:]), (width, *columns[1:]), out)
+    flat = pixels.ravel()
+    flat.setflags(write=False)
+    return flat
 
 
 def with_plain_strides(pixels: np.ndarray) -> np.ndarray:
@@ -104,6 +118,10 @@ def with_plain_strides(pixels: np.ndarray) -> np.ndarray:
 # An `AxisPlan` with the number of needed pixels in place of their span. Numba takes a plain tuple
 # several times faster than a named one.
 _Axis = tuple[int, int, float, int, int, bool]
+
+
+def _axis(plan: AxisPlan) -> _Axis:
+    return plan.needed[1] - plan.needed[0], *plan[1:]
 
 
 @kernel

@@ -71,4 +71,4 @@ def test_a_flipped_part_of_a_resized_crop_equals_that_part_of_the_whole():
 def test_plans_that_do_not_fit_the_pixels_are_refused():
     image, plan = np.zeros((9, 9, 3), np.uint8), AxisPlan.whole(10, 4)
     with pytest.raises(ValueError, match="Cannot resize"):
-        resample_into(np.empty((3, 4, 4), np.uint8), image, plan, plan, "bilinear")
+        resample_into(np.empty((3, 4, 4), np.uint8), image, (0, 0), plan, plan, "bilinear")

@@ -72,7 +72,7 @@ def splice_tiles(file: np.ndarray, numbers: GeometryNumbers, box_numbers: BoxNum
 
 @kernel
 def splice_units(
-    file: np.ndarray, numbers: GeometryNumbers, points: np.ndarray, box_numbers: BoxNumbers
+    file: np.ndarray, numbers: GeometryNumbers, box_numbers: BoxNumbers, points: np.ndarray
 ) -> np.ndarray:
     """Return a JPEG of only this box, or no bytes if the file or its entry points are faulty."""
     geometry, box = Geometry(*numbers), Box(*box_numbers)

@@ -13,7 +13,7 @@ from packer.base.errors import BadSample
 from packer.base.system.compiled import bounds_checked
 from packer.media.image import decode, entry_points, jpeg
 from tests.packer.media.image.odd_jpegs import odd_jpeg
-from tests.packer.media.image.test_jpeg import mutate, span
+from tests.packer.media.image.test_jpeg import decode_part, mutate, span
 from tests.support.pictures import encode, opened, picture
 
 GREY, FULL, HALF = [(2, 2)], [(1, 1)] * 3, [(2, 2), (1, 1), (1, 1)]
@@ -39,7 +39,7 @@ def decoded_sizes(monkeypatch):
 
 
 def assert_crops_match(data, rng, reductions=(1, 2, 4, 8), crops=8):
-    """Compare crops with a full decode. Falling back on one would not show, so it is ruled out."""
+    """Compare crops with a full decode. A splice that failed would give None."""
     header, points = jpeg.parse(data), entry_points.compute(data)
     assert points
     spliced = entry_points.attached(data, points)
@@ -48,14 +48,8 @@ def assert_crops_match(data, rng, reductions=(1, 2, 4, 8), crops=8):
         whole = simplejpeg.decode_jpeg(data, "RGB", min_height=height, min_width=width)
         for _ in range(crops):
             rows, columns = span(rng, height), span(rng, width)
-            part = jpeg.decode(spliced, header, rows, columns, "RGB", reduce)
+            part = decode_part(spliced, header, rows, columns, "RGB", reduce)
             assert np.array_equal(part, whole[slice(*rows), slice(*columns)]), (rows, columns)
-            if reduce == 1:
-                box = (
-                    jpeg._whole_units(rows, 1, header.unit_height, header.height),
-                    jpeg._whole_units(columns, 1, header.unit_width, header.width),
-                )
-                assert jpeg._splice_units(data, header, points, *box) is not None
 
 
 @pytest.mark.parametrize("sampling", ["444", "422", "420", "440", "411", "Gray"])
@@ -107,14 +101,14 @@ def test_only_the_units_under_the_crop_are_decoded(decoded_sizes):
         for restarts in ({}, {"restart_marker_rows": 1}, {"restart_marker_blocks": 5}):
             data = encode(picture(160, 192), **options, **restarts)
             data = entry_points.attached(data, entry_points.compute(data))
-            jpeg.decode(data, jpeg.parse(data), (40, 60), (50, 70), "RGB")
+            decode_part(data, jpeg.parse(data), (40, 60), (50, 70), "RGB")
             assert decoded_sizes[-1] == size
 
 
 def test_grey_output_matches_pillow():
     data = encode(picture(200, 200, "L"))
     spliced = entry_points.attached(data, entry_points.compute(data))
-    part = jpeg.decode(spliced, jpeg.parse(data), (9, 30), (17, 41), "GRAY")
+    part = decode_part(spliced, jpeg.parse(data), (9, 30), (17, 41), "GRAY")
     assert np.array_equal(part[:, :, 0], np.asarray(opened(data))[9:30, 17:41])
 
 
@@ -161,7 +155,7 @@ def test_a_mutated_file_that_gets_entry_points_passes_the_check_and_has_its_own_
             assert decode.check(data) is None, f"case {case}"
             header, whole = jpeg.parse(data), decode.to_array(data, exif=False)
             rows, columns = span(rng, header.height), span(rng, header.width)
-            part = jpeg.decode(entry_points.attached(data, points), header, rows, columns, "RGB")
+            part = decode_part(entry_points.attached(data, points), header, rows, columns, "RGB")
             assert np.array_equal(part, whole[slice(*rows), slice(*columns)]), f"case {case}"
     assert min(noted, declined) > 200
 
@@ -202,7 +196,7 @@ def test_forged_entry_points_stay_within_the_buffers():
                 data, forged(points, rng) if rng.random() < 0.8 else points
             )
             rows, columns = span(rng, header.height), span(rng, header.width)
-            part = jpeg.decode(data, header, rows, columns, "RGB")
+            part = decode_part(data, header, rows, columns, "RGB")
             if part is not None:
                 decoded += 1
                 assert part.shape == (rows[1] - rows[0], columns[1] - columns[0], 3)

@@ -27,13 +27,22 @@ def span(rng, size):
     return start, rng.choice((start + 1, size, rng.randint(start + 1, size)))
 
 
+def decode_part(data, header, rows, columns, colorspace, reduce=1):
+    """Return exactly these rows and columns, or None."""
+    part = jpeg.plan_part(data, header, rows, columns, reduce)
+    pixels, (y, x) = part.decode(colorspace, reduce), part.corner
+    if pixels is None:
+        return None
+    return pixels[rows[0] - y : rows[1] - y, columns[0] - x : columns[1] - x]
+
+
 def assert_crops_match(data, rng, reduce=1, crops=12):
     header = jpeg.parse(data)
     height, width = -(-header.height // reduce), -(-header.width // reduce)
     whole = simplejpeg.decode_jpeg(data, "RGB", min_height=height, min_width=width)
     for _ in range(crops):
         rows, columns = span(rng, height), span(rng, width)
-        part = jpeg.decode(data, header, rows, columns, "RGB", reduce)
+        part = decode_part(data, header, rows, columns, "RGB", reduce)
         assert np.array_equal(part, whole[slice(*rows), slice(*columns)]), (rows, columns)
 
 
@@ -83,7 +92,7 @@ def test_only_what_the_crop_needs_is_decoded(kind, decoded, monkeypatch):
         return real(part, *args, **options)
 
     monkeypatch.setattr(simplejpeg, "decode_jpeg", spy)
-    jpeg.decode(data, jpeg.parse(data), (40, 60), (50, 70), "RGB")
+    decode_part(data, jpeg.parse(data), (40, 60), (50, 70), "RGB")
     assert seen == [decoded]
 
 
@@ -106,7 +115,7 @@ def test_other_data_has_no_header():
 @pytest.mark.parametrize("kind", ["baseline", "tiled"])
 def test_a_cut_file_is_left_to_the_full_decoder_even_below_the_crop(kind):
     data = encode(picture(160, 160), **KINDS[kind])[:-500]
-    assert jpeg.decode(data, jpeg.parse(data), (0, 8), (0, 8), "RGB") is None
+    assert decode_part(data, jpeg.parse(data), (0, 8), (0, 8), "RGB") is None
 
 
 def mutate(data, rng):
@@ -147,7 +156,7 @@ def test_mutated_files_give_the_pixels_of_a_full_decode_or_nothing(kind, samplin
         if header is None or header.height * header.width > 100_000:
             continue
         rows, columns = span(rng, header.height), span(rng, header.width)
-        part = jpeg.decode(data, header, rows, columns, "RGB")
+        part = decode_part(data, header, rows, columns, "RGB")
         if part is None:
             declined += 1
             continue
@@ -159,5 +168,5 @@ def test_mutated_files_give_the_pixels_of_a_full_decode_or_nothing(kind, samplin
 
 def test_grey_output_matches_pillow():
     data = encode(picture(64, 64, "L"), restart_marker_blocks=1)
-    part = jpeg.decode(data, jpeg.parse(data), (9, 30), (17, 41), "GRAY")
+    part = decode_part(data, jpeg.parse(data), (9, 30), (17, 41), "GRAY")
     assert np.array_equal(part[:, :, 0], np.asarray(opened(data))[9:30, 17:41])
