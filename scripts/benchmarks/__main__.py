@@ -11,7 +11,7 @@ from benchmarks import report
 from benchmarks.settings import ROOT, Failed, Missing, Settings, log
 
 # `read` empties the page cache, so it comes last.
-SECTIONS = ["pack", "scale", "rebuild", "images", "accuracy", "remote", "release", "read"]
+SECTIONS = ["pack", "scale", "rebuild", "images", "photos", "accuracy", "remote", "release", "read"]
 PLOTTED = {"pack", "images", "read"}  # their figures are also in the plot or the README
 
 

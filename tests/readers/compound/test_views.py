@@ -80,8 +80,8 @@ def test_other_modes_run_the_original_pipelines():
 
 
 def test_only_the_box_around_the_crops_is_decoded_and_only_once(monkeypatch):
-    boxes, decode = [], jpeg.decode
-    monkeypatch.setattr(jpeg, "decode", lambda *a: boxes.append(a[2:4]) or decode(*a))
+    boxes, plan = [], jpeg.plan_part
+    monkeypatch.setattr(jpeg, "plan_part", lambda *a: boxes.append(a[2:4]) or plan(*a))
     crops = [v2.Compose([v2.CenterCrop(size), v2.PILToTensor()]) for size in [(11, 40), (31, 10)]]
     made(crops, files("baseline", count=2))
     assert boxes == [((50, 81), (65, 105))] * 2
