@@ -18,6 +18,7 @@ from readers.batches import mixing
 from readers.batches.collate import CollatedBatch
 from readers.batches.read import PackReader, RawBatch
 from readers.batches.samples import SKIPPED, SampleDecoder, SampleOptions, user_functions
+from readers.compound.views import Views
 from readers.images import Fused
 from readers.selection.derived import derived_among, require_values
 from readers.selection.part import SelectionPart
@@ -85,6 +86,13 @@ class BatchMaker:
         if collate_fn is not None or self._first_with_map():
             return False
         return self._merger is None or self._merger.is_worthwhile
+
+    def load_kernels(self) -> None:
+        """Load the kernel that resizes images, if it is needed. Augmentations load their own."""
+        for function in self.user_functions:
+            for fused in function.transforms if isinstance(function, Views) else [function]:
+                if isinstance(fused, Fused):
+                    fused.renderer.load_kernels()
 
     def use_kernels_if_worthwhile(self, rows: SelectedRows, finishes: bool) -> None:
         """Have batches read in compiled code, if that saves enough time to be worth loading Numba.

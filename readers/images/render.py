@@ -16,8 +16,9 @@ import numpy as np
 from packer.base.errors import BadSample
 from packer.media.image import decode, jpeg, raw
 from readers.images.crop import Crop
+from readers.images.geometry.resizes import RandomResizedCrop, Resize
 from readers.images.geometry.step import GeometryStep, Pair, UniformDraws
-from readers.images.resample import AxisPlan, with_plain_strides
+from readers.images.resample import AxisPlan, resample, with_plain_strides
 
 # Up to these sizes, making a `Crop` for an image costs more than it saves.
 _SMALL_FILE_BYTES = 4096
@@ -43,6 +44,11 @@ class Renderer:
         """
         rendered = render_together([self], images, mode, exif)
         return None if rendered is None else rendered[0]
+
+    def load_kernels(self) -> None:
+        """Load the kernel that resizes, if a step does, so that forked workers inherit it."""
+        if any(isinstance(step, Resize | RandomResizedCrop) for step in self.steps):
+            resample(np.zeros((1, 2, 2, 3), np.uint8), (1, 1), "bilinear")
 
 
 def render_together(

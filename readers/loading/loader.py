@@ -187,7 +187,7 @@ class Loader(DataLoader[Any]):
             self._warn_if_ranks_differ(selection)
         maker = self.dataset._batch_maker(selection)
         steps = range(first_step, share.steps)
-        collated = self._collated_batches(selection, this_pass, steps)
+        collated = self._collated_batches(selection, maker, this_pass, steps)
         batches = (
             SKIPPED if batch is None else self._finish(batch, maker, this_pass, step)
             for step, batch in zip(steps, devices.moved(collated, self.device), strict=True)
@@ -195,7 +195,7 @@ class Loader(DataLoader[Any]):
         return PassPlan(this_pass, steps, batches, selection)
 
     def _collated_batches(
-        self, selection: Selection, this_pass: Pass, steps: range
+        self, selection: Selection, maker: BatchMaker, this_pass: Pass, steps: range
     ) -> Iterator[CollatedBatch | None]:
         """Yield the batches of these steps, as this process or the workers make them."""
         collate_fn = None if self.collate_fn is default_collate else self.collate_fn
@@ -208,14 +208,14 @@ class Loader(DataLoader[Any]):
         pool = None
         try:
             with host_shortages_explained("load a batch"):
-                pool = self._pool_for(make_batch, this_pass) if self.num_workers else None
+                pool = self._pool_for(make_batch, maker, this_pass) if self.num_workers else None
                 batches = pool.batches(requests) if pool else map(make_batch, requests)
                 yield from devices.pinned(batches, self.device) if self.pin_memory else batches
         finally:
             if pool and not self.persistent_workers:
                 pool.close()
 
-    def _pool_for(self, make_batch: BatchWorker, this_pass: Pass) -> WorkerPool:
+    def _pool_for(self, make_batch: BatchWorker, maker: BatchMaker, this_pass: Pass) -> WorkerPool:
         """Return the persistent workers if they are running, or else start new ones."""
         if self._persistent_pool and self._persistent_pool.is_open:
             return self._persistent_pool
@@ -224,10 +224,13 @@ class Loader(DataLoader[Any]):
             derive(self.seed, this_pass.epoch, this_pass.rank)
         )
         base_seed = int(torch.empty((), dtype=torch.int64).random_(generator=generator))
+        context = self.multiprocessing_context or torch.multiprocessing
         with host_shortages_explained("start the Loader's workers"):
+            if context.get_start_method() == "fork":
+                maker.load_kernels()  # once, and not in every worker of every epoch
             pool = WorkerPool(
                 WorkerJob(make_batch, self.num_workers, base_seed, self.worker_init_fn),
-                self.multiprocessing_context or torch.multiprocessing,
+                context,
                 self.prefetch_factor or 2,
                 self.timeout,
             )

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from packer.base.system.compiled import kernel
+from packer.base.system.compiled import inner_kernel, kernel
 
 
 class Scaling(NamedTuple):
@@ -32,7 +32,7 @@ def scale_batch(
             scale_plane(pixels, start, 1, scales, divides, shifts, out, image, channel)
 
 
-@kernel(inline="always")
+@inner_kernel
 def scale_plane(
     pixels: np.ndarray,
     start: int,

@@ -13,7 +13,7 @@ import packer
 import readers
 from packer.base.system.compiled import bounds_checked
 from readers.batches import maker
-from readers.images import convert
+from readers.images import convert, resample
 from tests.support.helpers import corrupt, numbers, pack_of, python
 
 STATS = (0.4, 0.5, 0.6), (0.2, 0.3, 0.25)
@@ -142,3 +142,11 @@ print(any(readers.Loader(readers.open_dataset("pack"), 4, num_workers=1, collate
 print("numba" in sys.modules or "llvmlite" in sys.modules)
 """
     assert python("-c", job, cwd=tmp_path).stdout.split() == ["False", "False"]
+
+
+def test_forked_workers_inherit_the_kernel_that_resizes(packs, monkeypatch):
+    monkeypatch.setattr(resample._resample, "_dispatchers", {})
+    transform = readers.views(v2.Compose([v2.Resize((4, 4)), v2.PILToTensor()]), v2.PILToTensor())
+    dataset = readers.open_dataset(packs["colour"], transform=transform)
+    assert len(list(readers.Loader(dataset, 8, num_workers=1))) == 3
+    assert resample._resample._dispatchers[False].signatures

@@ -26,7 +26,7 @@ from numba import types
 from numba.extending import intrinsic
 from numba.types import ExternalFunction, int64, intc, uint8, uint64, uintp, void, voidptr
 
-from packer.base.system.compiled import kernel
+from packer.base.system.compiled import inner_kernel, kernel
 from packer.pack.index import CHECK_SHIFT
 
 _CACHE_LINE = 64
@@ -79,7 +79,7 @@ def _prefetch_line(_: Any, address: Any) -> Any:
     return void(int64), generate
 
 
-@kernel(inline="always")
+@inner_kernel
 def _address_of(regions: np.ndarray, file: int, offset: np.uint64, size: np.uint64) -> np.uint64:
     """Return where a range of a file starts in memory, or `_NOWHERE` unless all of it is there."""
     address, mapped = regions[file, 0], regions[file, 1]
@@ -88,7 +88,7 @@ def _address_of(regions: np.ndarray, file: int, offset: np.uint64, size: np.uint
     return _NOWHERE
 
 
-@kernel(inline="always")
+@inner_kernel
 def _prefetch(address: np.uint64, size: np.uint64) -> None:
     """Start loading a range into the processor's cache. That never faults, at any address."""
     end = np.int64(address) + np.int64(min(size, np.uint64(_MOST_PREFETCHED)))
@@ -96,7 +96,7 @@ def _prefetch(address: np.uint64, size: np.uint64) -> None:
         _prefetch_line(line)
 
 
-@kernel(inline="always")
+@inner_kernel
 def copy_checked(
     regions: np.ndarray,
     files: np.ndarray,
