@@ -100,7 +100,8 @@ def contents(pack):
     """Return the digest of each of a pack's files. A snapshot is given whole, but for its time.
 
     Of the ledger, only the stamps count. Its other notes may gain keys, as long as each version
-    understands those of the other. The release wrote no guesses and no dataset card.
+    understands those of the other. The release wrote no guesses and no dataset card, and it
+    overlooks the size that all images of a shard have.
     """
     result = {}
     for path, data in tree(pack).items():
@@ -108,6 +109,9 @@ def contents(pack):
         if path.startswith(".packer/snapshots/"):
             result[path] = json.loads(data) | {"time": None, "checksum": None, "guesses": None}
             result[path].get("changes", {}).pop("changed_split", None)
+            for split in result[path].get("content", {}).get("splits", ()):
+                for shard in split["shards"]:
+                    shard.pop("common_sizes", None)
         elif path.startswith(".packer/ledger/stamps/") or not is_bookkeeping:
             result[path] = xxh3_128_hexdigest(data)
     return result

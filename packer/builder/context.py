@@ -53,6 +53,11 @@ class BuildContext:
         flag_asks = self.options.needing_format_2() or self.switches.needing_format_2()
         return self.head is None or self.history.version >= 2 or bool(flag_asks)
 
+    @property
+    def asks_for_format_2(self) -> bool:
+        """Whether this is an upgrade, which gives old shards all that new ones have."""
+        return self.switches.format_version == 2
+
     @cached_property
     def source_changed(self) -> bool:
         """Whether the pack was built from another source, of which its stamps say nothing."""

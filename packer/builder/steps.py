@@ -35,6 +35,7 @@ from packer.builder.report import Report, describe_result
 from packer.builder.write import WrittenShards, write_shards
 from packer.builder.write.carry import carry_columns
 from packer.builder.write.entry_points.complete import with_entry_points
+from packer.builder.write.sizes import with_image_sizes
 from packer.layout import globs
 from packer.layout.listing import Listing
 from packer.layout.tables.documents import DocumentReader
@@ -133,6 +134,7 @@ def _finish(context: BuildContext, comparison: Comparison, shards: WrittenShards
             derived = [column for column in head.content.columns if column.is_derived]
             content = carry_columns(store, generation, context.pool, content, head.content, derived)
         content = with_entry_points(context, content, shards.entry_points)
+        content = with_image_sizes(context, content)
         published = _publish(context, content, wanted.guesses, shards.problems)
     return _report(context, comparison, shards, content, published, checks)
 

@@ -36,6 +36,13 @@ class ArrayKind(Kind):
         header = next(_headers(data, limits), None)
         return Measurement(header.shape[0] if header and header.shape else 0)
 
+    def shape(self, data: bytes, limits: Limits) -> tuple[int, ...] | None:
+        """Of an `.npz`, it is the shapes of all arrays, end to end."""
+        try:
+            return tuple(side for header in _headers(data, limits) for side in header.shape)
+        except BadSample:
+            return None
+
     def decode(self, data: bytes, options: DecodeOptions) -> np.ndarray | dict[str, np.ndarray]:
         """Return a writable array, or for an `.npz` its arrays by name."""
         if not data.startswith(_NPZ_MAGIC):

@@ -69,6 +69,10 @@ class Kind:
         """Measure a file as cheaply as possible, usually from its header."""
         return UNMEASURED
 
+    def shape(self, data: bytes, limits: Limits) -> tuple[int, ...] | None:
+        """Return the shape in a file's header, if this kind has one and it can be read."""
+        return None
+
     def decode(self, data: bytes, options: DecodeOptions) -> Any:
         """Return the file's value as plain Python or NumPy. `readers` makes the tensors."""
         raise NotImplementedError

@@ -17,7 +17,7 @@ from itertools import repeat
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from xxhash import xxh3_128_digest
+from xxhash import xxh3_64_intdigest, xxh3_128_digest
 
 from packer.base.arrays import slices
 from packer.pack.reading.texts import Texts
@@ -36,6 +36,11 @@ _SAMPLE_COLUMNS, _FIELD_COLUMNS = 4, 5
 
 CHECK_SHIFT = np.uint64(29)  # how far a row's check value folds each column onto itself
 _LENGTH_BITS = 40  # an extent has the decoded length in these low bits, and a sample rate above
+# An extent with one of these values in its top byte is laid out otherwise. Both came with format 2.
+_TAG_SHIFT = np.uint64(56)
+_IMAGE_TAG = 0xFF  # then, from the lowest bit: the width, the height, and whether it is on its side
+_SIDE_BITS = 27
+_SHAPE_TAG = 0xFE  # an array's first axis in the low 32 bits, and a hash of its shape above
 _KEY_DIGITS = 20  # the hex digits of a key that shards use in their members' names
 
 # One field's position among the pack's fields, several positions, or all of them.
@@ -119,11 +124,38 @@ class Rows:
 
     def decoded_lengths(self, fields: Fields = _ALL) -> np.ndarray:
         """Each file's audio frames, array rows or characters, as int64; 0 if not measured."""
-        return (self._columns(_EXTENT, fields) & np.uint64(2**_LENGTH_BITS - 1)).astype(np.int64)
+        extents = self._columns(_EXTENT, fields)
+        lengths = (extents & np.uint64(2**_LENGTH_BITS - 1)).astype(np.int64)
+        tags = extents >> _TAG_SHIFT
+        lengths[tags == _SHAPE_TAG] &= 2**32 - 1
+        lengths[tags == _IMAGE_TAG] = 0
+        return lengths
 
     def sample_rates(self, fields: Fields = _ALL) -> np.ndarray:
         """Each audio file's rate in Hz, as int64; 0 for other files."""
-        return (self._columns(_EXTENT, fields) >> np.uint64(_LENGTH_BITS)).astype(np.int64)
+        extents = self._columns(_EXTENT, fields)
+        rates = (extents >> np.uint64(_LENGTH_BITS)).astype(np.int64)
+        rates[extents >> _TAG_SHIFT >= _SHAPE_TAG] = 0
+        return rates
+
+    def shape_hashes(self, field: int) -> np.ndarray:
+        """The `shape_extent` of each derived array, as int64; 0 for other files."""
+        extents = self._columns(_EXTENT, field)
+        return np.where(extents >> _TAG_SHIFT == _SHAPE_TAG, extents, 0).astype(np.int64)
+
+    def has_image_size(self, fields: Fields = _ALL) -> np.ndarray:
+        """Whether each file is an image whose size is noted. See `ShardReader.with_image_sizes`."""
+        found: np.ndarray = self._columns(_EXTENT, fields) >> _TAG_SHIFT == _IMAGE_TAG
+        return found
+
+    def image_sizes(self, field: int) -> np.ndarray:
+        """Samples x 3: each source image's upright width and height, and 1 if it lies on its side.
+
+        That is the size before `--max-side`. All three are 0 if the size is not known.
+        """
+        extents = np.where(self.has_image_size(field), self._columns(_EXTENT, field), 0)
+        bits, side = extents.astype(np.int64), 2**_SIDE_BITS - 1
+        return np.column_stack([bits & side, bits >> _SIDE_BITS & side, bits >> 2 * _SIDE_BITS & 1])
 
     def byte_ranges(self, fields: Sequence[int]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return the shard, the start and the end of every file of these fields that has bytes."""
@@ -147,6 +179,17 @@ class Rows:
         """Record, for each of these samples, a file that is copied from an older shard."""
         self._words[samples, _file_columns(field)] = old._words[:, _file_columns(field)]
 
+    def set_image_sizes(self, samples: np.ndarray, field: int, sizes: ArrayLike) -> None:
+        """Record the `image_sizes` of these samples, or one size for them all."""
+        table = np.array(sizes, np.int64).reshape(-1, 3)
+        table[(table >= 2**_SIDE_BITS).any(axis=1)] = 0
+        bits = table[:, 0] | table[:, 1] << _SIDE_BITS | table[:, 2] << 2 * _SIDE_BITS
+        extents = bits.astype(np.uint64) | np.uint64(_IMAGE_TAG) << _TAG_SHIFT
+        self._columns(_EXTENT, int(field))[samples] = extents
+
+    def clear_image_sizes(self) -> None:
+        self._columns(_EXTENT, _ALL)[self.has_image_size()] = 0
+
     def set_offsets(self, offsets: ArrayLike) -> None:
         """Record where the files that are present start, sample by sample."""
         self.offsets()[self.present()] = offsets
@@ -166,6 +209,15 @@ def _file_columns(field: int) -> slice:
 def extent(decoded_length: int, sample_rate: int) -> int:
     """Combine a file's decoded length and its sample rate into the one number that a row holds."""
     return decoded_length | sample_rate << _LENGTH_BITS
+
+
+def shape_extent(shape: Sequence[int]) -> int:
+    """Return the extent of a derived array: its length, and a hash that tells shapes apart."""
+    length = shape[0] if shape else 0
+    if length >= 2**32:
+        return length
+    shape_hash = xxh3_64_intdigest(np.array(shape, "<u8").tobytes()) % 2**24
+    return length | shape_hash << 32 | _SHAPE_TAG << int(_TAG_SHIFT)
 
 
 def hash_pairs(items: Sequence[bytes]) -> np.ndarray:

@@ -27,6 +27,7 @@ VERSION = 2
 FILE_NAME = r"[0-9a-f]{32}(-[0-9]+)?(\.[a-z0-9]+)?"
 FileName = Annotated[str, Meta(pattern=rf"\A{FILE_NAME}\Z")]
 Positive = Annotated[int, Meta(gt=0, lt=2**62)]
+_Small = Annotated[int, Meta(ge=0, lt=2**31)]
 ColumnName = Annotated[str, Meta(pattern=r"\A_?[a-z][a-z0-9_]{0,39}\Z")]
 
 LabelType = Literal["class", "index", "multi", "float"]  # see `labels`
@@ -105,6 +106,10 @@ class Shard(Struct, frozen=True, omit_defaults=True):
     first_index: str = ""
     unused: Annotated[int, Meta(ge=0)] = 0
     columns: tuple[ColumnShard, ...] = ()  # by name
+    # If the images of each field have one size: the field's position with its `Rows.image_sizes`.
+    # Otherwise the index may have the size of each image, which takes format 2.
+    common_sizes: tuple[tuple[_Small, _Small, _Small, bool], ...] = ()
+    sizes_in_index: bool = False
 
     def __post_init__(self) -> None:
         if self.unused and self.unused >= self.size:
@@ -117,6 +122,11 @@ class Shard(Struct, frozen=True, omit_defaults=True):
     @property
     def digest(self) -> str:
         return digest_in_name(self.file)
+
+    @property
+    def has_sizes(self) -> bool:
+        """Whether the sizes of its images are known without reading them."""
+        return bool(self.common_sizes) or self.sizes_in_index
 
     @property
     def live_size(self) -> int:
@@ -224,7 +234,8 @@ class Content(Struct, frozen=True):
     @property
     def version(self) -> int:
         """The oldest format that can describe this content."""
-        return 2 if self.columns or self.needs_compact else 1
+        sizes_in_index = any(shard.sizes_in_index for shard in self.shards)
+        return 2 if sizes_in_index or self.columns or self.needs_compact else 1
 
     def column(self, name: str) -> Column | None:
         return next((column for column in self.columns if column.name == name), None)

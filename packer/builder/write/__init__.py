@@ -15,6 +15,7 @@ from packer.builder.plan.groups import PlannedShard, in_link_order
 from packer.builder.write.entry_points.choose import EntryPointPlan, plan_entry_points
 from packer.builder.write.reindex import ReindexTask, reindex
 from packer.builder.write.shard import write_shard
+from packer.builder.write.sizes import size_policy
 from packer.builder.write.task import ShardTask, WriteSettings
 from packer.layout.listing import UNREAD
 from packer.pack.ledger import Ledger
@@ -84,6 +85,7 @@ def _settings(context: BuildContext, comparison: Comparison, tasks: int) -> Writ
         names=FileNames.reusing(damaged, context.history.generation),
         threads=context.pool.threads_per_task(tasks),
         entry_points=plan_entry_points(context, comparison.wanted),
+        sizes=size_policy(context),
     )
 
 

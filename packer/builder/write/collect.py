@@ -18,10 +18,13 @@ from packer.base.system.shortages import has_memory_for_threads, memory_caps
 from packer.base.text import decode_path
 from packer.builder.encode import FieldEncoder
 from packer.builder.plan.groups import cut
+from packer.builder.write.indexes import SizePolicy
 from packer.builder.write.masks import MaskCheck
+from packer.builder.write.sizes import image_fields
 from packer.builder.write.task import ShardTask
 from packer.layout.listing import UNREAD
 from packer.media.image import entry_points
+from packer.media.image.size import ImageSize, size_of
 from packer.media.kind import UNMEASURED
 from packer.pack import formats, index, labels
 from packer.pack.index import Rows
@@ -53,6 +56,10 @@ class SampleCollector:
             for i, field in enumerate(fields)
             if field.name in columns and task.copy_from.shards
         }
+        self._sized_fields = [] if task.settings.sizes is SizePolicy.NONE else image_fields(fields)
+        self._source_sizes: dict[
+            tuple[int, int], ImageSize
+        ] = {}  # of re-encoded images, till noted
         self._masks = MaskCheck(fields)
         self._checks_masks = bool(self._masks.mask_fields) and options.check == "decode"
         self.metadata = task.metadata if any(task.metadata or ()) else None  # if a sample has some
@@ -114,6 +121,8 @@ class SampleCollector:
         contents = self._copy(chunk[needed & ~self._task.changed[part, field]], field)
         needed[np.fromiter(contents, np.int64) - part.start] = False
         contents |= self._read(chunk[needed], list(compress(paths, needed.tolist())), field)
+        if field in self._sized_fields:
+            self._note_sizes(contents, field)
 
         encoder = self._encoders[field]
         stored = map(contents.get, range(part.start, part.stop))
@@ -124,6 +133,17 @@ class SampleCollector:
         members = [None if data is None else (suffix_of(path, data), data) for path, data in files]
         self.suffixes.update({member[0] for member in members if member})
         return members
+
+    def _note_sizes(self, images: dict[int, bytes], field: int) -> None:
+        """Put the size of each image into its row, unless that was copied with it."""
+        samples = np.fromiter(images, np.int64, len(images))
+        samples = samples[~self.rows[samples].has_image_size(field)]
+        sizes = list(map(size_of, map(images.__getitem__, samples.tolist())))
+        if self._encoders[field].recodes:
+            for at, i in enumerate(samples.tolist()):
+                width, height, _ = self._source_sizes.pop((i, field), sizes[at])
+                sizes[at] = width, height, sizes[at][2]
+        self.rows.set_image_sizes(samples, field, sizes)
 
     def _copy(self, samples: np.ndarray, field: int) -> dict[int, bytes]:
         """Return, by sample, the files that older shards hold undamaged."""
@@ -139,7 +159,7 @@ class SampleCollector:
                 return {}
             singly = (self._copy(sample, field) for sample in samples[:, None])
             return {i: data for copied in singly for i, data in copied.items()}
-        self.rows.copy_files(samples, field, old_rows)
+        self.rows.copy_files(samples, field, reader.with_image_sizes(old_rows))
         if column := self._old_entry_points.get(field):
             with suppress(DamagedPack):  # they will be computed again
                 if self._task.settings.entry_points.unusable.isdisjoint(column.shards.shards):
@@ -175,6 +195,8 @@ class SampleCollector:
                 if stored is data and measurement is UNMEASURED:
                     plain[i] = data
                     continue
+                if encoder.recodes and field in self._sized_fields:
+                    self._source_sizes[i, field] = size_of(data)
                 length, sample_rate, remark = measurement
                 if remark:
                     self.problems.append(Problem(decode_path(path), Outcome.SUSPECT, remark))

@@ -89,9 +89,13 @@ def _noted_in_rows(
     present, files = array("q"), array("Q")
     for i, (value, checksum) in enumerate(zip(values, samples.checksums.tolist(), strict=True)):
         if value is not None:
-            length = measure_unchecked(kind, value, limits).length
+            shape = kind.shape(value, limits)
+            if shape is None:
+                extent = measure_unchecked(kind, value, limits).length
+            else:
+                extent = index.shape_extent(shape)
             present.append(i)
-            files.extend((len(value), xxh3_64_intdigest(value), checksum, length))
+            files.extend((len(value), xxh3_64_intdigest(value), checksum, extent))
         yield value
     rows.set_files(np.array(present, np.int64), 0, files)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import mmap
 from collections.abc import Iterable
+from enum import Enum
 
 import numpy as np
 from xxhash import xxh3_64_intdigest, xxh3_128
@@ -19,6 +20,14 @@ from packer.storage.local.files import start_writing_back
 _CHECK_BYTES = 2 << 20
 
 
+class SizePolicy(Enum):
+    """Which sizes of images a pack can keep."""
+
+    NONE = "none, so that it is just as the first release wrote it"
+    COMMON = "only one that all images of a shard share, which the first release overlooks"
+    ALL = "those of single images too, which takes format 2"
+
+
 def write_index(
     store: Store,
     names: FileNames,
@@ -29,8 +38,15 @@ def write_index(
     size: int,
     extensions: Iterable[str],
     adopted: str = "",
+    sizes: SizePolicy = SizePolicy.ALL,
 ) -> Shard:
-    """Store the index of the shard with this file name and size, and return the shard's record."""
+    """Store the index of the shard with this file name and size, and return the shard's record.
+
+    Image sizes that the index is not to have are taken out of `rows`.
+    """
+    common_sizes, sizes_in_index = _place_sizes(rows, sizes)
+    if not sizes_in_index:
+        rows.clear_image_sizes()
     digest, index_size = xxh3_128(), 0
     with store.temporary() as path:
         with open(path, "wb") as output:
@@ -46,6 +62,8 @@ def write_index(
             extensions=tuple(sorted(extensions)),
             rates=_sample_rates(rows),
             adopted=adopted,
+            common_sizes=common_sizes,
+            sizes_in_index=sizes_in_index,
         )
         store.put(path, shard.index_path)
     return shard
@@ -69,6 +87,24 @@ def check_and_hash(path: str, rows: Rows) -> tuple[str, int]:
                 raise DamagedPack(f"{path} does not hold what was written to it. Check the disk.")
             data.madvise(mmap.MADV_DONTNEED)
         return digest.hexdigest(), len(data)
+
+
+def _place_sizes(
+    rows: Rows, policy: SizePolicy
+) -> tuple[tuple[tuple[int, int, int, bool], ...], bool]:
+    """Return a shard's `common_sizes` and `sizes_in_index`. It has all its sizes, or none."""
+    has_size = rows.has_image_size()
+    fields = np.flatnonzero(has_size.any(axis=0)).tolist()
+    if policy is SizePolicy.NONE or (has_size != rows.present())[:, fields].any():
+        return (), False
+    common = []
+    for field in fields:
+        sizes = rows.image_sizes(field)[has_size[:, field]]
+        if (sizes != sizes[0]).any():
+            return (), policy is SizePolicy.ALL
+        width, height, on_its_side = sizes[0].tolist()
+        common.append((field, width, height, bool(on_its_side)))
+    return tuple(common), False
 
 
 def _sample_rates(rows: Rows) -> tuple[tuple[int, int], ...]:

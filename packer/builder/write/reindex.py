@@ -33,7 +33,7 @@ class ReindexTask(NamedTuple):
 def reindex(task: ReindexTask) -> Shard:
     """Store the index, and return a record that is deferred unless the file agrees with it."""
     old, reader = task.old, task.copy_from
-    old_rows = reader.locate(task.old_ids)
+    old_rows = reader.with_image_sizes(reader.locate(task.old_ids))
     rows = Rows.blank(index.hash_pairs(task.paths[0]), task.class_ids, reader.fields)
     for field in range(reader.fields):
         rows.copy_files(rows.number, field, old_rows)

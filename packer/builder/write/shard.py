@@ -61,6 +61,7 @@ def _write_shard(task: ShardTask, spools: list[EntryPointSpool]) -> ShardResult:
         file=file,
         size=size,
         extensions=collector.suffixes,
+        sizes=settings.sizes,
     )
     columns = [spool.store(rows, task.paths[0].take(packed)) for spool in spools]
     shard = shard.with_columns(filter(None, columns))

@@ -8,6 +8,7 @@ import numpy as np
 
 from packer.base.problems import Problem
 from packer.builder.write.entry_points.choose import EntryPointPlan
+from packer.builder.write.indexes import SizePolicy
 from packer.options import Options
 from packer.pack.reading.shards import ShardReader
 from packer.pack.reading.texts import Texts
@@ -27,6 +28,7 @@ class WriteSettings(NamedTuple):
     names: FileNames
     threads: int  # that one task may use
     entry_points: EntryPointPlan = EntryPointPlan()
+    sizes: SizePolicy = SizePolicy.ALL
 
 
 class ShardTask(NamedTuple):

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 # The format (5 for grey, 6 for colour), the width and the height.
-_HEADER = re.compile(rb"P([56])\s([1-9]\d{0,8})\s([1-9]\d{0,8})\s255\s")
+HEADER = re.compile(rb"P([56])\s([1-9]\d{0,8})\s([1-9]\d{0,8})\s255\s")
 
 
 class FileMatrix(Sequence[bytes]):
@@ -42,7 +42,7 @@ def stack(images: Sequence[bytes], mode: str = "RGB") -> np.ndarray | None:
 
     The result is a strided view of one new buffer. These formats have no EXIF orientation.
     """
-    first_header = _HEADER.match(images[0]) if images else None
+    first_header = HEADER.match(images[0]) if images else None
     if first_header is None:
         return None
     channels = 1 if first_header[1] == b"5" else 3

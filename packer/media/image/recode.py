@@ -117,6 +117,14 @@ class ImageOptions:
         width, height = (max(1, round(side * self.max_side / longest)) for side in size)
         return width, height
 
+    def stored_sizes(self, sizes: np.ndarray) -> np.ndarray:
+        """Like `_shrunk_size`, for a row of two sides for each image."""
+        if self.max_side is None:
+            return sizes
+        longest = sizes.max(axis=1, keepdims=True)
+        shrunk = np.rint(sizes * self.max_side / np.maximum(longest, 1)).astype(np.int64)
+        return np.where(longest > self.max_side, np.maximum(shrunk, 1), sizes)
+
     def _re_encode(self, data: bytes, mask: bool) -> bytes | None:
         """Return the image upright and encoded afresh, or None if it can stay as it is."""
         with decode.pillow(data) as image:

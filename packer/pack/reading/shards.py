@@ -9,6 +9,7 @@ from typing import Any, cast
 import numpy as np
 from xxhash import xxh3_64_intdigest, xxh3_128_hexdigest
 
+from packer.base.arrays import groups
 from packer.base.errors import DamagedPack
 from packer.base.text import printable
 from packer.media.image import raw
@@ -107,6 +108,15 @@ class ShardReader:
         stored = self._files.all_stored_rows(shard)
         count = len(stored)
         return self._checked(Rows.from_stored(np.full(count, shard), np.arange(count), stored))
+
+    def with_image_sizes(self, rows: Rows) -> Rows:
+        """Return these rows with the image sizes that their shards state once for all samples."""
+        rows = rows[np.arange(len(rows))]  # a copy
+        for shard, members in groups(rows.shard):
+            for field, *size in self.shards[shard].common_sizes:
+                if field < self.fields:
+                    rows.set_image_sizes(members[rows.present(field)[members]], field, size)
+        return rows
 
     def has_sound_index(self, shard: int) -> bool:
         try:

@@ -42,7 +42,7 @@ def _choose_columns(context: BuildContext, wanted: WantedSamples) -> tuple[Colum
     if options.decoded or options.tiled or not context.may_use_format_2:
         return ()
     # Adding a column takes a pass over all images. So a flag must ask, unless they are read anyway.
-    may_add = head is None or is_asked_for(context) or not options.stores_like(head.options)
+    may_add = head is None or context.asks_for_format_2 or not options.stores_like(head.options)
     columns = []
     for position, field in enumerate(wanted.schema.fields):
         name = f"{NAME}_{position}" if position else NAME
@@ -52,10 +52,6 @@ def _choose_columns(context: BuildContext, wanted: WantedSamples) -> tuple[Colum
             kind, version = ENTRY_POINTS
             columns.append(Column(name, kind, field.name, version))
     return tuple(columns)
-
-
-def is_asked_for(context: BuildContext) -> bool:
-    return context.switches.format_version == 2
 
 
 def _seems_to_pay(context: BuildContext, wanted: WantedSamples, field: int) -> bool:

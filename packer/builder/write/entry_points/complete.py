@@ -14,7 +14,7 @@ from packer.base.progress import advance
 from packer.builder.context import BuildContext
 from packer.builder.write.carry import can_carry, carry_columns, damaged_among
 from packer.builder.write.columns import ColumnSamples, write_column
-from packer.builder.write.entry_points.choose import NAME, EntryPointPlan, is_asked_for
+from packer.builder.write.entry_points.choose import NAME, EntryPointPlan
 from packer.media.image import entry_points
 from packer.pack.index import Rows
 from packer.pack.ledger import Ledger
@@ -47,7 +47,7 @@ def with_entry_points(context: BuildContext, content: Content, plan: EntryPointP
             content = carry_columns(
                 context.store, generation, context.pool, content, earlier, [column]
             )
-        elif declared or column.name in found or is_asked_for(context):
+        elif declared or column.name in found or context.asks_for_format_2:
             content = content.with_column(column)
         else:  # all images have just been read, and none had entry points
             continue
