@@ -8,6 +8,7 @@ from readers.datasets.mixing import mix
 from readers.datasets.pack import Hdf5Dataset, LmdbDataset, WdsDataset, open_dataset
 from readers.datasets.stratified import StratifiedBatchSampler
 from readers.images import fuse
+from readers.loading.buckets.aspect import aspect_buckets
 from readers.loading.loader import Loader
 
 __all__ = [
@@ -17,6 +18,7 @@ __all__ = [
     "MapDataset",
     "StratifiedBatchSampler",
     "WdsDataset",
+    "aspect_buckets",
     "fuse",
     "mix",
     "open_dataset",

@@ -154,7 +154,7 @@ def test_only_an_upgrade_adds_them_and_it_needs_only_the_shards(tmp_path, fmt):
     report = cli_json("update", pack, "--upgrade", "--workers", 1)
     assert (report["files_read"], report["shards_written"], report["committed"]) == (0, 0, True)
     assert head(pack).version == 2
-    assert [shard.with_columns(()) for shard in head(pack).content.shards] == before.content.shards
+    assert [s.names for s in head(pack).content.shards] == [s.names for s in before.content.shards]
     assert_complete(pack)
     assert not cli_json("update", pack, "--upgrade", "--workers", 1)["committed"]
 

@@ -2,6 +2,9 @@
 
 import csv
 import io
+import os
+import re
+import shlex
 import tarfile
 from collections import Counter
 from functools import partial
@@ -15,8 +18,9 @@ from PIL import Image
 import packer
 import readers
 from tests.conftest import shared_file, unpacked
-from tests.support.helpers import picture, write
-from tests.support.pages import blocks
+from tests.support.helpers import cli, picture, write
+from tests.support.pages import blocks, path_of
+from tests.support.ranks import run_ranks
 
 
 @pytest.fixture
@@ -163,6 +167,62 @@ def test_spoken_digits_reach_85_percent(run, tmp_path_factory):
     sound = torch.randn(4000)
     assert any((found["masked"](sound) == 0).all(0).any() for _ in range(20))
     assert any((found["masked"](sound) == 0).all(1).any() for _ in range(20))
+
+
+def whole_and_resumed(folder, heading, changes, steps):
+    """On one rank, train in one go, and again with a stop. Return each run's weights and losses."""
+    os.chdir(folder)
+    (code,), names = blocks("recipes.md", "python", heading), {}
+    for old, new in {"steps=1000": "steps=0", "num_workers=2": "num_workers=0", **changes}.items():
+        assert old in code
+        code = code.replace(old, new)
+    exec(compile(code, f"recipes.md, {heading}", "exec"), names)
+    runs = []
+    for stops in [steps], [steps // 2 + 1, steps]:
+        if torch.distributed.get_rank() == 0:
+            Path("checkpoint.pt").unlink(missing_ok=True)
+        losses = []
+        for stop in stops:
+            torch.distributed.barrier()
+            torch.manual_seed(0 if stop == stops[0] else 1)
+            model, more = names["train"](stop)
+            losses += more
+        torch.distributed.barrier()
+        runs.append((torch.cat([p.detach().flatten() for p in model.parameters()]), losses))
+    return runs
+
+
+def check_bucket_recipe(heading, fmt, steps, changes=()):
+    section = path_of("recipes.md").read_text().partition(f"## {heading}\n")[2]
+    cli(
+        *shlex.split(re.search(r"`packer (build .*?)`", section)[1]),
+        "--format",
+        fmt,
+        "--workers",
+        1,
+    )
+    ranks = run_ranks(whole_and_resumed, os.getcwd(), heading, dict(changes), steps)
+    for (weights, losses), (resumed_weights, resumed_losses) in ranks:
+        assert len(losses) == steps and resumed_losses == pytest.approx(losses, rel=1e-4)
+        assert torch.allclose(resumed_weights, weights, atol=1e-4)
+        assert np.mean(losses[-8:]) < 0.8 * np.mean(losses[:4])
+    assert torch.equal(ranks[0][1][0], ranks[1][1][0]) and ranks[0][0][1] != ranks[1][0][1]
+
+
+@pytest.mark.slow
+def test_a_denoiser_trains_on_aspect_buckets_and_resumes(run, fmt):
+    for i in range(27):
+        pixels = np.full(([48, 64, 96][i % 3], 64 + i, 3), 40 + 170 * (i % 2), np.uint8)
+        caption = b"a light wall" if i % 2 else b"a dark wall"
+        write("captioned", {f"{i}.jpg": encoded(pixels, "JPEG"), f"{i}.txt": caption})
+    smaller = {"area=256**2, step=32": "area=32**2, step=8"}
+    check_bucket_recipe("A captioned image model on aspect buckets", fmt, 24, smaller)
+
+
+@pytest.mark.slow
+def test_a_speech_model_trains_on_a_length_budget_and_resumes(run, fmt, digits):
+    write("digits", {clip.name: clip.read_bytes() for clip in digits.glob("*_?.wav")})
+    check_bucket_recipe("A speech model on a length budget", fmt, 36)
 
 
 @pytest.mark.slow

@@ -107,6 +107,8 @@ def collate_mapped(samples: list[Any], stored_entries: Collection[str | int]) ->
 def collate_metadata(values: list[Any]) -> Any:
     """Return a column of metadata as a tensor if every value is a number, and else as it is."""
     types = set(map(type, values))
+    if types == {torch.Tensor}:  # such as the crop offsets of aspect buckets
+        return torch.stack(values)
     fits_int64 = types == {int} and max(map(abs, values)) < 2**63
     if types == {bool} or fits_int64:
         return torch.tensor(values)

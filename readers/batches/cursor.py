@@ -11,6 +11,7 @@ from packer.base.errors import PackerError, UsageError
 from readers.batches import own_generators, seeding
 from readers.batches.collate import CollatedBatch
 from readers.batches.maker import BatchMaker, CollateFunction
+from readers.order.buckets import BucketShare
 from readers.order.shares import Arranger, Pass, Share
 from readers.order.shuffle import derive
 from readers.selection.rows import SelectedRows
@@ -28,6 +29,7 @@ class Cursor:
 
     Rows are located a *chunk* of the share at a time, and one chunk early, so that the disk or the
     network can start on their files. `finishes` says that the caller finishes each batch at once.
+    A share of `buckets` takes the place of the plain one.
     """
 
     def __init__(
@@ -37,8 +39,9 @@ class Cursor:
         maker: BatchMaker,
         arranger: Arranger | None = None,
         finishes: bool = False,
+        buckets: BucketShare | None = None,
     ) -> None:
-        self.share = Share(selection, this_pass, arranger)
+        self.share = buckets or Share(selection, this_pass, arranger)
         self.maker = maker
         self._selection = selection
         self._pass = this_pass

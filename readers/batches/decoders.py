@@ -37,6 +37,7 @@ class FieldDecoder:
     """Decodes one field with its kind, applies the field's transform, and collates the results."""
 
     accepts_matrix = False  # whether `decode_column` takes a `raw.FileMatrix` in place of a list
+    gives_tensors = False  # whether an image is a tensor before its transform, and not PIL
     decodes_crops = False  # whether it gains from a JPEG's entry points
     # What `decode_column`'s result still needs, unless it is a list. It also takes a seed.
     finish: Callable[[Any, int | None], Any] | None = None
@@ -110,7 +111,7 @@ class _PilDecoder(FieldDecoder):
 class _TensorImageDecoder(FieldDecoder):
     """Gives an image as a `[C, H, W]` tensor. Without a transform, it fills one array per batch."""
 
-    accepts_matrix = True
+    accepts_matrix = gives_tensors = True
 
     def decode(self, data: bytes) -> torch.Tensor:
         return _contiguous_tensor(self.kind.decode(data, self.options).transpose(2, 0, 1))

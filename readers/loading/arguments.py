@@ -10,6 +10,7 @@ import torch
 from packer.base.errors import UsageError
 from readers.datasets.streaming import StreamingDataset
 from readers.datasets.tars import TarStream
+from readers.loading.buckets.request import BucketRequest
 from readers.selection.grouping import Grouping, MinPerClass, checked_min_per_class
 from readers.selection.selection import require_classes
 
@@ -24,11 +25,19 @@ _ORDER_ARGUMENTS = {
         "or subset(), or readers.MapDataset in torch's DataLoader"
     ),
     "batch_sampler": (
-        "Use batch_size=, bucket_by_length= or min_per_class=, or readers.MapDataset in torch's "
-        "DataLoader"
+        "Use batch_size=, bucket_by=, max_batch_length=, bucket_by_length= or min_per_class=, or "
+        "readers.MapDataset in torch's DataLoader"
     ),
     "generator": "Use seed=",
 }
+
+
+class _DefaultSize(int):
+    """A number that can be told from an equal one which the user gave."""
+
+
+DEFAULT_BATCH_SIZE = _DefaultSize(1)
+ANY_BATCH_SIZE = 2**31  # under a budget, if the user sets no other limit
 
 
 def require_streaming(dataset: object) -> None:
@@ -64,6 +73,18 @@ def checked_device(given: torch.device | str | int | None) -> torch.device | Non
     if device.type == "cuda" and not torch.cuda.is_available():
         raise UsageError(f'device={given!r} needs CUDA, which is absent. Use device="cpu".')
     return device
+
+
+def checked_buckets(bucket_by: Any, budget: Any, grouping: Grouping) -> BucketRequest | None:
+    """Check the arguments that ask for buckets. `bucket_by_length` may name the budget's field."""
+    if bucket_by is None and budget is None:
+        return None
+    if grouping.min_per_class:
+        raise UsageError(
+            "min_per_class= cannot be combined with bucket_by= or max_batch_length=, since each "
+            "chooses a batch's samples. The dataset's balance=True goes with any of them."
+        )
+    return BucketRequest.checked(bucket_by, budget, grouping.length_field)
 
 
 def checked_grouping(

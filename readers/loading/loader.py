@@ -23,12 +23,13 @@ from readers.batches.shortages import host_shortages_explained, raise_if_host_sh
 from readers.datasets.streaming import StreamingDataset
 from readers.loading import arguments
 from readers.loading import device as devices
+from readers.loading.buckets.request import BucketBy, SampleBuckets, check_bucket_share
 from readers.loading.pool import WorkerPool
 from readers.loading.timing import Stopwatch
 from readers.loading.worker import BatchWorker, WorkerJob
 from readers.order.shares import Deal, Pass, Share, Stage
 from readers.order.shuffle import derive
-from readers.selection.grouping import MinPerClass
+from readers.selection.grouping import Grouping, MinPerClass
 from readers.selection.selection import Selection
 from readers.sync import frameworks, ranks, state
 from readers.sync.progress import PassPlan, Position, Progress
@@ -37,8 +38,8 @@ from readers.sync.progress import PassPlan, Position, Progress
 class Loader(DataLoader[Any]):
     """Delivers the batches of a dataset from `open_dataset` or `mix`.
 
-    It takes DataLoader's arguments. `shuffle` and `seed` default to the dataset's. docs/batches.md
-    and docs/distributed.md have the details.
+    It takes DataLoader's arguments. `shuffle` and `seed` default to the dataset's. docs/batches.md,
+    docs/buckets.md and docs/distributed.md have the details.
     """
 
     dataset: StreamingDataset
@@ -47,7 +48,7 @@ class Loader(DataLoader[Any]):
     def __init__(
         self,
         dataset: StreamingDataset,
-        batch_size: int = 1,
+        batch_size: int | None = arguments.DEFAULT_BATCH_SIZE,
         shuffle: bool | None = None,
         *,
         seed: int | None = None,
@@ -55,9 +56,15 @@ class Loader(DataLoader[Any]):
         device_transform: Transform | None = None,
         bucket_by_length: bool | str = False,
         min_per_class: MinPerClass | None = None,
+        bucket_by: BucketBy | None = None,
+        max_batch_length: float | None = None,
         **options: Any,
     ) -> None:
         arguments.require_streaming(dataset)
+        is_unset = batch_size is None or batch_size is arguments.DEFAULT_BATCH_SIZE
+        self._only_budget = is_unset and max_batch_length is not None  # limits a batch
+        if self._only_budget or batch_size is arguments.DEFAULT_BATCH_SIZE:
+            batch_size = 1
         arguments.require_supported(batch_size, options)
         self.device = arguments.checked_device(device)
         if self.device and self.device.type == "cuda":
@@ -71,6 +78,16 @@ class Loader(DataLoader[Any]):
         shared.has_loader = True
         self._grouping = arguments.checked_grouping(dataset, bucket_by_length, min_per_class)
         phrases = [shared.spec.sampling, self._grouping.sampling]
+        self._bucket_request = arguments.checked_buckets(
+            bucket_by, max_batch_length, self._grouping
+        )
+        self._sample_buckets: SampleBuckets | None = (
+            None  # of the latest selection that needed them
+        )
+        if self._bucket_request:
+            phrases.append(self._bucket_request.sampling)
+            self._grouping = Grouping()
+            self._buckets_of(shared.selection)  # wrong arguments fail here, not in the loop
         self._sampling = ", ".join(phrase for phrase in phrases if phrase)
         if self._grouping.min_per_class:  # an impossible request should fail here
             any_pass, _ = Position(epoch=0).continued(True, 0, *self._rank_and_stage())
@@ -82,6 +99,7 @@ class Loader(DataLoader[Any]):
         self._reported_lengths: set[int] = set()
         self._stopwatch = Stopwatch()
         self._persistent_pool: WorkerPool | None = None
+        self._buckets_in_pool: SampleBuckets | None = None
         set_epoch = partial(frameworks.set_epoch_from_sampler, self._progress)
         self.sampler.set_epoch = set_epoch  # type: ignore[attr-defined]
 
@@ -93,7 +111,12 @@ class Loader(DataLoader[Any]):
         """Return the steps of a whole epoch, also while a restored one has fewer left."""
         rank, stage = self._rank_and_stage()
         selection = self._selection_at(self._synced_progress().current())
-        steps = Deal(selection.total, stage, self.shuffle).steps(rank)
+        if buckets := self._buckets_of(selection):
+            start = Position(self._progress.current_epoch())
+            whole_pass, _ = start.continued(self.shuffle, self.seed, rank, stage)
+            steps = buckets.steps(selection, whole_pass)
+        else:
+            steps = Deal(selection.total, stage, self.shuffle).steps(rank)
         self._reported_lengths.add(steps)
         return steps
 
@@ -120,8 +143,10 @@ class Loader(DataLoader[Any]):
                 "differ and a resume repeats samples. Call set_epoch() before each epoch.",
                 stacklevel=2,
             )
-        identity = state.DataIdentity.of(self._selection_at(position), self._sampling)
-        return state.dump(state.LoaderState.at(position, identity, self.shuffle, self.seed))
+        selection = self._selection_at(position)
+        identity = state.DataIdentity.of(selection, self._sampling)
+        digest = buckets.digest if (buckets := self._buckets_of(selection)) else ""
+        return state.dump(state.LoaderState.at(position, identity, self.shuffle, self.seed, digest))
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Make the next pass deliver exactly the samples that the saved one had not."""
@@ -131,6 +156,8 @@ class Loader(DataLoader[Any]):
         )
         mid_pass = saved.stages and not saved.done
         selection = state.selection_of(saved, shared) if mid_pass else None
+        if selection and (buckets := self._buckets_of(selection)):
+            state.require_buckets(saved, buckets.digest)
         self.seed = saved.seed
         self._synced_progress().restore(saved.position(selection))
 
@@ -174,19 +201,36 @@ class Loader(DataLoader[Any]):
 
     def _rank_and_stage(self) -> tuple[int, Stage]:
         rank, world_size = self._shared_snapshot.rank_and_world_size()
-        return rank, Stage(world_size, self.batch_size, bool(self.drop_last))
+        batch_size = arguments.ANY_BATCH_SIZE if self._only_budget else self.batch_size
+        return rank, Stage(world_size, batch_size, bool(self.drop_last))
+
+    def _buckets_of(self, selection: Selection) -> SampleBuckets | None:
+        """Return the buckets of a selection's samples, or None if this loader has no buckets."""
+        known = self._sample_buckets
+        if self._bucket_request and (known is None or known.selection_key != selection.key):
+            decoders = self.dataset._batch_maker(selection).decoders
+            self._sample_buckets = self._bucket_request.apply(selection, decoders)
+        return self._sample_buckets
+
+    def _checked_steps(self, selection: Selection, this_pass: Pass) -> int:
+        """Return this rank's steps in the last stage of a pass, after any warnings about it."""
+        if buckets := self._buckets_of(selection):
+            bucket_share = buckets.share(selection, this_pass)
+            check_bucket_share(selection, this_pass, bucket_share)
+            return bucket_share.steps
+        share = Share(selection, this_pass)
+        check_shares(selection, this_pass, share)
+        return share.steps
 
     def _plan_pass(self, start: Position) -> PassPlan:
         """Check the pass that goes on from `start`, and set its batches going."""
         selection = self._selection_at(start)
         this_pass, first_step = start.continued(self.shuffle, self.seed, *self._rank_and_stage())
-        share = Share(selection, this_pass)
-        check_shares(selection, this_pass, share)
+        steps = range(first_step, self._checked_steps(selection, this_pass))
         self._shared_snapshot.warn_if_superseded(selection)
         if this_pass.stages[-1].ranks > 1:
             self._warn_if_ranks_differ(selection)
         maker = self.dataset._batch_maker(selection)
-        steps = range(first_step, share.steps)
         collated = self._collated_batches(selection, maker, this_pass, steps)
         batches = (
             SKIPPED if batch is None else self._finish(batch, maker, this_pass, step)
@@ -203,7 +247,10 @@ class Loader(DataLoader[Any]):
         # finishing makes a new tensor, which would no longer be pinned.
         stays_here = not self.num_workers and (self.device is None or self.device.type == "cpu")
         finish_in_worker = stays_here or (self.pin_memory and self.device is None)
-        make_batch = BatchWorker(self.dataset, collate_fn, self._grouping, finish_in_worker)
+        buckets = self._buckets_of(selection)
+        make_batch = BatchWorker(
+            self.dataset, collate_fn, self._grouping, finish_in_worker, buckets
+        )
         requests = ((selection.key, this_pass, step) for step in steps)
         pool = None
         try:
@@ -218,7 +265,9 @@ class Loader(DataLoader[Any]):
     def _pool_for(self, make_batch: BatchWorker, maker: BatchMaker, this_pass: Pass) -> WorkerPool:
         """Return the persistent workers if they are running, or else start new ones."""
         if self._persistent_pool and self._persistent_pool.is_open:
-            return self._persistent_pool
+            if self._buckets_in_pool is make_batch.buckets:
+                return self._persistent_pool
+            self._persistent_pool.close()  # its workers know only the buckets of another snapshot
         # DataLoader draws its workers' seed like this, but from the training process's generator.
         generator = torch.Generator().manual_seed(
             derive(self.seed, this_pass.epoch, this_pass.rank)
@@ -235,7 +284,7 @@ class Loader(DataLoader[Any]):
                 self.timeout,
             )
         if self.persistent_workers:
-            self._persistent_pool = pool
+            self._persistent_pool, self._buckets_in_pool = pool, make_batch.buckets
         return pool
 
     def _finish(self, batch: CollatedBatch, maker: BatchMaker, this_pass: Pass, step: int) -> Any:
@@ -262,9 +311,12 @@ class Loader(DataLoader[Any]):
                     "augmentations still differ.",
                     stacklevel=3,
                 )
-        if selection.digest:
-            agreed_digest = ranks.agree(f"{self._seed_question}/{selection.id}", selection.digest)
-            if agreed_digest != selection.digest:
+        topic, digest = f"{self._seed_question}/{selection.id}", selection.digest
+        if buckets := self._buckets_of(selection):
+            topic, digest = f"{topic}/{self._sampling}", digest + buckets.digest
+        if digest:
+            agreed_digest = ranks.agree(topic, digest)
+            if agreed_digest != digest:
                 warnings.warn(
                     f"{self._sampling} gives this rank other samples or weights than another, so "
                     "their shares overlap and their steps may differ. Give all ranks the same "
@@ -275,9 +327,10 @@ class Loader(DataLoader[Any]):
     def _warn_of_old_length(self, steps_taken: int, steps: int) -> None:
         """Warn if a loop was left at a length that the loader had before a `refresh`."""
         if 1 < steps_taken < steps and steps_taken in self._reported_lengths:
+            cause = "the buckets have changed" if self._bucket_request else "the pack has grown"
             warnings.warn(
                 f"A pass stopped after {steps_taken:,} steps, which len(loader) once gave, but it "
-                f"has {steps:,} now that the pack has grown. Ask len() again for each epoch; in "
+                f"has {steps:,} now that {cause}. Ask len() again for each epoch; in "
                 "Lightning, set reload_dataloaders_every_n_epochs=1.",
                 stacklevel=2,
             )

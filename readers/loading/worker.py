@@ -27,6 +27,8 @@ from readers.batches.cursor import Cursor
 from readers.batches.maker import CollateFunction
 from readers.batches.shortages import host_shortages_explained
 from readers.datasets.streaming import StreamingDataset
+from readers.loading.buckets.cropping import CroppingBatchMaker
+from readers.loading.buckets.request import SampleBuckets
 from readers.loading.handoff import Segment
 from readers.order.shares import Pass
 from readers.selection.grouping import Grouping
@@ -59,8 +61,10 @@ class BatchWorker:
         collate_fn: CollateFunction | None,
         grouping: Grouping,
         finish_in_worker: bool,
+        buckets: SampleBuckets | None = None,
     ) -> None:
         self.dataset = dataset
+        self.buckets = buckets
         self._collate_fn = collate_fn
         self._grouping = grouping
         self._finish_in_worker = finish_in_worker
@@ -80,7 +84,10 @@ class BatchWorker:
         selection = self.dataset._shared_snapshot.selection_by_key(selection_key)
         maker = self.dataset._batch_maker(selection)
         arranger = self._grouping.arranger(selection, maker.fields, this_pass)
-        cursor = Cursor(selection, this_pass, maker, arranger, self._finish_in_worker)
+        share = self.buckets.share(selection, this_pass) if self.buckets else None
+        if self.buckets and self.buckets.aspect:
+            maker = CroppingBatchMaker(selection, maker, self.buckets.aspect)
+        cursor = Cursor(selection, this_pass, maker, arranger, self._finish_in_worker, share)
         self._cursors = {(selection_key, this_pass): cursor}
         return cursor
 

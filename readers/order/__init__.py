@@ -7,6 +7,7 @@ of samples, chosen by the seed and the epoch's number. A *position* is a place i
 - `weighted` makes an epoch that has some samples more often than others.
 - `shares` divides an epoch among ranks, and cuts each rank's part into batches.
 - `grouping` decides which samples share a batch, by their length or their class.
+- `buckets` takes the place of `shares` where each batch must come from one bucket.
 
 Saved states hold a position, not samples. So these orders are frozen: a change to any of them needs
 a new version of the saved state.

@@ -185,12 +185,16 @@ class SelectionPart:
 
         That is its duration, rows or characters, or its bytes if the build measured none of those.
         """
-        rows = self.locate(ids)
-        if field >= len(self.fields):
-            rows, field = self._column_reader(field).locate(rows), 0
+        rows, field = self.rows_of_field(self.locate(ids), field)
         measured, rates = rows.decoded_lengths(field), rows.sample_rates(field)
         not_audio = np.where(measured > 0, measured, rows.sizes(field).astype(np.int64))
         return np.where(rates > 0, measured * _COMMON_RATE // np.maximum(rates, 1), not_audio)
+
+    def rows_of_field(self, rows: Rows, field: int) -> tuple[Rows, int]:
+        """Return the rows that describe a field of these samples, and its position in them."""
+        if field < len(self.fields):
+            return rows, field
+        return self._column_reader(field).locate(rows), 0
 
     def sample_rates(self, field: int) -> list[int]:
         """Return the distinct sample rates that a field has in this split, ascending."""

@@ -112,6 +112,11 @@ class Progress:
         under_way = self._open_passes and not self._fixed_start and not self.position.done
         return self.position if under_way else self._next_start()
 
+    def current_epoch(self) -> int:
+        """Return the epoch of the open pass, even after its last batch, or else of the next."""
+        is_open = self._open_passes and not self._fixed_start
+        return self.position.epoch if is_open else self._next_start().epoch
+
     def run_pass(
         self,
         plan_from: Callable[[Position], PassPlan],

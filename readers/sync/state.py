@@ -16,7 +16,7 @@ from readers.selection.selection import Selection
 from readers.sync.progress import Position
 from readers.sync.snapshot import SharedSnapshot
 
-VERSION = 1
+VERSION = 2  # the newest; a state without buckets still has version 1
 _START_ANEW = (
     'Use the same arguments, or call set_epoch(state["epoch"] + 1) instead of load_state_dict().'
 )
@@ -66,9 +66,12 @@ class LoaderState(_SavedState, frozen=True, kw_only=True, tag="loader"):
 
     stages: tuple[tuple[_Ranks, _Size, bool, _Count], ...]  # each is a `Stage`
     done: bool  # the last batch is out, but the loop over the pass has not ended
+    buckets: str = ""  # a digest of each sample's bucket, if the loader has buckets
 
     @classmethod
-    def at(cls, position: Position, identity: DataIdentity, shuffle: bool, seed: int) -> Self:
+    def at(
+        cls, position: Position, identity: DataIdentity, shuffle: bool, seed: int, buckets: str = ""
+    ) -> Self:
         return cls(
             **identity._asdict(),
             shuffle=shuffle,
@@ -77,6 +80,7 @@ class LoaderState(_SavedState, frozen=True, kw_only=True, tag="loader"):
             turn=position.turn,
             stages=position.stages,
             done=position.done,
+            buckets=buckets,
         )
 
     def position(self, selection: Selection | None = None) -> Position:
@@ -96,7 +100,8 @@ S = TypeVar("S", LoaderState, WorkerState)
 
 def dump(state: LoaderState | WorkerState) -> dict[str, Any]:
     """Return a state as plain data, which stays equal through a trip to JSON and back."""
-    plain = {"version": VERSION, **msgspec.to_builtins(state), "checksum": _checksum(state)}
+    version = VERSION if isinstance(state, LoaderState) and state.buckets else 1
+    plain = {"version": version, **msgspec.to_builtins(state), "checksum": _checksum(state)}
     return {name: _tuples_as_lists(value) for name, value in plain.items()}
 
 
@@ -141,6 +146,15 @@ def require_digest(state: LoaderState | WorkerState, digest: str) -> None:
         raise UsageError(
             f"This state was saved with {state.sampling} too, but that gave other samples or "
             f"weights than it gives now. {_START_ANEW}"
+        )
+
+
+def require_buckets(state: LoaderState, digest: str) -> None:
+    """Raise unless every sample is still in the bucket in which the saved pass had it."""
+    if state.buckets != digest:
+        raise UsageError(
+            f"This state was saved with {state.sampling} too, but that gave other buckets than it "
+            f"gives now. {_START_ANEW}"
         )
 
 

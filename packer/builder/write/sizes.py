@@ -23,7 +23,7 @@ from packer.pack.snapshot import Content, Field, FileNames, Shard
 from packer.storage import Store
 
 
-class _Task(NamedTuple):
+class _SizesTask(NamedTuple):
     store: Store
     names: FileNames
     shard: Shard
@@ -59,7 +59,9 @@ def with_image_sizes(context: BuildContext, content: Content) -> Content:
     store, pool, policy = context.store, context.pool, size_policy(context)
     generation = context.history.generation
     tasks = (
-        _Task(store, FileNames.reusing([shard.index], generation), shard, content.fields, policy)
+        _SizesTask(
+            store, FileNames.reusing([shard.index], generation), shard, content.fields, policy
+        )
         for shard in shards
     )
     samples = sum(shard.samples for shard in shards)
@@ -68,7 +70,7 @@ def with_image_sizes(context: BuildContext, content: Content) -> Content:
     return content.with_shards(lambda shard: indexed.get(shard, shard))
 
 
-def _index_anew(task: _Task) -> Shard:
+def _index_anew(task: _SizesTask) -> Shard:
     """Store another index of the same samples. This runs in a worker."""
     old, ledger = task.shard, Ledger(task.store)
     with on_local_disk(task.store, old) as (local_store, local_shard):

@@ -42,8 +42,13 @@ def sample_columns(reader: ShardReader, rows: Rows, content: Content, split: str
         columns[shown] = [entry.get(name) for entry in entries]
     columns["size"] = rows.sizes().sum(axis=1).tolist()
     columns["length"] = [length or None for length in rows.decoded_lengths(0).tolist()]
-    if media.kind_named(content.fields[0].kind).has_sample_rate:
+    kind = media.kind_named(content.fields[0].kind)
+    if kind.has_sample_rate:
         columns["sample_rate"] = rows.sample_rates(0).tolist()
+    if kind is media.IMAGE and any(shard.has_sizes for shard in reader.shards):
+        widths, heights, _ = reader.with_image_sizes(rows).image_sizes(0).T.tolist()
+        for name, sides in ("width", widths), ("height", heights):
+            columns.setdefault(name, [side or None for side in sides])  # unless it is metadata
     return columns
 
 
