@@ -26,7 +26,7 @@ from readers.loading import device as devices
 from readers.loading.buckets.request import BucketBy, SampleBuckets, check_bucket_share
 from readers.loading.pool import WorkerPool
 from readers.loading.timing import Stopwatch
-from readers.loading.worker import BatchWorker, WorkerJob
+from readers.loading.worker import BatchWorker, WorkerJob, batch_maker
 from readers.order.shares import Deal, Pass, Share, Stage
 from readers.order.shuffle import derive
 from readers.selection.grouping import Grouping, MinPerClass
@@ -230,7 +230,7 @@ class Loader(DataLoader[Any]):
         self._shared_snapshot.warn_if_superseded(selection)
         if this_pass.stages[-1].ranks > 1:
             self._warn_if_ranks_differ(selection)
-        maker = self.dataset._batch_maker(selection)
+        maker = batch_maker(self.dataset, selection, self._buckets_of(selection))
         collated = self._collated_batches(selection, maker, this_pass, steps)
         batches = (
             SKIPPED if batch is None else self._finish(batch, maker, this_pass, step)

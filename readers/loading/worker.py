@@ -24,7 +24,7 @@ from torch.utils.data import Dataset
 from packer.base.errors import PackerError
 from readers.batches.collate import CollatedBatch, stack_in_private_memory
 from readers.batches.cursor import Cursor
-from readers.batches.maker import CollateFunction
+from readers.batches.maker import BatchMaker, CollateFunction
 from readers.batches.shortages import host_shortages_explained
 from readers.datasets.streaming import StreamingDataset
 from readers.loading.buckets.cropping import CroppingBatchMaker
@@ -32,6 +32,7 @@ from readers.loading.buckets.request import SampleBuckets
 from readers.loading.handoff import Segment
 from readers.order.shares import Pass
 from readers.selection.grouping import Grouping
+from readers.selection.selection import Selection
 from readers.sync.descriptors import for_new_process
 
 # The bytes on a worker's socket. A request comes with the descriptor of its segment.
@@ -82,14 +83,22 @@ class BatchWorker:
 
     def _open_cursor(self, selection_key: str, this_pass: Pass) -> Cursor:
         selection = self.dataset._shared_snapshot.selection_by_key(selection_key)
-        maker = self.dataset._batch_maker(selection)
+        maker = batch_maker(self.dataset, selection, self.buckets)
         arranger = self._grouping.arranger(selection, maker.fields, this_pass)
         share = self.buckets.share(selection, this_pass) if self.buckets else None
-        if self.buckets and self.buckets.aspect:
-            maker = CroppingBatchMaker(selection, maker, self.buckets.aspect)
         cursor = Cursor(selection, this_pass, maker, arranger, self._finish_in_worker, share)
         self._cursors = {(selection_key, this_pass): cursor}
         return cursor
+
+
+def batch_maker(
+    dataset: StreamingDataset, selection: Selection, buckets: SampleBuckets | None
+) -> BatchMaker:
+    """Return what makes a loader's batches: the dataset's maker, or one that also crops."""
+    maker = dataset._batch_maker(selection)
+    if buckets and buckets.aspect:
+        return CroppingBatchMaker(selection, maker, buckets.aspect)
+    return maker
 
 
 @dataclass

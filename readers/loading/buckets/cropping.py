@@ -23,6 +23,7 @@ from readers.images.pixel_batch import to_pil
 from readers.images.render import Renderer
 from readers.loading.buckets import keys
 from readers.loading.buckets.aspect import AspectBuckets, Placement
+from readers.selection.rows import SelectedRows
 from readers.selection.selection import Selection
 
 
@@ -53,7 +54,12 @@ class CroppingBatchMaker(BatchMaker):
                     fields[i] = _CroppedImages(fields[i], buckets.interpolation)
             self._placed.append(placed)
 
-    def use_kernels_if_worthwhile(self, rows: Any, finishes: bool) -> None:
+    def load_kernels(self) -> None:
+        if any(self._placed):
+            Renderer((Resize((1, 1), None, self._buckets.interpolation),), True).load_kernels()
+        super().load_kernels()
+
+    def use_kernels_if_worthwhile(self, rows: SelectedRows, finishes: bool) -> None:
         """Those kernels deliver images as they are stored."""
 
     def read(self, part: int, rows: Rows, by_column: bool) -> RawBatch:
