@@ -11,7 +11,18 @@ from benchmarks import report
 from benchmarks.settings import ROOT, Failed, Missing, Settings, log
 
 # `read` empties the page cache, so it comes last.
-SECTIONS = ["pack", "scale", "rebuild", "images", "photos", "accuracy", "remote", "release", "read"]
+SECTIONS = [
+    "pack",
+    "scale",
+    "rebuild",
+    "images",
+    "photos",
+    "tasks",
+    "accuracy",
+    "remote",
+    "release",
+    "read",
+]
 PLOTTED = {"pack", "images", "read"}  # their figures are also in the plot or the README
 
 
@@ -24,7 +35,7 @@ def parse() -> tuple[list[str], Settings]:
         type=Path,
         default=ROOT.parent / "shared" / "data",
         metavar="DIR",
-        help="holds cifar.tar.gz and imagenet.tar; default: ../shared/data",
+        help="holds cifar.tar.gz, imagenet.tar and the tasks' data; default: ../shared/data",
     )
     add(
         "--scratch",

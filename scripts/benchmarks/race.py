@@ -4,6 +4,7 @@ import contextlib
 import time
 from collections.abc import Callable, Generator, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -43,7 +44,7 @@ class Work:
     title: str
     source: Source
     batch: int
-    sample: str  # what `_describe_first` must say of every contender's samples
+    sample: str  # what `_describe_first` must say of every contender's samples; * is any text
     cold: bool = False
 
 
@@ -150,7 +151,8 @@ def warm_runs(
                 seen += count
                 timed += count
                 if starting:
-                    expect("a sample", _describe_first(batch), work.sample)
+                    if not fnmatchcase(found := _describe_first(batch), work.sample):
+                        expect("a sample", found, work.sample)
                     starting, start, timed = starting - 1, time.perf_counter(), 0
                 elif not whole and time.perf_counter() - start > seconds:
                     break
