@@ -20,6 +20,7 @@ class Outcome(StrEnum):
     UNREADABLE = "unreadable"  # skipped, since this file or folder cannot be read just now
     OUTDATED = "outdated"  # it cannot be read just now, so the pack keeps the copy that it has
     SUSPECT = "suspect"  # packed, but odd
+    BAD_ANNOTATION = "bad annotation"  # a part of this file of `--boxes` was left out, or is odd
 
 
 SKIPPED = (Outcome.NOT_A_SAMPLE, Outcome.BAD, Outcome.UNREADABLE)  # users see these as "skipped"

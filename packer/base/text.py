@@ -45,7 +45,7 @@ def count(number: int, noun: str) -> str:
     """Return a phrase such as `1 file` or `1,200 classes`."""
     if number == 1:
         return f"1 {noun}"
-    return f"{number:,} {noun}{'es' if noun.endswith('s') else 's'}"
+    return f"{number:,} {noun}{'es' if noun.endswith(('s', 'x')) else 's'}"
 
 
 def first_few(

@@ -8,7 +8,7 @@ from itertools import repeat
 from packer import media
 from packer.base.errors import BadSample
 from packer.base.limits import Limits
-from packer.media.image import decode, entry_points, recode
+from packer.media.image import decode, entry_points, origin, recode
 from packer.media.kind import UNMEASURED, Kind, Measurement
 from packer.options import Options
 from packer.pack.snapshot import Field
@@ -61,7 +61,8 @@ class FieldEncoder:
         if self._image_options is not None and isinstance(kind, media.ImageKind):
             if not self._checks:  # what the image options drop must be named even so
                 measurement = measurement._replace(remark=kind.lost_part(data))
-            data = kind.recode(data, self._image_options)
+            recoded = kind.recode(data, self._image_options)
+            data = origin.with_note(recoded, data) if self._field.has_boxes else recoded
             if self._notes_entry_points:
                 data = entry_points.attached(data, entry_points.compute(data))
         return data, measurement

@@ -48,6 +48,8 @@ class Report:
     skipped: list[dict[str, str]] = field(repr=False)  # each has a `path` and a `reason`
     ignored: list[str] = field(repr=False)  # hidden files, and those of the system
     excluded: list[str] = field(repr=False)  # by `include` and `exclude`
+    # Of `boxes`: those that were left out or are odd. Each has its file's `path` and a `reason`.
+    bad_annotations: list[dict[str, str]] = field(default_factory=list, repr=False)
     fields: list[str]
     derived: dict[str, dict[str, Any]] = field(default_factory=dict)  # see `describe_derived`
     label_type: str | None  # None if no split has labels

@@ -18,6 +18,7 @@ import msgspec
 from packer.base.guesses import Guess, as_json
 from packer.base.pool import Pool
 from packer.base.problems import Outcome, Problems
+from packer.base.problems import as_json as problems_as_json
 from packer.base.system.heap import trim_heap
 from packer.builder import guards
 from packer.builder.compare import Comparison, compare
@@ -202,6 +203,7 @@ def _report(
         shards_repaired=len(comparison.existing.damaged) + len(shards.entry_points.unusable),
         bytes_written=sum(shard.size for shard in shards.new),
         excluded=problems.paths(Outcome.EXCLUDED),
+        bad_annotations=problems_as_json(problems.with_outcome(Outcome.BAD_ANNOTATION)),
         label_type=labels.label_type_of(content),
         tables=list(wanted.label_tables),
         guesses=as_json(wanted.guesses),

@@ -113,7 +113,9 @@ def _compacted(history: History, pool: Pool, written: list[Shard]) -> Content:
     for rewrite in rewrites:
         numbered[rewrite.split].append((rewrite.link_number, results[rewrite.key]))
     splits = {split.name: split.labelled for split in old.splits}
-    schema = PackSchema(old.fields, old.classes, splits, old.label_type, old.metadata)
+    schema = PackSchema(
+        old.fields, old.classes, splits, old.label_type, old.metadata, old.category_ids
+    )
     by_split = {split: in_link_order(shards) for split, shards in numbered.items()}
     content = make_content(old.format, schema, by_split)
     return carry_columns(store, history.generation, pool, content, old)

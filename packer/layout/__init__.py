@@ -11,6 +11,7 @@ No sample is read here. All is decided from paths, label tables, class lists and
 | `globs`   | `--include` and `--exclude`                                        |
 | `folders` | samples, splits and classes from the names of files and folders    |
 | `tables`  | labels, splits and metadata from the tables of `--labels`          |
+| `boxes`   | labels and splits from the annotations of `--boxes`                |
 | `classes` | the ids of classes, and the lists of `--classes`                   |
 | `splits`  | the names of splits, and `--split`                                 |
 | `plausibility` | warnings that the result is not what the user meant           |

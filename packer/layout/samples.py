@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import compress
 from typing import Any, Literal
 
@@ -17,7 +17,7 @@ from packer.pack.snapshot import Field, LabelType
 NO_FILE = -1  # in `SampleLayout.files`, where a sample lacks a field
 NO_SPLIT = -1  # in `SampleLayout.split`, for a sample that lies outside the split folders
 
-LabelOrigin = Literal["folders", "tables", "paths", "source"]
+LabelOrigin = Literal["folders", "tables", "paths", "boxes", "source"]
 _NO_PROBLEMS = Problems()
 
 
@@ -37,9 +37,10 @@ class SampleLayout:
     split: np.ndarray  # each sample's, as a position in `splits`
     class_ids: np.ndarray  # uint64; `NO_LABEL` for a sample without a label, or with a target
     label_type: LabelType = "class"
-    targets: Sequence[Any] | None = None  # `multi` and `float` labels, until they join the metadata
+    targets: Sequence[Any] | None = None  # labels that are not one id, until they join the metadata
     label_origin: LabelOrigin = "source"  # the last is for a source that knows its own samples
     keeps_unused_classes: bool = False  # whether each class was asked for, and needs no sample
+    category_ids: Mapping[str, int | None] = field(default_factory=dict)  # published, by class
     corrected_files: tuple[int, ...] = ()  # the first files of the samples that get a correction
     drawn_splits: tuple[str, ...] = ()  # those that `--split` divided the samples among
     columns: tuple[str, ...] = ()  # of the metadata

@@ -29,6 +29,7 @@ class PackSchema(NamedTuple):
     splits: dict[str, bool]  # for each split's name, whether its samples have labels
     label_type: LabelType
     columns: tuple[str, ...] = ()  # of the metadata
+    category_ids: tuple[int | None, ...] = ()  # as in `Content`
 
 
 @dataclass(frozen=True)
@@ -103,8 +104,14 @@ def lay_out(
     sizes, stamps = narrow(listing.sizes)[layout.files], listing.stamps[layout.files]
     absent = layout.files == NO_FILE
     sizes[absent] = stamps[absent] = 0
+    published = tuple(map(layout.category_ids.get, layout.classes)) if layout.category_ids else ()
     schema = PackSchema(
-        layout.fields, layout.classes, dict(layout.splits), layout.label_type, layout.columns
+        layout.fields,
+        layout.classes,
+        dict(layout.splits),
+        layout.label_type,
+        layout.columns,
+        published,
     )
     wanted = WantedSamples(
         schema,

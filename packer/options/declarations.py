@@ -198,6 +198,20 @@ class Options(OptionGroup):
         help="Of tables, class lists and names in zips.  [default: a guess]",
         normalise=normalise.encoding,
     )
+    boxes: tuple[str, ...] = option(
+        types.NAMED_PATHS,
+        (),
+        metavar="[SPLIT=]PATH",
+        help="Objects to detect: COCO JSON, a YOLO YAML, or a folder of YOLO or VOC files.",
+        normalise=normalise.annotation_paths,
+        needs_format_2=True,
+    )
+    boxes_on: str | None = option(
+        types.TEXT,
+        None,
+        choices=("upright", "stored"),
+        help="Whether boxes were drawn after or before EXIF rotation.  [default: a guess]",
+    )
     defer_rewrites: bool = option(
         types.ON_OFF,
         False,
@@ -277,8 +291,8 @@ class Options(OptionGroup):
         return cls(**values)
 
     def input_paths(self) -> list[str]:
-        """Return the tables and the class list that a build reads, as they are recorded."""
-        paths = [normalise.parse_table(spec)[1] for spec in self.labels]
+        """Return the tables, annotations and class list that a build reads, as recorded."""
+        paths = [normalise.parse_table(spec)[1] for spec in (*self.labels, *self.boxes)]
         return paths + [path for path in (self.corrections, self.classes) if isinstance(path, str)]
 
     def given_kinds(self) -> dict[str, str]:
@@ -437,6 +451,17 @@ def _check_companions(options: Options) -> None:
 
 
 def _check_label_options(options: Options) -> None:
+    if options.boxes_on and not options.boxes:
+        raise UsageError("--boxes-on needs annotations. Give them with --boxes PATH.")
+    if options.boxes:
+        for name in ("no_labels", "label_type", "label_pattern", "corrections"):
+            if getattr(options, name):
+                raise UsageError(f"--boxes gives the labels, so {flag(name)} cannot. Give one.")
+        if options.labels and options.label_column != ("none",):
+            raise UsageError(
+                "--boxes gives the labels. To take only metadata and splits from the table of "
+                "--labels, add --label-column none."
+            )
     if options.no_labels:
         for name in ("label_column", "label_type", "label_pattern", "classes", "corrections"):
             if getattr(options, name) and getattr(options, name) != ("none",):

@@ -10,7 +10,7 @@ import codecs
 import os
 import re
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from packer.base.errors import UsageError
@@ -60,6 +60,15 @@ def tables(value: Any, source: str | None) -> tuple[str, ...]:
             raise UsageError(f"{split!r} cannot name a split. Use a plain word, such as val.")
         recorded.append(f"{split}={path}" if split else path)
     return tuple(dict.fromkeys(recorded))
+
+
+def annotation_paths(value: Any, source: str | None) -> tuple[str, ...]:
+    """Return each value of `--boxes` as `tables` does."""
+    given = value.values() if isinstance(value, Mapping) else value
+    paths = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    if is_data_frame(value) or not all(isinstance(path, str | os.PathLike) for path in paths):
+        raise UsageError(f"boxes= takes paths of files or folders, not {value!r:.60}.")
+    return tables(value, source)
 
 
 def corrections(value: Any, source: str | None) -> str:

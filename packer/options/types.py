@@ -40,6 +40,9 @@ TABLES = ValueType(
     repeatable=True,
     path="input",
 )
+NAMED_PATHS = ValueType(
+    _Path | Sequence[_Path] | Mapping[str, _Path], str | list | dict, repeatable=True, path="input"
+)
 PATH_OR_NAMES = ValueType(_Path | Sequence[str], str | list, path="input")
 OUTPUT_PATH = ValueType(_Path, str, path="output")
 MAPPING = ValueType(Mapping[str, Any], dict)

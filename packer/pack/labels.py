@@ -1,6 +1,6 @@
 """Labels: how a pack stores them, how they are read back, and which id each class gets.
 
-A pack has one of four label types:
+A pack has one of five label types:
 
 | Type    | A sample's label             | Stored in              |
 |---------|------------------------------|------------------------|
@@ -8,6 +8,7 @@ A pack has one of four label types:
 | `index` | an id that the source gave   | its index row          |
 | `multi` | a list of class ids          | `label` in its metadata |
 | `float` | a number, or a list of them  | `label` in its metadata |
+| `boxes` | objects; see `boxes`         | `label` in its metadata |
 
 A label that is stored in the metadata is called a *target*. A class id is a position in
 `Content.classes`. Models are trained on those ids, so a rebuild never gives an id to another class.
@@ -19,13 +20,20 @@ import json
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import msgspec
 import numpy as np
 
+from packer.pack.boxes import NamedObjects, describe_change
 from packer.pack.index import Rows, to_json
 from packer.pack.reading.shards import ShardReader
 from packer.pack.snapshot import Content, Snapshot
 
 NO_LABEL = 2**64 - 1  # the class id in the row of a sample that has none
+
+# Like `to_json`. A parser may leave a large part of a target as `msgspec.Raw` until it is stored.
+_target_to_json = json.JSONEncoder(
+    sort_keys=True, separators=(",", ":"), default=msgspec.json.decode
+).encode
 
 
 def is_class_id(label_type: str | None) -> bool:
@@ -64,7 +72,26 @@ def with_class_names(labels: list[Any], label_type: str, classes: Sequence[str])
         return labels
     if label_type == "multi":
         return [ids and [classes[i] for i in ids] for ids in labels]
+    if label_type == "boxes":
+        return [x and NamedObjects(x, labels=[classes[i] for i in x["labels"]]) for x in labels]
     return [classes[i] if i is not None and i < len(classes) else None for i in labels]
+
+
+def has_several_classes(label_type: str | None) -> bool:
+    """Return whether a label of this type has any number of classes, which `class_ids_in` gives."""
+    return label_type in ("multi", "boxes")
+
+
+def class_ids_in(label: Any) -> list[int]:
+    """Return the class ids in a `multi` or a `boxes` label. Several objects may have the same."""
+    return label["labels"] if isinstance(label, dict) else label or []
+
+
+def show_change(was: Any, now: Any) -> tuple[Any, Any]:
+    """Return two named labels as a message shows them. Of boxes, those are the ones that differ."""
+    if isinstance(was, NamedObjects) and isinstance(now, NamedObjects):
+        return describe_change(was, now)
+    return was, now
 
 
 def renumber(labels: Iterable[Any], label_type: str, new_ids: Sequence[int]) -> list[Any]:
@@ -73,6 +100,8 @@ def renumber(labels: Iterable[Any], label_type: str, new_ids: Sequence[int]) -> 
         return list(labels)
     if label_type == "multi":
         return [ids and sorted(new_ids[i] for i in ids) for ids in labels]
+    if label_type == "boxes":
+        return [x and x | {"labels": [new_ids[i] for i in x["labels"]]} for x in labels]
     return [None if i is None else new_ids[i] for i in labels]
 
 
@@ -102,7 +131,7 @@ def store_target(metadata: bytes, target: Any) -> bytes:
     if target is None:
         return metadata
     rest = b"," + metadata[1:] if len(metadata) > len(b"{}") else b"}"
-    return b'{"label":' + to_json(target).encode() + rest
+    return b'{"label":' + _target_to_json(target).encode() + rest
 
 
 def extract_target(metadata: bytes) -> tuple[bytes, Any]:

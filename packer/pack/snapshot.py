@@ -30,7 +30,7 @@ Positive = Annotated[int, Meta(gt=0, lt=2**62)]
 _Small = Annotated[int, Meta(ge=0, lt=2**31)]
 ColumnName = Annotated[str, Meta(pattern=r"\A_?[a-z][a-z0-9_]{0,39}\Z")]
 
-LabelType = Literal["class", "index", "multi", "float"]  # see `labels`
+LabelType = Literal["class", "index", "multi", "float", "boxes"]  # see `labels`
 # The command that made a snapshot.
 Action = Literal["build", "compact", "copy", "derive", "index", "rollback"]
 
@@ -48,6 +48,7 @@ class Field(Struct, frozen=True, omit_defaults=True):
     kind: str  # the name of a `media.Kind`
     mode: str = "RGB"  # an image's default mode
     recoded: bool = False  # its source had re-encoded it, so paths do not tell the file type
+    has_boxes: bool = False  # so an image that is re-encoded notes its source's shape; see `origin`
 
 
 class Column(Struct, frozen=True):
@@ -196,6 +197,7 @@ class Content(Struct, frozen=True):
     label_type: LabelType = "class"
     metadata: tuple[str, ...] = ()  # the names of its columns
     columns: tuple[Column, ...] = ()  # by name
+    category_ids: tuple[int | None, ...] = ()  # with boxes: the published id of each class, if any
 
     def __post_init__(self) -> None:
         field_names = {field.name for field in self.fields}
@@ -235,7 +237,8 @@ class Content(Struct, frozen=True):
     def version(self) -> int:
         """The oldest format that can describe this content."""
         sizes_in_index = any(shard.sizes_in_index for shard in self.shards)
-        return 2 if sizes_in_index or self.columns or self.needs_compact else 1
+        has_boxes = self.label_type == "boxes"
+        return 2 if sizes_in_index or has_boxes or self.columns or self.needs_compact else 1
 
     def column(self, name: str) -> Column | None:
         return next((column for column in self.columns if column.name == name), None)
@@ -271,7 +274,7 @@ class Content(Struct, frozen=True):
 
     def identify(self) -> str:
         """Return an id that is the same in every copy of the pack and in every generation."""
-        plain = _without_empty(msgspec.to_builtins(self), "columns")
+        plain = _without_empty(msgspec.to_builtins(self), "columns", "category_ids")
         for plain_split, split in zip(plain["splits"], self.splits):
             plain_split["shards"] = [shard.identify() for shard in split.shards]
         return _digest(plain)
@@ -375,14 +378,14 @@ def encode(record: Record) -> bytes:
     plain = _without_empty({"version": record.version, **msgspec.to_builtins(record)}, "spares")
     if isinstance(record, Snapshot):
         plain = _without_empty(plain, "keeps_hold")
-        plain["content"] = _without_empty(plain["content"], "columns")
+        plain["content"] = _without_empty(plain["content"], "columns", "category_ids")
     # The standard library's encoder keeps names that are not valid UTF-8.
     return json.dumps({**plain, "checksum": _digest(plain)}, indent=1).encode()
 
 
-def _without_empty(plain: dict[str, Any], name: str) -> dict[str, Any]:
-    """Leave out an entry that format 1 lacked, unless it is used. So old ids stay as they were."""
-    return {key: value for key, value in plain.items() if value or key != name}
+def _without_empty(plain: dict[str, Any], *names: str) -> dict[str, Any]:
+    """Leave out entries that format 1 lacked, unless they are used. So old ids stay the same."""
+    return {key: value for key, value in plain.items() if value or key not in names}
 
 
 class RecordDecoder:

@@ -133,6 +133,7 @@ class PackSource:
             class_ids=class_ids,
             label_type=content.label_type,
             targets=targets,
+            category_ids=dict(zip(content.classes, content.category_ids)),
             columns=content.metadata,
             metadata=metadata if any(metadata) else None,
         )

@@ -104,6 +104,22 @@ def collate_mapped(samples: list[Any], stored_entries: Collection[str | int]) ->
     return columns if type(first) is dict else list(columns.values())
 
 
+def collate_as_lists(samples: list[Any]) -> Any:
+    """Batch detection samples as torchvision's models take them: each entry as a list.
+
+    Only plain numbers, such as those of the metadata, become a tensor.
+    """
+
+    def column(values: list[Any]) -> Any:
+        return values if torch.is_tensor(values[0]) else collate_metadata(values)
+
+    if _are_alike_dicts(samples):
+        return {name: column([sample[name] for sample in samples]) for name in samples[0]}
+    if all(type(sample) in (tuple, list) and len(sample) == len(samples[0]) for sample in samples):
+        return [column(list(values)) for values in zip(*samples)]
+    return samples
+
+
 def collate_metadata(values: list[Any]) -> Any:
     """Return a column of metadata as a tensor if every value is a number, and else as it is."""
     types = set(map(type, values))

@@ -230,12 +230,16 @@ def field_decoder(
 
 
 def joint_transform(
-    fused: Fused, decoders: Sequence[FieldDecoder], keys: Sequence[str | int]
+    fused: Fused,
+    decoders: Sequence[FieldDecoder],
+    keys: Sequence[str | int],
+    target: str | int | None = None,
 ) -> JointTransform | None:
     """Return a fused `map` in the form that decodes a sample's image itself, if it has one.
 
     `keys` are where a sample has each field. The first field but for masks must be the image, and
     the later ones must be of kinds that v2 leaves alone. Otherwise the map runs as it was written.
+    `target` is where a detection sample has its boxes.
     """
     masks = [key for key, decoder in zip(keys, decoders) if isinstance(decoder, _MaskDecoder)]
     others = [(key, decoder) for key, decoder in zip(keys, decoders) if key not in masks]
@@ -247,7 +251,7 @@ def joint_transform(
     from readers.compound.joint import JointLayout, JointTransform  # it imports torchvision
 
     sample_type = SampleType.PIL if isinstance(image, _PilDecoder) else SampleType.TENSOR
-    layout = JointLayout(key, tuple(masks))
+    layout = JointLayout(key, tuple(masks), target)
     return JointTransform(
         fused, layout, sample_type, image.decode, image.options.mode, image.options.exif
     )

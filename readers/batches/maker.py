@@ -83,7 +83,7 @@ class BatchMaker:
 
     def works_by_column(self, collate_fn: CollateFunction | None) -> bool:
         """Return whether batches take the faster of the two ways through a `SampleDecoder`."""
-        if collate_fn is not None or self._first_with_map():
+        if collate_fn is not None or self._first_with_map() or self.decoders[0].has_boxes:
             return False
         return self._merger is None or self._merger.is_worthwhile
 

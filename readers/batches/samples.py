@@ -23,6 +23,7 @@ from readers.batches.collate import (
     CollatedBatch,
     Target,
     collate,
+    collate_as_lists,
     collate_mapped,
     collate_metadata,
     mapping_like,
@@ -145,9 +146,19 @@ class SampleDecoder:
                 self._stored_entries.add(self.names[position] if options.as_dict else position)
         self._prepared_worker_pid: int | None = None
         self._keys: Sequence[str | int] = self.names if options.as_dict else range(len(self.names))
+        # The images of a detection pack are batched as lists, also in a split without labels.
+        self.has_boxes = source_fields[0].has_boxes
+        target_key = None
+        if label_type == "boxes":
+            from readers.compound import detection  # it imports torchvision
+
+            self._detection = detection
+            target_key = "label" if options.as_dict else len(self.names)
+            if self.fields[0] == 0:
+                detection.require_no_geometry(options.transform)
         self.joint = None
         if isinstance(options.map, Fused) and options.target_transform is None:
-            self.joint = joint_transform(options.map, self.field_decoders, self._keys)
+            self.joint = joint_transform(options.map, self.field_decoders, self._keys, target_key)
 
     @property
     def cropped_field(self) -> int | None:
@@ -198,13 +209,18 @@ class SampleDecoder:
             if not decoder.keeps_bytes and self._keys[position] != left_encoded
         ]
         stored = zip(*columns)
-        has_functions = target_transform is not None or map_function is not None
+        makes_targets = self._label_type == "boxes" and raw.labels is not None
+        has_functions = makes_targets or target_transform is not None or map_function is not None
         if not (decoders or has_functions or options.as_dict):
             return stored
 
         def decoded() -> Iterator[Any]:
             for number, values in enumerate(map(list, stored)):
                 try:
+                    if makes_targets:
+                        position = self.fields.index(0) if 0 in self.fields else 0
+                        image = values[position] if 0 in self.fields else None
+                        values[-1] = self._detection.make_target(values[-1], image, options.exif)
                     for position, decode in decoders:
                         if values[position] is not None:
                             values[position] = decode(values[position])
@@ -212,6 +228,8 @@ class SampleDecoder:
                     on_bad_sample(number, position, error)
                     yield SKIPPED
                     continue
+                if makes_targets and options.transform is not None and self.fields[0] == 0:
+                    self._detection.require_same_size(values[0], values[-1])
                 if target_transform is not None:
                     values[-1] = target_transform(values[-1])
                 sample = dict(zip(names, values)) if options.as_dict else tuple(values)
@@ -221,6 +239,8 @@ class SampleDecoder:
 
     def collate_samples(self, samples: list[Any]) -> Any:
         """Make a batch of what `samples` yielded. Without a `map`, text and JSON stay lists."""
+        if self.has_boxes:
+            return collate_as_lists(samples)
         if self.options.map is not None:
             return collate_mapped(samples, self._stored_entries)
         collators: list[Transform] = [decoder.collate for decoder in self.field_decoders]

@@ -1,4 +1,4 @@
-"""Runs a fused v2 pipeline on whole samples, so that an image and its masks get one geometry.
+"""Runs a fused v2 pipeline on whole samples, so that image, masks and boxes get one geometry.
 
 The pipeline is cut into *runs* of known transforms, with the unknown ones between them. A run takes
 the images and the masks out of the samples, and works on those. An unknown transform gets whole
@@ -21,9 +21,10 @@ from torch import Tensor
 from torchvision import tv_tensors
 from torchvision.transforms import v2
 
+from readers.compound import detection
 from readers.images import recognise
 from readers.images.augment.steps import load_kernels
-from readers.images.geometry.moves import CropMove, Move, RepeatableDraws, WarpMove
+from readers.images.geometry.moves import Boxes, CropMove, Move, RepeatableDraws, WarpMove
 from readers.images.geometry.step import Pair, UniformDraws
 from readers.images.pipeline import Fused, Operations
 from readers.images.pixel_batch import Images, PixelBatch, SampleType, as_batches, as_samples
@@ -43,15 +44,20 @@ _PLAIN_TYPES = (int, float, str, bytes, type(None))  # which v2 leaves alone
 
 @dataclass(frozen=True)
 class JointLayout:
-    """Where a sample has its image and its masks. v2 must leave its other entries alone."""
+    """Where a sample has its image, masks and boxes. v2 must leave its other entries alone."""
 
     image: Key
     masks: tuple[Key, ...]
+    target: Key | None = None  # of a detection sample
 
-    def replaced(self, sample: Sample, image: Any, masks: Sequence[Any]) -> Sample:
-        """Return a sample, or a batch, with another image and other masks."""
+    def replaced(
+        self, sample: Sample, image: Any, masks: Sequence[Any], boxes: Any = None
+    ) -> Sample:
+        """Return a sample, or a batch, with another image, other masks and perhaps other boxes."""
         entries = dict(sample) if isinstance(sample, dict) else dict(enumerate(sample))
         entries.update(zip((self.image, *self.masks), (image, *masks)))
+        if boxes is not None:
+            entries[self.target] = entries[self.target] | {"boxes": boxes}
         return entries if isinstance(sample, dict) else type(sample)(entries.values())
 
     def mask_arrays(self, sample: Sample, size: Pair) -> Masks | None:
@@ -61,21 +67,29 @@ class JointLayout:
             return None
         return [None if mask is None else mask.as_subclass(Tensor).numpy() for mask in masks]
 
+    def box_arrays(self, sample: Sample, size: Pair) -> list[Boxes] | None:
+        """Return a sample's one set of boxes, if it has any. Return None if it cannot follow."""
+        if self.target is None:
+            return []
+        boxes = detection.movable_boxes(sample[self.target], size)
+        return None if boxes is None else [(boxes, size)]
+
     def is_kept(self, before: Sample, after: Sample) -> bool:
         """Whether an unknown transform has left a sample's entries in their places."""
         if type(after) is not type(before) or _keys(after) != _keys(before):
             return False
-        others = set(_keys(after)) - {self.image, *self.masks}
+        others = set(_keys(after)) - {self.image, *self.masks, self.target}
         return all(after[key] is before[key] or type(after[key]) in _PLAIN_TYPES for key in others)
 
 
 @dataclass
 class TakenOut:
-    """Some samples on their way through a run, which works on their `images` and `masks`."""
+    """Some samples on their way through a run, which works on all but their `samples`."""
 
     samples: list[Sample]
     images: Images
     masks: list[Masks]
+    boxes: list[list[Boxes]]
 
 
 class JointRun:
@@ -111,35 +125,39 @@ class JointRun:
         """Decode the images with the leading moves' renderer. Return None if any is unusual."""
         source = UniformDraws()
         images = GrowingBatch(len(samples))
-        moved_masks = []
+        moved_masks, moved_boxes = [], []
         for sample in samples:
             data = sample[self._layout.image]
             image = None if data is None else EncodedImage.open(data, mode, exif)
             masks = None if image is None else self._layout.mask_arrays(sample, image.size)
-            if image is None or masks is None:
+            boxes = None if image is None else self._layout.box_arrays(sample, image.size)
+            if image is None or masks is None or boxes is None:
                 return None
             draws, place = RepeatableDraws(source), images.next_place()
             (pixels,) = image.render([renderer], draws, [place])
             images.add(pixels, is_in_place=pixels is place)
             moved_masks.append([_moved(mask, self.leading_moves, draws) for mask in masks])
+            moved_boxes.append([_moved_boxes(its, self.leading_moves, draws) for its in boxes])
         rendered = images.result()
         parts = [image[None] for image in rendered] if isinstance(rendered, list) else [rendered]
         batches = [PixelBatch(torch.from_numpy(part), self._form.sample_type) for part in parts]
-        return TakenOut(samples, batches, moved_masks)
+        return TakenOut(samples, batches, moved_masks, moved_boxes)
 
     def take_out(self, samples: list[Sample]) -> TakenOut | None:
         """Start from samples that are decoded. Return None if any is not what the run expects."""
-        taken = TakenOut(samples, [], [])
+        taken = TakenOut(samples, [], [], [])
         for sample in samples:
             (image,) = as_batches([sample[self._layout.image]])
             if not (isinstance(image, PixelBatch) and image.are_images):
                 return None
             height, width = image.pixels.shape[2:]
             masks = self._layout.mask_arrays(sample, (height, width))
-            if masks is None or (image.sample_type, image.dtype) != self._form:
+            boxes = self._layout.box_arrays(sample, (height, width))
+            if masks is None or boxes is None or (image.sample_type, image.dtype) != self._form:
                 return None
             taken.images.append(image)
             taken.masks.append(masks)
+            taken.boxes.append(boxes)
         return taken
 
     def run(self, taken: TakenOut) -> None:
@@ -152,15 +170,23 @@ class JointRun:
                 moved = move.move_image(pixels.numpy()[0], draws)
                 images[number] = _batch_of_one(moved, sample_type)
                 taken.masks[number] = [_moved(mask, [move], draws) for mask in taken.masks[number]]
+                taken.boxes[number] = [_moved_boxes(b, [move], draws) for b in taken.boxes[number]]
             taken.images = images
         taken.images = self._last(taken.images)
 
     def finished_samples(self, taken: TakenOut) -> list[Sample]:
-        """Put the images and the masks back into their samples, after the last conversions."""
+        """Put images, masks and boxes back into their samples, after the last conversions."""
         images = taken.images if self._conversions is None else self._conversions(taken.images)
         return [
-            self._layout.replaced(sample, image, list(map(self._finished_mask, masks)))
-            for sample, image, masks in zip(taken.samples, as_samples(images), taken.masks)
+            self._layout.replaced(
+                sample,
+                image,
+                list(map(self._finished_mask, masks)),
+                *map(self._finished_boxes, boxes),
+            )
+            for sample, image, masks, boxes in zip(
+                taken.samples, as_samples(images), taken.masks, taken.boxes
+            )
         ]
 
     def unfinished_batch(self, taken: TakenOut, collate: Callable[[list[Sample]], Any]) -> Any:
@@ -177,7 +203,12 @@ class JointRun:
         if any(mask is None for mask in masks):
             return None
         gaps = [None] * len(masks)
-        rest = collate([self._layout.replaced(sample, None, gaps) for sample in taken.samples])
+        rest = collate(
+            [
+                self._layout.replaced(sample, None, gaps, *map(self._finished_boxes, boxes))
+                for sample, boxes in zip(taken.samples, taken.boxes)
+            ]
+        )
         return self._layout.replaced(rest, images.pixels, masks)
 
     def finish(self, batch: Any) -> Any:
@@ -186,7 +217,15 @@ class JointRun:
         if self._conversions is not None:
             images = self._conversions.convert_batch(images)
         masks = [self._converted(batch[key]) for key in self._layout.masks]
+        if self._layout.target is not None:  # detection batches are lists, whatever their sizes
+            return self._layout.replaced(batch, list(images), list(map(list, masks)))
         return self._layout.replaced(batch, images, masks)
+
+    def _finished_boxes(self, boxes: Boxes) -> Tensor:
+        corners = boxes[0].astype(np.float32)
+        if self._unwraps_masks:
+            return torch.from_numpy(corners)
+        return detection.bounding_boxes(corners, boxes[1])
 
     def _finished_mask(self, ids: np.ndarray | None) -> Tensor | None:
         if ids is None:
@@ -218,10 +257,17 @@ class JointTransform:
         exif: bool,
     ) -> None:
         self._compose = fused.compose
+        transforms = list(recognise.flatten(fused.compose))
+        if layout.target is not None:
+            sanitize = detection.SanitizeObjects
+            transforms = [
+                sanitize(t, layout.target) if sanitize.can_replace(t) else t for t in transforms
+            ]
+            self._compose = v2.Compose(transforms or [v2.Identity()])
         self.layout = layout
         self._decode_image = decode_image
         self._mode, self._exif = mode, exif
-        steps = joint_steps(list(recognise.flatten(fused.compose)), sample_type)
+        steps = joint_steps(transforms, sample_type)
         self.per_sample = [step.transform for step in steps if step.is_per_sample]
 
         self._first = JointRun([], ImageForm.decoded(sample_type), layout)
@@ -320,6 +366,14 @@ def _moved(mask: np.ndarray | None, moves: Sequence[Move], draws: RepeatableDraw
     for move in moves:
         ids = move.move_mask(ids, draws)
     return ids if mask.ndim == 3 else ids[0]
+
+
+def _moved_boxes(boxes: Boxes, moves: Sequence[Move], draws: RepeatableDraws) -> Boxes:
+    """Give boxes the moves that their image has had with these draws."""
+    draws.rewind()
+    for move in moves:
+        boxes = move.move_boxes(*boxes, draws)
+    return boxes
 
 
 def _batch_of_one(pixels: np.ndarray, sample_type: SampleType) -> PixelBatch:

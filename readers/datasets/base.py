@@ -51,6 +51,16 @@ class SnapshotDataset:
         return self._compute_once("classes", (names,), lambda: list(names))
 
     @property
+    def category_ids(self) -> list[int | None]:
+        """With boxes, the id that the annotations gave each of `classes`, or None."""
+        selection = self._shared_snapshot.selection
+        by_name: dict[str, int | None] = {}
+        for part in reversed(selection.parts):  # in a mix, the first pack's counts
+            published = zip(part.classes, part.snapshot.content.category_ids)
+            by_name |= {name: number for name, number in published if number is not None}
+        return list(map(by_name.get, selection.classes))
+
+    @property
     def class_to_idx(self) -> dict[str, int]:
         names = self._shared_snapshot.selection.classes
         return self._compute_once(

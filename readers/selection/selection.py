@@ -144,7 +144,10 @@ class Selection:
         own_classes = self.parts[part].classes
         if self.label_type == "multi":  # such a label has an entry for every class
             return own_classes != self.classes
-        return self.label_type == "class" and own_classes != self.classes[: len(own_classes)]
+        return (
+            self.label_type in ("class", "boxes")
+            and own_classes != self.classes[: len(own_classes)]
+        )
 
     @cached_property
     def class_ids(self) -> np.ndarray:
@@ -226,7 +229,12 @@ class Selection:
 def require_classes(samples: Selection | SelectionPart, argument: str) -> None:
     """Raise unless each sample has one class, as the user's `argument` needs."""
     if samples.label_type != "class":
-        has = {None: "no labels", "multi": "several to a sample", "float": "numeric targets"}
+        has = {
+            None: "no labels",
+            "multi": "several to a sample",
+            "float": "numeric targets",
+            "boxes": "boxes",
+        }
         raise UsageError(
             f"{argument} needs one class for each sample, but {samples.name} has "
             f"{has[samples.label_type]}. Weigh samples with sample_weights=, or choose them "

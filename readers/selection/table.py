@@ -33,5 +33,9 @@ def table_pieces(selection: Selection, most: int | None = None) -> Iterator[Colu
             columns = sample_columns(part.shards, rows, part.snapshot.content, part.split.name)
             if selection.new_class_ids and "label_id" in columns and part.label_type:
                 new_ids = selection.new_class_ids[number]
-                columns["label_id"] = labels.renumber(columns["label_id"], part.label_type, new_ids)
+                old = columns["label_id"]
+                if part.label_type == "boxes":  # one for each object, in their order
+                    columns["label_id"] = [[new_ids[i] for i in ids] for ids in old]
+                else:
+                    columns["label_id"] = labels.renumber(old, part.label_type, new_ids)
             yield columns

@@ -58,6 +58,8 @@ def has_files(source: str, listing: Listing) -> None:
 def may_pack_samples(context: BuildContext, wanted: WantedSamples) -> None:
     """After the layout: the samples look like the pack's, and none is lost by accident."""
     _enough_samples(context, wanted.split_sizes(), wanted.problems)
+    if wanted.schema.label_type == "boxes" and context.switches.format_version == 1:
+        raise PackerError("Boxes need format 2. Leave out --format-version 1.")
     if context.head is None:
         return
     if not context.switches.reconfigure:
@@ -87,6 +89,7 @@ def may_publish(
     if context.switches.strict:
         bad = problems.with_outcome(Outcome.BAD, Outcome.UNREADABLE, Outcome.OUTDATED)
         none_left_out(bad, "bad file")
+        none_left_out(problems.with_outcome(Outcome.BAD_ANNOTATION), "bad annotation")
 
 
 def output_is_free(store: Store, how: str = "with --out") -> None:

@@ -109,7 +109,7 @@ class _Change:
     ) -> _Measure:
         in_old, in_new = pairs[:_EXAMPLES].T
         paths = zip(_paths(self._old, in_old), _paths(self._new, in_new))
-        changes = zip(values(self._old, in_old), values(self._new, in_new))
+        changes = map(labels.show_change, values(self._old, in_old), values(self._new, in_new))
         examples = [
             f"{' -> '.join(dict.fromkeys(its_paths))}  ({_show(was)} -> {_show(now)})"
             for its_paths, (was, now) in zip(paths, changes)

@@ -141,7 +141,8 @@ def _require_same_settings(context: BuildContext, held: HeldBuild, wanted: Wante
     content, schema = held.content, wanted.schema
     was = content.fields, content.classes, content.label_type, content.metadata
     same_splits = all(schema.splits.get(split.name) == split.labelled for split in content.splits)
-    if was != (schema.fields, schema.classes, schema.label_type, schema.columns) or not same_splits:
+    now = schema.fields, schema.classes, schema.label_type, schema.columns
+    if was != now or content.category_ids != schema.category_ids or not same_splits:
         raise _Differs("the source has changed since, and has other classes, fields or splits")
 
 

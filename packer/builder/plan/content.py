@@ -12,7 +12,13 @@ def make_content(format: str, schema: PackSchema, shards: Mapping[str, Sequence[
     """`shards` has each split's shards in link order. A split without any is left out."""
     splits = [_make_split(name, schema.splits[name], own) for name, own in shards.items() if own]
     return Content(
-        format, schema.fields, schema.classes, tuple(splits), schema.label_type, schema.columns
+        format,
+        schema.fields,
+        schema.classes,
+        tuple(splits),
+        schema.label_type,
+        schema.columns,
+        category_ids=schema.category_ids,
     )
 
 

@@ -18,6 +18,7 @@ from packer.base.system.shortages import has_memory_for_threads, memory_caps
 from packer.base.text import decode_path
 from packer.builder.encode import FieldEncoder
 from packer.builder.plan.groups import cut
+from packer.builder.write.boxes import remark_on_boxes
 from packer.builder.write.indexes import SizePolicy
 from packer.builder.write.masks import MaskCheck
 from packer.builder.write.sizes import image_fields
@@ -114,6 +115,10 @@ class SampleCollector:
                     path = decode_path(self._task.paths[field][i])
                     self.problems.append(Problem(path, Outcome.SUSPECT, remark))
 
+    def _check_boxes(self, sample: int, path: bytes, image: bytes) -> None:
+        if self.metadata and (remark := remark_on_boxes(image, self.metadata[sample])):
+            self.problems.append(Problem(decode_path(path), Outcome.SUSPECT, remark))
+
     def _members(self, chunk: np.ndarray, part: slice, field: int) -> list[Member | None]:
         """Return one field of a chunk's samples, with None where a sample has no usable file."""
         paths = self._task.paths[field][part].tolist()
@@ -192,6 +197,8 @@ class SampleCollector:
             else:
                 if self._checks_masks:
                     self._masks.note_source_file(i, field, data)
+                if task.settings.fields[field].has_boxes:
+                    self._check_boxes(i, path, data)
                 if stored is data and measurement is UNMEASURED:
                     plain[i] = data
                     continue

@@ -95,7 +95,9 @@ def _details(sample: dict[str, Any]) -> Iterator[str]:
 
 def _old_and_new(sample: dict[str, Any], key: str) -> str:
     """Word a path or a label as `old -> new`, or as one value if it has only one."""
-    values = (sample.get(f"old_{key}"), sample[key])
+    from packer.pack.labels import show_change
+
+    values = show_change(sample.get(f"old_{key}"), sample[key])
     shown = [printable(str(value)) for value in values if value is not None]
     return " -> ".join(dict.fromkeys(shown))
 

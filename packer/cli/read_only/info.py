@@ -87,7 +87,9 @@ def _class_table(result: dict[str, Any]) -> Iterator[str]:
         whole = sum(totals.values())
 
     shown, left_out = _classes_to_show(totals)
-    table = [["class", *(printable(split) or "samples" for split in by_split), "share"]]
+    has_boxes = result["label_type"] == "boxes"
+    title, unit = ("objects of", "count") if has_boxes else ("class", "samples")
+    table = [[title, *(printable(split) or unit for split in by_split), "share"]]
     for name in shown:
         cells = (f"{counts[name]:,}" for counts in by_split.values())
         table.append([printable(name), *cells, f"{totals[name] / whole:.1%}"])

@@ -10,6 +10,7 @@ import numpy as np
 from packer.base.problems import Problem
 from packer.base.text import count, first_few, printable
 from packer.commands.info.statistics import Statistics
+from packer.pack.labels import has_several_classes
 from packer.pack.snapshot import Content
 from packer.pack.warnings import missing_field_warning, snapshot_warnings
 
@@ -94,8 +95,11 @@ def _absent_classes(statistics: Statistics) -> Iterator[str]:
                 f"{printable(name)} has no samples of {_classes(content, absent)}. "
                 f"{effect} what it lacks."
             )
-    if not used.all():
-        yield f"The pack has no samples of {_classes(content, ~used)}. The ids stay reserved."
+    unused = ~used
+    if content.label_type == "boxes":
+        unused[0] = False  # the background
+    if unused.any():
+        yield f"The pack has no samples of {_classes(content, unused)}. The ids stay reserved."
 
 
 def _imbalance(statistics: Statistics) -> Iterator[str]:
@@ -112,10 +116,11 @@ def _imbalance(statistics: Statistics) -> Iterator[str]:
         smallest = present[counts[present].argmin()]
         if counts[largest] >= _IMBALANCE * counts[smallest]:
             subject = f"The classes of {printable(name)}" if name else "The classes"
-            fix = "sample_weights=" if content.label_type == "multi" else "balance=True"
+            fix = "sample_weights=" if has_several_classes(content.label_type) else "balance=True"
+            noun = "object" if content.label_type == "boxes" else "sample"
             yield (
                 f"{subject} are imbalanced: {printable(content.classes[largest])} has "
-                f"{count(int(counts[largest]), 'sample')} and "
+                f"{count(int(counts[largest]), noun)} and "
                 f"{printable(content.classes[smallest])} {counts[smallest]:,}. "
                 f"Consider open_dataset(..., {fix})."
             )

@@ -104,8 +104,9 @@ class Statistics:
         label_type = self.content.label_type
         if labels.is_class_id(label_type):
             self._count_class_ids(split, ids, rows.class_ids)
-        elif label_type == "multi":
-            self._count_multi_labels(split, ids, labels.read_labels(self.reader, rows, label_type))
+        elif labels.has_several_classes(label_type):
+            stored = labels.read_labels(self.reader, rows, label_type)
+            self._count_multi_labels(split, ids, list(map(labels.class_ids_in, stored)))
         else:
             self._widen_target_range(split, labels.read_labels(self.reader, rows, label_type))
 
@@ -118,7 +119,7 @@ class Statistics:
         class_ids = np.fromiter(chain.from_iterable(class_lists), np.int64)
         sample_ids = np.arange(ids.start, ids.stop).repeat(list(map(len, class_lists)))
         np.add.at(self.class_counts[split], class_ids, 1)
-        self._multi_labels.append(np.stack([sample_ids, class_ids]))
+        self._multi_labels.append(np.unique(np.stack([sample_ids, class_ids]), axis=1))
         self.first_class[ids] = [classes[0] if classes else NO_CLASS for classes in class_lists]
 
     def _widen_target_range(self, split: int, targets: list[Any]) -> None:
@@ -144,6 +145,8 @@ class Statistics:
             targets = labels.read_labels(self.reader, self.reader.locate(ids[piece]), label_type)
             if label_type == "multi":
                 targets = list(map(sorted, targets))
+            elif label_type == "boxes":  # copies of an image have ids of their own
+                targets = [sorted(zip(target["labels"], target["boxes"])) for target in targets]
             # Dropping a bit keeps the hash positive as an int64.
             codes[piece] = [xxh3_64_intdigest(repr(target).encode()) >> 1 for target in targets]
         return codes

@@ -51,6 +51,7 @@ def summarise(
         "options": snapshot.options,
         "samples": content.samples,
         "classes": list(content.classes),
+        "category_ids": list(content.category_ids),
         "fields": [field.name for field in content.fields],
         "derived": describe_derived(content),
         "splits": {split.name: split.samples for split in content.splits if split.name},
@@ -77,13 +78,14 @@ def _held_warning(history: History) -> list[str]:
 
 
 def _class_counts(statistics: Statistics) -> dict[str, dict[str, int]]:
-    """Return the samples of each class, for each split."""
+    """Return the samples of each class, for each split. With boxes, return the objects."""
     content = statistics.content
+    first = 1 if content.label_type == "boxes" else 0  # no object is background
     # A dataset's own list may use a name twice, as ImageNet's does with "crane".
     uses = Counter(content.classes)
     names = [f"{name} ({i})" if uses[name] > 1 else name for i, name in enumerate(content.classes)]
     return {
-        split.name: dict(zip(names, counts.tolist())) if split.labelled else {}
+        split.name: dict(zip(names[first:], counts[first:].tolist())) if split.labelled else {}
         for split, counts in zip(content.splits, statistics.class_counts)
     }
 

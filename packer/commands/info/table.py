@@ -36,9 +36,13 @@ def sample_columns(reader: ShardReader, rows: Rows, content: Content, split: str
     }
     if labels.label_type_of(content) not in (None, "float"):
         columns["label_id"] = labels.read_labels(reader, rows, content.label_type)
+    if labels.label_type_of(content) == "boxes":
+        columns["boxes"] = [label and label["boxes"] for label in columns["label"]]
+        for name in ("label", "label_id"):
+            columns[name] = [label and label["labels"] for label in columns[name]]
     entries = reader.metadata(rows) if content.metadata else []
     for name in content.metadata:
-        shown = f"meta_{name}" if name in _OWN_COLUMNS else name
+        shown = f"meta_{name}" if name in _OWN_COLUMNS or name in columns else name
         columns[shown] = [entry.get(name) for entry in entries]
     columns["size"] = rows.sizes().sum(axis=1).tolist()
     columns["length"] = [length or None for length in rows.decoded_lengths(0).tolist()]

@@ -22,6 +22,7 @@ from packer.commands.preview.gallery import TileMaker
 from packer.commands.preview.reading import PreviewReader
 from packer.media.image import decode
 from packer.pack.changes import ComparedSamples
+from packer.pack.labels import show_change
 from packer.storage import Store, explained, replace_file
 
 _MOST_ENTRIES = 200  # in one section
@@ -76,10 +77,11 @@ class _Side:
         self.most_cards = self._tiles.most_cards(state.content.samples, size)
 
     def cards(self, ids: np.ndarray) -> list[Card]:
-        tiles = self._tiles.of(self._shards.locate(ids))
+        samples = self.describe(ids)
+        tiles = self._tiles.of(self._shards.locate(ids), [sample["label"] for sample in samples])
         return [
             {"split": None, "metadata": {}, **described, "tiles": its_tiles}
-            for described, its_tiles in zip(self.describe(ids), tiles)
+            for described, its_tiles in zip(samples, tiles)
         ]
 
 
@@ -122,7 +124,7 @@ def _sections(diff: Diff, old: _Side, new: _Side) -> list[dict[str, Any]]:
 
 def _with_changes(was: Card, card: Card) -> Card:
     """Return a card that shows the values which changed, in place of all its metadata."""
-    values = [(name, was.get(name), card[name]) for name in ("label", "split")]
+    values = [(name, *show_change(was.get(name), card[name])) for name in ("label", "split")]
     old_metadata, new_metadata = was.get("metadata", {}), card["metadata"]
     for name in old_metadata | new_metadata:
         values.append((name, old_metadata.get(name), new_metadata.get(name)))
@@ -156,7 +158,7 @@ def _class_counts(store: Store, state: PackState | None) -> Counter[str]:
 def _label_changes(diff: Diff) -> list[tuple[Any, Any, int]]:
     """Return the commonest pairs of an old and a new label. A swap changes no class's count."""
     old, new, pairs = diff.old_labels, diff.new_labels, diff.traced.relabelled
-    if not len(pairs) or "float" in (old.label_type, new.label_type):
+    if not len(pairs) or {"float", "boxes"} & {old.label_type, new.label_type}:
         return []
     hashes = np.stack([old.label_hashes(pairs[:, 0]), new.label_hashes(pairs[:, 1])], axis=1)
     _, firsts, counts = np.unique(hashes, axis=0, return_index=True, return_counts=True)

@@ -19,8 +19,10 @@ from packer.base.errors import BadSample, UsageError
 from packer.base.limits import Limits
 from packer.base.text import printable
 from packer.commands.info.statistics import NO_CLASS, Statistics
+from packer.commands.preview import boxes
 from packer.commands.preview.reading import READ_BUDGET, PreviewReader
 from packer.layout.tables.paths import listed_samples
+from packer.pack.boxes import NamedObjects
 from packer.pack.index import Rows
 from packer.pack.snapshot import Field
 
@@ -135,7 +137,8 @@ class Gallery:
             if not len(ids):
                 continue
             if content.classes:
-                title = f"{split.name}, no class" if split.name else "no class"
+                lacking = "no objects" if content.label_type == "boxes" else "no class"
+                title = f"{split.name}, {lacking}" if split.name else lacking
             else:
                 title = split.name or "all samples"
             headings.append(_Heading(title, ids, _CLASSLESS_WEIGHT))
@@ -155,7 +158,8 @@ class Gallery:
     def _cards(self, ids: np.ndarray) -> list[dict[str, Any]]:
         content, shards = self._statistics.content, self._statistics.reader
         rows = shards.locate(ids)
-        cards, tiles = self._statistics.describe(ids), self._tiles.of(rows)
+        cards = self._statistics.describe(ids)
+        tiles = self._tiles.of(rows, [card["label"] for card in cards])
         for card, metadata, its_tiles in zip(cards, shards.metadata(rows), tiles):
             card["metadata"] = {name: metadata.get(name) for name in content.metadata}
             card["tiles"] = its_tiles
@@ -172,23 +176,29 @@ class TileMaker:
     def most_cards(self, samples: int, size: int) -> int:
         """Return how many cards fit on a page, if so many samples have this size in all."""
         fit_on_page = min(kind.tiles_per_page for kind in self._kinds) // len(self._kinds)
+        if self._fields[0].has_boxes:
+            fit_on_page //= boxes.TILES_IN_ONE
         fit_in_budget = READ_BUDGET * samples // max(1, size)
         return max(_FEWEST_CARDS, min(fit_on_page, fit_in_budget))
 
-    def of(self, rows: Rows) -> list[list[dict[str, Any]]]:
+    def of(self, rows: Rows, labels: Sequence[Any]) -> list[list[dict[str, Any]]]:
+        """`labels` are the samples', with class names."""
         self._reader.read_ahead(rows, list(range(len(self._fields))))
         return [
             [
-                {"field": field.name, **self._tile(rows[i : i + 1], position)}
+                {"field": field.name, **self._tile(rows[i : i + 1], position, labels[i])}
                 for position, field in enumerate(self._fields)
             ]
             for i in range(len(rows))
         ]
 
-    def _tile(self, row: Rows, field: int) -> Mapping[str, Any]:
+    def _tile(self, row: Rows, field: int, label: Any) -> Mapping[str, Any]:
         """Return the tile that the field's kind draws, or else the `problem` with the file."""
         try:
-            return self._kinds[field].preview(self._reader.read(row, field), self._limits)
+            data = self._reader.read(row, field)
+            if field == 0 and isinstance(label, NamedObjects):
+                return boxes.tile_with_boxes(data, label)
+            return self._kinds[field].preview(data, self._limits)
         except BadSample as error:
             return {"problem": str(error)}
 

@@ -11,6 +11,7 @@ from typing import Any
 
 from packer.base.text import decode_path
 from packer.commands.info.table import write_json_lines
+from packer.commands.unpack.coco import as_coco
 from packer.layout.splits import is_split
 from packer.options import flag
 from packer.pack import labels
@@ -32,6 +33,8 @@ def write_labels(
         command += [
             word for value in snapshot.options.get(name, ()) for word in (flag(name), value)
         ]
+    if labels.label_type_of(content) == "boxes":
+        return _write_boxes(store, snapshot, target, command)
     if _paths_tell_all(store, content):
         return [], shlex.join(command)
 
@@ -52,6 +55,37 @@ def write_labels(
         command += ["--classes", os.path.join(target, written[1])]
     if has_cls_files:
         command += ["--exclude", "*.cls"]
+    return written, shlex.join(command)
+
+
+def _write_boxes(
+    store: Store, snapshot: Snapshot, target: str, command: list[str]
+) -> tuple[list[str], str]:
+    """Write a COCO file for each split, and a table for any metadata."""
+    content, written = snapshot.content, []
+    for split in content.splits:
+        written.append(_free_name(target, f"boxes-{split.name}".rstrip("-"), ".json"))
+        path = os.path.join(target, written[-1])
+        with open(path, "x", encoding="utf-8") as file:
+            json.dump(as_coco(store, content, split), file)
+        command += ["--boxes", f"{split.name}={path}" if split.name else path]
+    if not content.splits[0].name:
+        command += ["--split-column", "none"]
+    if frame := snapshot.options.get("boxes_on"):
+        command += ["--boxes-on", str(frame)]
+    written.append(_free_name(target, "classes", ".json"))
+    with open(os.path.join(target, written[-1]), "x", encoding="utf-8") as file:
+        json.dump(content.classes, file, indent=0)
+    command += ["--classes", os.path.join(target, written[-1])]
+    if content.metadata:
+        written.append(_free_name(target, "metadata", ".jsonl"))
+        columns = ("path", *content.metadata)
+        with open(os.path.join(target, written[-1]), "x", encoding="utf-8") as file:
+            write_json_lines(
+                ({c: row.get(c) for c in columns} for row in _rows(store, content)), file
+            )
+        command += ["--labels", os.path.join(target, written[-1]), "--file-column", "path"]
+        command += ["--label-column", "none"]
     return written, shlex.join(command)
 
 

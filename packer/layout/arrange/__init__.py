@@ -66,6 +66,11 @@ def arrange(
         from packer.layout.classes.from_paths import label_by_paths
 
         layout = label_by_paths(layout, paths, options.label_pattern, options.label_type, guesses)
+    if inputs.annotations and len(layout):
+        from packer.layout.boxes.apply import apply_boxes
+
+        reserved = labels.reserved_classes(head, "boxes")
+        layout = apply_boxes(layout, paths, inputs.annotations, reserved, options, guesses)
     if layout.label_origin != "folders":
         guesses.withdraw(CLASS_FOLDERS)
     if options.label_type and options.labels and layout.label_origin not in ("tables", "paths"):
@@ -79,7 +84,8 @@ def arrange(
         return layout
 
     reserved = labels.reserved_classes(head, layout.label_type)
-    layout = assign_class_ids(layout, reserved, inputs.class_list, options)
+    if layout.label_origin != "boxes":  # which have their ids already
+        layout = assign_class_ids(layout, reserved, inputs.class_list, options)
     if inputs.corrections:
         layout = apply_corrections(layout, corrections, classes_are_fixed=bool(options.classes))
     _require_images_to_recode(layout, options, reader.source_name)
@@ -105,7 +111,12 @@ def _find_samples(
 
     if listing.layout is None:
         candidates = narrow(np.flatnonzero(usable))
-        layout = folders.find_samples(paths, candidates, inputs.split_folders, options, guesses)
+        if options.boxes and not options.field:
+            from packer.layout.boxes.apply import image_samples
+
+            layout = image_samples(paths, candidates)
+        else:
+            layout = folders.find_samples(paths, candidates, inputs.split_folders, options, guesses)
         excluded = set(np.flatnonzero(~included).tolist())
     else:  # the source knows its samples, and each stays or goes with its first file
         stays = usable[listing.layout.files[:, 0]]
@@ -153,7 +164,7 @@ def _warn_of_missing_fields(layout: SampleLayout, paths: Texts) -> SampleLayout:
 
 
 def _store_targets(layout: SampleLayout) -> SampleLayout:
-    """Move `multi` and `float` labels into the metadata, where a pack keeps them."""
+    """Move labels that are not one id into the metadata, where a pack keeps them."""
     if layout.targets is None:
         return layout
     metadata = layout.metadata or [b""] * len(layout)

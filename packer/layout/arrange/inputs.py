@@ -1,10 +1,10 @@
-"""Reads what the options name beside the samples: tables, the class list and the corrections."""
+"""Reads what the options name beside the samples: tables, class list, corrections and boxes."""
 
 from __future__ import annotations
 
 import os
 from dataclasses import replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from packer.base.errors import UsageError
 from packer.base.text import printable
@@ -12,6 +12,9 @@ from packer.layout.classes.lists import ClassList, open_class_list
 from packer.layout.listing import Listing
 from packer.layout.tables.documents import Document, DocumentReader
 from packer.options import Options, parse_table
+
+if TYPE_CHECKING:
+    from packer.layout.boxes.opening import AllAnnotations
 
 
 class Inputs(NamedTuple):
@@ -21,11 +24,14 @@ class Inputs(NamedTuple):
     split_folders: dict[bytes, str]  # the split of each folder that `--labels SPLIT=FOLDER` names
     class_list: ClassList | None
     corrections: Document | None
+    annotations: AllAnnotations | None  # these are parsed, since they lead to further files
 
     def positions_in_listing(self) -> list[int]:
         """Return the positions of those that lie in the source."""
         documents = [*self.tables, self.class_list, self.corrections]
-        return [d.position for d in documents if isinstance(d, Document) and d.position is not None]
+        positions = [d.position for d in documents if isinstance(d, Document)]
+        annotation_files = self.annotations.positions if self.annotations else []
+        return [position for position in positions if position is not None] + annotation_files
 
 
 def read_inputs(listing: Listing, reader: DocumentReader, options: Options) -> Inputs:
@@ -45,7 +51,12 @@ def read_inputs(listing: Listing, reader: DocumentReader, options: Options) -> I
         else:
             tables.append(replace(reader.read(path), given_split=split))
     corrections = reader.read(options.corrections) if options.corrections else None
-    return Inputs(tables, split_folders, class_list, corrections)
+    annotations = None
+    if options.boxes:
+        from packer.layout.boxes.opening import read_annotations
+
+        annotations = read_annotations(listing, reader, options, class_list)
+    return Inputs(tables, split_folders, class_list, corrections, annotations)
 
 
 def _is_folder(path: str, listing: Listing) -> bool:

@@ -19,6 +19,7 @@ from packer.layout.samples import SampleLayout
 from packer.layout.tables.documents import Document
 from packer.options import Options
 from packer.pack import labels
+from packer.pack.boxes import with_background
 
 _EXAMPLES = 5  # classes that a message lists
 
@@ -74,6 +75,8 @@ def _follow_list(layout: SampleLayout, class_list: ClassList, options: Options) 
     used = {compose_accents(layout.classes[i]) for i in used_ids}
     ids_start_at_one = _labels_are_numbers(layout) and 0 not in used_ids
     listed = parse_names(class_list, used, may_start_at_one=ids_start_at_one)
+    if layout.label_type == "boxes":
+        listed = with_background(listed)
     new_ids = _look_up(layout.classes, listed)
     missing = [layout.classes[i] for i in used_ids if new_ids[i] is None]
 
@@ -110,7 +113,7 @@ def _labels_are_positions(
 def _used_ids(layout: SampleLayout) -> list[int]:
     """Return, in ascending order, the ids of the classes that some sample has."""
     if layout.targets is not None:
-        return sorted({i for ids in layout.targets if ids for i in ids})
+        return sorted({i for target in layout.targets for i in labels.class_ids_in(target)})
     class_ids = layout.class_ids[layout.class_ids != labels.NO_LABEL]
     used: list[int] = np.flatnonzero(np.bincount(class_ids.astype(np.int64))).tolist()
     return used

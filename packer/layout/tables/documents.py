@@ -5,7 +5,8 @@ from __future__ import annotations
 import codecs
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import filterfalse
 from typing import Any
@@ -84,16 +85,25 @@ class DocumentReader:
             return Document(name, frame=self.frames[path])
         if self.source and is_url(path):
             path = path.removeprefix(self.source[0].identity + "/")
-        try:
+        with _explained(name):
             if is_url(path):
                 return self._parse(name, self._download(path))
             if self.source is None or os.path.isabs(path):
                 return self._parse(name, self._read_outside(path))
             return self._read_inside(path, name, *self.source)
-        except (OSError, Unreadable) as error:
-            raise_if_shortage(error, f"read {name}")
-            cause = getattr(error, "strerror", error) or "there is no such file"
-            raise PackerError(f"Cannot read {name}: {cause}. Check the path.") from None
+
+    def read_bytes(self, path: str, position: int | None) -> bytes:
+        """Return a file as it is. `position` is its place in the listing, if it has one."""
+        assert self.source is not None
+        source, listing = self.source
+        with _explained(printable(path)):
+            if position is not None:
+                size, stamp = int(listing.sizes[position]), int(listing.stamps[position])
+                self.require_small(path, size)
+                return bytes(source.read(listing.paths[position], size, stamp)[0])
+            if is_url(path) or os.path.isabs(path):
+                return self._download(path) if is_url(path) else self._read_outside(path)
+        raise _not_found(path, source)
 
     def require_small(self, name: str, size: int) -> None:
         if size > self.max_size:
@@ -124,10 +134,7 @@ class DocumentReader:
     def _read_inside(self, path: str, name: str, source: FileReader, listing: Listing) -> Document:
         listed_path = listing.listed_path(path)
         if listed_path not in listing.paths:
-            raise PackerError(
-                f"{printable(path)} is neither in the current folder nor in the source "
-                f"{printable(source.identity)}. Check the path."
-            )
+            raise _not_found(path, source)
         position = listing.paths.index(listed_path)
         size = int(listing.sizes[position])
         self.require_small(path, size)
@@ -178,6 +185,23 @@ class DocumentReader:
                 reason = f"it is not UTF-8, and Windows-1252 gives such text as {garbled[0]:.40}"
                 self.guesses.doubt(ENCODING, name, reason)
         return text
+
+
+@contextmanager
+def _explained(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, Unreadable) as error:
+        raise_if_shortage(error, f"read {name}")
+        cause = getattr(error, "strerror", error) or "there is no such file"
+        raise PackerError(f"Cannot read {name}: {cause}. Check the path.") from None
+
+
+def _not_found(path: str, source: FileReader) -> PackerError:
+    return PackerError(
+        f"{printable(path)} is neither in the current folder nor in the source "
+        f"{printable(source.identity)}. Check the path."
+    )
 
 
 def _detect_encoding(data: bytes) -> str:

@@ -78,20 +78,20 @@ def _split_names(content: Content) -> list[str]:
 def _features(content: Content) -> list[dict[str, Any]] | None:
     """Describe every member of a sample, which is the only way to name the classes.
 
-    Return None if there are no class ids, or a member has a type that only its content tells.
+    Return None if there are no class ids or boxes, or only its content tells a member's type.
     """
-    if (
-        not labels.is_class_id(labels.label_type_of(content))
-        or len(content.classes) > _MOST_CLASSES
-    ):
+    label_type = labels.label_type_of(content)
+    has_class_ids = labels.is_class_id(label_type) and len(content.classes) <= _MOST_CLASSES
+    if not has_class_ids and label_type != "boxes":  # whose entries differ between samples
         return None
     dtypes: dict[str, Any] = {"__key__": "string", "__url__": "string"}
     for suffix in sorted({suffix for shard in content.shards for suffix in shard.extensions}):
         dtypes[suffix] = _DTYPES.get(media.kind_of_extension(suffix.rpartition(".")[2]))
-    if content.metadata:
+    if content.metadata or label_type == "boxes":
         dtypes[formats.METADATA_EXTENSION] = "json"
-    names = _distinct(list(map(printable, content.classes)), "{} ({})")
-    dtypes["cls"] = {"class_label": {"names": names}}
+    if has_class_ids:
+        names = _distinct(list(map(printable, content.classes)), "{} ({})")
+        dtypes["cls"] = {"class_label": {"names": names}}
     if None in dtypes.values():
         return None
     return [{"name": name, "dtype": dtype} for name, dtype in dtypes.items()]

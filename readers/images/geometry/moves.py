@@ -1,10 +1,10 @@
-"""*Moves*: the transforms that change where pixels lie, for an image and for its masks.
+"""*Moves*: the transforms that change where pixels lie, for an image, its masks and its boxes.
 
 A move has one method for each thing that it can move, and each takes the same random numbers from
-its `draws`. So a mask follows its image if it gets the draws of that image once more. Boxes need
-only one more method, which reads the same `Crop` or matrix.
+its `draws`. So masks and boxes follow their image if they get the draws of that image once more.
 
 Images are C x H x W. Masks are too, and have any dtype. A mask's values are only ever copied.
+Boxes are N x 4, as XYXY. Like torchvision, a move cuts them to the new image, and drops none.
 """
 
 from __future__ import annotations
@@ -13,11 +13,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from packer.pack.boxes import cut_to
 from readers.images.augment.steps import Augmentation, run_calls
-from readers.images.augment.warp import Sampling, flip, warp
+from readers.images.augment.warp import Matrix, Sampling, flip, warp
 from readers.images.crop import Crop, CropAxis
-from readers.images.geometry.step import GeometryStep, UniformDraws
+from readers.images.geometry.crops import FixedCrop
+from readers.images.geometry.pad import Pad
+from readers.images.geometry.step import GeometryStep, Pair, UniformDraws
 from readers.images.resample import with_plain_strides
+
+Boxes = tuple[np.ndarray, Pair]  # with the height and the width of their image
 
 
 class RepeatableDraws(UniformDraws):
@@ -58,6 +63,20 @@ class CropMove:
         ids = _nearest(_nearest(ids, 1, crop.y), 2, crop.x)
         return ids if padding_step is None else padding_step.apply(ids[None], draws)[0]
 
+    def move_boxes(self, boxes: np.ndarray, size: Pair, draws: UniformDraws) -> Boxes:
+        crop = Crop(*size)
+        padding_step = self.image_step.fold(crop, draws)
+        size, shift = (crop.y.length, crop.x.length), (0, 0)
+        if isinstance(padding_step, FixedCrop):
+            size, shift = padding_step.size, (-padding_step.corner[0], -padding_step.corner[1])
+        elif isinstance(padding_step, Pad):
+            (top, bottom), (left, right) = padding_step.padding
+            size, shift = (top + size[0] + bottom, left + size[1] + right), (top, left)
+        moved = np.empty_like(boxes)
+        moved[:, 0::2] = _moved_edges(boxes[:, 0::2], crop.x) + shift[1]
+        moved[:, 1::2] = _moved_edges(boxes[:, 1::2], crop.y) + shift[0]
+        return cut_to(moved, size), size
+
 
 @dataclass(frozen=True)
 class WarpMove:
@@ -82,8 +101,33 @@ class WarpMove:
                 ids = warp(ids.copy(), matrix, Sampling("nearest", sampling.fill, False))
         return ids
 
+    def move_boxes(self, boxes: np.ndarray, size: Pair, draws: UniformDraws) -> Boxes:
+        for operation, arguments in self.image_step.draw(size, draws):
+            if operation is flip or operation is warp:
+                matrix = _flip_matrix(size, *arguments) if operation is flip else arguments[0]
+                boxes = cut_to(_around_warped_corners(boxes, matrix), size)
+        return boxes, size
+
 
 Move = CropMove | WarpMove
+
+
+def _moved_edges(edges: np.ndarray, axis: CropAxis) -> np.ndarray:
+    """Crop, resize and flip the first and the last edge that each box has on one axis."""
+    edges = (edges - axis.source_start) * (axis.resized_length / axis.source_length) - axis.start
+    return axis.length - edges[:, ::-1] if axis.flipped else edges
+
+
+def _flip_matrix(size: Pair, vertical: bool) -> Matrix:
+    return (1, 0, 0, 0, -1, size[0]) if vertical else (-1, 0, size[1], 0, 1, 0)
+
+
+def _around_warped_corners(boxes: np.ndarray, matrix: Matrix) -> np.ndarray:
+    """Return the upright boxes around where a warp takes the corners of these."""
+    to_source = np.array(matrix, np.float64).reshape(2, 3)
+    corners = boxes[:, [0, 1, 2, 1, 2, 3, 0, 3]].reshape(-1, 4, 2)
+    moved = (corners - to_source[:, 2]) @ np.linalg.inv(to_source[:, :2]).T
+    return np.concatenate([moved.min(axis=1), moved.max(axis=1)], axis=1)
 
 
 def _nearest(ids: np.ndarray, position: int, axis: CropAxis) -> np.ndarray:

@@ -15,6 +15,7 @@ import numpy as np
 
 from packer.base.errors import UsageError
 from packer.base.text import decode_path, encode_path, first_few
+from packer.pack.labels import class_ids_in, has_several_classes
 from readers.order.shuffle import derive, scramble
 from readers.selection.arguments import find_classes
 from readers.selection.part import SelectionPart
@@ -66,7 +67,7 @@ class Subset:
             return
         if isinstance(where, Mapping):
             allowed = {column: _as_list(values) for column, values in where.items()}
-            if "label" in allowed and whole_split.label_type in ("class", "multi"):
+            if "label" in allowed and whole_split.label_type in ("class", "multi", "boxes"):
                 class_ids = _checked_class_ids(whole_split, allowed.pop("label"), "where=")
                 self._class_lists.append(class_ids)
             if not any(callable(value) for values in allowed.values() for value in values):
@@ -175,17 +176,17 @@ def _as_list(value: Any) -> list[Any]:
 
 
 def _checked_class_ids(part: SelectionPart, classes: Any, argument: str) -> list[int]:
-    if part.label_type != "multi":
+    if not has_several_classes(part.label_type):
         require_classes(part, "subset(classes=...)")
     return sorted(set(find_classes(_as_list(classes), part.classes, argument)))
 
 
 def _in_classes(part: SelectionPart, class_ids: list[int]) -> np.ndarray:
     """Return whether each sample has any of these classes."""
-    if part.label_type == "multi":
+    if has_several_classes(part.label_type):
         wanted = set(class_ids)
         labels = (label for rows in part.scan() for label in part.labels(rows))
-        return np.array([not wanted.isdisjoint(label) for label in labels])
+        return np.array([not wanted.isdisjoint(class_ids_in(label)) for label in labels])
     require_classes(part, "subset(classes=...)")
     return np.isin(part.class_ids(), class_ids)
 

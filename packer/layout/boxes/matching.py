@@ -1,0 +1,93 @@
+"""Finds the sample that an annotation is about.
+
+Annotations name an image by a path that may lack folders, or have those of another machine. The
+sample whose path shares the longest ending with it is meant. A name that ends in a dot stands for
+any extension.
+"""
+
+from __future__ import annotations
+
+import posixpath
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from packer import media
+from packer.base.errors import PackerError
+from packer.base.text import encode_path, first_few, printable
+from packer.layout.boxes.annotations import AnnotatedImage
+from packer.layout.boxes.files import extension, without_extension
+from packer.layout.listing import compose_accents
+from packer.layout.splits import is_split, purpose_of_split, split_in_name
+
+_IMAGE_EXTENSIONS = {*media.IMAGE.extensions, *media.IMAGE.joining_extensions}
+
+
+def is_image(path: str) -> bool:
+    return media.extension_of(encode_path(path)) in _IMAGE_EXTENSIONS
+
+
+def split_of_folders(path: str) -> str:
+    """Return the split that a folder of this path is named for, if any."""
+    names = filter(is_split, path.split("/")[:-1])
+    return next((split_in_name(name) or name for name in names), "")
+
+
+def agrees_with_folders(split: str, path: str) -> bool:
+    """Return whether an image lies in a folder that is named for this split."""
+    purposes = {purpose_of_split(split_in_name(name) or "") for name in path.split("/")[:-1]}
+    return bool(split) and purpose_of_split(split) in purposes
+
+
+class SampleFinder:
+    """Finds samples among `paths`, which are those of their images."""
+
+    def __init__(self, paths: Sequence[str]) -> None:
+        self.paths = paths
+        self._by_path = {path: sample for sample, path in enumerate(paths)}
+        self._by_ending: dict[str, list[int]] = defaultdict(list)
+        for sample, path in enumerate(paths):
+            for ending in _endings(path):
+                self._by_ending[ending].append(sample)
+
+    def find(self, image: AnnotatedImage) -> int | None:
+        """Return the sample, or None if there is none. Raise if several fit equally well."""
+        if image.is_exact:
+            return self._by_path.get(image.names[0])
+        for name in image.names:
+            beside = posixpath.normpath(posixpath.join(posixpath.dirname(image.file), name))
+            if beside in self._by_path:
+                return self._by_path[beside]
+            found = (self._by_ending.get(ending) for ending in _endings(name))
+            if candidates := next(filter(None, found), None):
+                return self._choose(candidates, name, image)
+        return None
+
+    def _choose(self, candidates: list[int], name: str, image: AnnotatedImage) -> int:
+        if len(candidates) == 1:
+            return candidates[0]
+
+        def fit(sample: int) -> tuple[bool, ...]:
+            path = self.paths[sample]
+            folders = path.lower().split("/")[:-1]
+            return (
+                extension(path) == extension(name),
+                agrees_with_folders(image.split, path),
+                path == name,
+                "images" in folders or "jpegimages" in folders,
+            )
+
+        best = max(map(fit, candidates))
+        chosen = [sample for sample in candidates if fit(sample) == best]
+        if len(chosen) > 1:
+            raise PackerError(
+                f"{printable(image.file)} is about {printable(name.rstrip('.'))}, which could be "
+                f"{first_few(sorted(self.paths[sample] for sample in chosen))}. Leave out the "
+                "wrong ones with --exclude, or name its split, as in --boxes train=PATH."
+            )
+        return chosen[0]
+
+
+def _endings(path: str) -> Iterator[str]:
+    """Yield a path without its extension, and then without more and more of its first folders."""
+    parts = compose_accents(without_extension(path)).split("/")[-32:]
+    return ("/".join(parts[start:]) for start in range(len(parts)))
