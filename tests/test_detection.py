@@ -416,7 +416,9 @@ def test_mixes_subsets_and_map_datasets(pack, tmp_path):
     table = mixed.table()
     assert [[mixed.classes[i] for i in ids] for ids in table["label_id"]] == table["label"]
     assert len(first.subset(classes=["blue"])) == 3
-    by_index = readers.MapDataset(pack, map=readers.fuse(v2.Compose([v2.Resize((50, 70)), v2.ToImage()])))
+    by_index = readers.MapDataset(
+        pack, map=readers.fuse(v2.Compose([v2.Resize((50, 70)), v2.ToImage()]))
+    )
     for i in range(len(by_index)):
         assert_on_objects(*by_index[i], by_index.classes)
 

@@ -66,14 +66,14 @@ def _list_objects(objects: Counter[str]) -> str:
     return "; ".join(shown[:_OBJECTS_SHOWN] + more) or "no such object"
 
 
-class Frame(NamedTuple):
+class BoxFrame(NamedTuple):
     """The image as a label's coordinates see it."""
 
     size: Size
     is_upright: bool  # or else as stored, before the EXIF orientation
 
 
-def frame_of(label: Label, source: ImageShape) -> Frame:
+def frame_of(label: Label, source: ImageShape) -> BoxFrame:
     """Return a label's frame: as `--boxes-on` said, or as its size tells, or else upright."""
     size = label.get("size")
     if "frame" in label:
@@ -81,7 +81,7 @@ def frame_of(label: Label, source: ImageShape) -> Frame:
     else:
         is_upright = not (size and size_tells_frame(size, source)) or _lies_like(size, source)
     own_size = source.upright_size if is_upright else source.stored_size
-    return Frame((size[0], size[1]) if size else own_size, is_upright)
+    return BoxFrame((size[0], size[1]) if size else own_size, is_upright)
 
 
 def size_tells_frame(size: Sequence[int], source: ImageShape) -> bool:
@@ -96,7 +96,7 @@ def _lies_like(size: Sequence[int], source: ImageShape) -> bool:
 class Placement(NamedTuple):
     """The way from a label's coordinates to the pixels of a decoded image."""
 
-    frame: Frame
+    frame: BoxFrame
     canvas: Size  # of the decoded image
     is_relative: bool = False  # whether the coordinates are fractions of the frame
     orientation: int = 1  # that lies between the frame and the canvas, in either direction

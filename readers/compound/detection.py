@@ -20,7 +20,7 @@ from torchvision.transforms import v2
 
 from packer.base.errors import UsageError
 from packer.pack import boxes
-from packer.pack.boxes import Frame, Label, Placement, Size
+from packer.pack.boxes import BoxFrame, Label, Placement, Size
 
 DetectionTarget = dict[str, Any]
 
@@ -46,7 +46,7 @@ def make_target(label: Label, image: bytes | None, exif: bool) -> DetectionTarge
     try:
         if image is None:
             size = label["size"][0], label["size"][1]
-            return _target(label, Placement(Frame(size, True), size))
+            return _target(label, Placement(BoxFrame(size, True), size))
         return _target(label, Placement.on_image(label, image, exif))
     except (ValueError, TypeError, LookupError, ArithmeticError) as error:
         raise boxes.malformed(error) from None

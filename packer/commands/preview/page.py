@@ -85,7 +85,8 @@ def _class_table(pack: dict[str, Any]) -> dict[str, Any] | None:
     by_split = {split: counts for split, counts in pack["class_counts"].items() if counts}
     if not by_split:
         return None
-    names = pack["classes"]
+    first_id = 1 if pack["label_type"] == "boxes" else 0  # the background is not counted
+    names = pack["classes"][first_id:]
     counts = np.array([list(by_class.values()) for by_class in by_split.values()])
     totals = counts.sum(axis=0)
     has_room_for_all = len(names) <= _MOST_CLASS_ROWS
@@ -93,7 +94,7 @@ def _class_table(pack: dict[str, Any]) -> dict[str, Any] | None:
     shown = largest_and_smallest(candidates, totals[candidates], _MOST_CLASS_ROWS)
     rows = [
         {
-            "id": class_id,
+            "id": first_id + class_id,
             "name": names[class_id],
             "counts": counts[:_MOST_SPLIT_COLUMNS, class_id].tolist(),
             "total": int(totals[class_id]),

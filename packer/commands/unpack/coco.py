@@ -8,7 +8,7 @@ import numpy as np
 
 from packer.base.text import decode_path
 from packer.pack import labels
-from packer.pack.boxes import Frame, Label, Placement
+from packer.pack.boxes import BoxFrame, Label, Placement
 from packer.pack.reading.shards import ShardReader
 from packer.pack.snapshot import Content, Split
 from packer.storage import Store
@@ -28,7 +28,7 @@ def as_coco(store: Store, content: Content, split: Split) -> dict[str, Any]:
             if not label:
                 continue
             if "size" in label:
-                frame = Frame(label["size"], True)
+                frame = BoxFrame(label["size"], True)
             else:
                 data = bytes(reader.read(rows[i : i + 1], 0)[0] or b"")
                 frame = Placement.on_image(label, data, exif=True).frame
@@ -51,7 +51,7 @@ def _category_ids(content: Content) -> list[int | None]:
 
 
 def _annotations(
-    label: Label, frame: Frame, category_ids: list[int | None]
+    label: Label, frame: BoxFrame, category_ids: list[int | None]
 ) -> list[dict[str, Any]]:
     height, width = frame.size if label.get("relative") else (1, 1)
     annotations = []

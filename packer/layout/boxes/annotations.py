@@ -51,7 +51,7 @@ class AnnotatedImage(Struct):
         return cls(path, (path,), id_from_stem(stem(path)), None, is_relative=True)
 
 
-class Fault(Enum):
+class AnnotationFault(Enum):
     """What is wrong with an annotation: the noun that counts it, and what the build does."""
 
     NO_AREA = ("box", "with no area, left out")
@@ -66,9 +66,9 @@ class Faults:
     """Counts and names the faults of one build."""
 
     def __init__(self) -> None:
-        self._found: dict[Fault, list[Problem]] = {fault: [] for fault in Fault}
+        self._found: dict[AnnotationFault, list[Problem]] = {fault: [] for fault in AnnotationFault}
 
-    def add(self, fault: Fault, file: str, what: str) -> None:
+    def add(self, fault: AnnotationFault, file: str, what: str) -> None:
         self._found[fault].append(Problem(file, Outcome.BAD_ANNOTATION, what))
 
     def problems(self) -> list[Problem]:

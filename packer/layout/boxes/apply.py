@@ -15,7 +15,7 @@ from packer.base.errors import PackerError, UsageError
 from packer.base.guesses import Answer, Guesses, Question
 from packer.base.problems import Outcome, Problem, problems_for
 from packer.base.text import count, decode_path, first_few, printable
-from packer.layout.boxes.annotations import AnnotatedImage, AnnotatedObject, Fault, Faults
+from packer.layout.boxes.annotations import AnnotatedImage, AnnotatedObject, AnnotationFault, Faults
 from packer.layout.boxes.matching import (
     SampleFinder,
     agrees_with_folders,
@@ -106,7 +106,7 @@ def _match(annotations: AllAnnotations, paths: Sequence[str]) -> Matches:
         for image, sample in zip(part.images, found):
             if sample is None:
                 objects = count(len(image.objects or ()), "object")
-                faults.add(Fault.NO_IMAGE, image.file, f"{image.names[0].rstrip('.')} ({objects})")
+                faults.add(AnnotationFault.NO_IMAGE, image.file, f"{image.names[0].rstrip('.')} ({objects})")
                 continue
             kept = matches.setdefault(sample, image)
             if kept is not image:
@@ -114,7 +114,7 @@ def _match(annotations: AllAnnotations, paths: Sequence[str]) -> Matches:
                 if agrees_with_folders(image.split, path) > agrees_with_folders(kept.split, path):
                     matches[sample], kept, image = image, image, kept
                 where = f" in {kept.split}" if kept.split else ""
-                faults.add(Fault.REPEATED, image.file, f"{path} follows {kept.file}{where}")
+                faults.add(AnnotationFault.REPEATED, image.file, f"{path} follows {kept.file}{where}")
     return matches
 
 
@@ -240,13 +240,13 @@ def _usable_objects(
     for each in image.objects or ():
         left, top, right, bottom = each.box
         if each.name not in class_ids:
-            fault = Fault.UNKNOWN_CLASS
+            fault = AnnotationFault.UNKNOWN_CLASS
         elif right <= left or bottom <= top:
-            fault = Fault.NO_AREA
+            fault = AnnotationFault.NO_AREA
         elif right <= 0 or bottom <= 0 or left >= width or top >= height:
-            fault = Fault.OUTSIDE
+            fault = AnnotationFault.OUTSIDE
         elif max(-left, -top, right - width, bottom - height) > slack:
-            fault = Fault.PARTLY_OUTSIDE
+            fault = AnnotationFault.PARTLY_OUTSIDE
         else:
             yield each
             continue
@@ -254,7 +254,7 @@ def _usable_objects(
         corners = ", ".join(f"{side:g}" for side in each.box)
         on_image = posixpath.basename(image.names[0].rstrip("."))
         faults.add(fault, image.file, f"{each.place} ({name} at {corners} in {on_image})")
-        if fault is Fault.PARTLY_OUTSIDE:
+        if fault is AnnotationFault.PARTLY_OUTSIDE:
             yield each
 
 

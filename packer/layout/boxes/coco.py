@@ -15,7 +15,7 @@ from packer.layout.boxes.annotations import (
     AnnotatedImage,
     AnnotatedObject,
     Annotations,
-    Fault,
+    AnnotationFault,
     Faults,
     distinct_names,
 )
@@ -86,7 +86,7 @@ def read_coco(path: str, files: AnnotationFiles, faults: Faults) -> Annotations:
         place = f"annotation {f'number {number}' if annotation.id is None else annotation.id}"
         annotated = images.get(str(annotation.image_id))
         if annotated is None or annotated.objects is None:
-            faults.add(Fault.NO_IMAGE, path, f"{place}, for the image id {annotation.image_id}")
+            faults.add(AnnotationFault.NO_IMAGE, path, f"{place}, for the image id {annotation.image_id}")
         else:
             annotated.objects.append(_object(annotation, place, names))
     return Annotations(

@@ -12,7 +12,7 @@ from packer.layout.boxes.annotations import (
     AnnotatedImage,
     AnnotatedObject,
     Annotations,
-    Fault,
+    AnnotationFault,
     Faults,
     id_from_stem,
     parse_number,
@@ -134,5 +134,5 @@ def _place_in_splits(
             if not image.split:
                 image.split = split
             elif split not in (image.split, "trainval"):
-                faults.add(Fault.REPEATED, path, f"{name}, which stays in {image.split}")
+                faults.add(AnnotationFault.REPEATED, path, f"{name}, which stays in {image.split}")
     return unannotated

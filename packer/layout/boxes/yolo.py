@@ -16,7 +16,7 @@ from packer.layout.boxes.annotations import (
     AnnotatedImage,
     AnnotatedObject,
     Annotations,
-    Fault,
+    AnnotationFault,
     Faults,
     distinct_names,
     id_from_stem,
@@ -78,7 +78,7 @@ def read_yolo_yaml(path: str, files: AnnotationFiles, faults: Faults) -> Annotat
     for file in (file for folder in sorted(label_folders) for file in files.directly_in(folder)):
         if is_label_file(file) and file not in label_files:
             files.mark_used(file)
-            faults.add(Fault.NO_IMAGE, file, "no listed image has its name")
+            faults.add(AnnotationFault.NO_IMAGE, file, "no listed image has its name")
     return Annotations(
         path,
         f"it describes YOLO labels, with {_MEANING}",
