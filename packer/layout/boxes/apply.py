@@ -106,7 +106,11 @@ def _match(annotations: AllAnnotations, paths: Sequence[str]) -> Matches:
         for image, sample in zip(part.images, found):
             if sample is None:
                 objects = count(len(image.objects or ()), "object")
-                faults.add(AnnotationFault.NO_IMAGE, image.file, f"{image.names[0].rstrip('.')} ({objects})")
+                faults.add(
+                    AnnotationFault.NO_IMAGE,
+                    image.file,
+                    f"{image.names[0].rstrip('.')} ({objects})",
+                )
                 continue
             kept = matches.setdefault(sample, image)
             if kept is not image:
@@ -114,7 +118,9 @@ def _match(annotations: AllAnnotations, paths: Sequence[str]) -> Matches:
                 if agrees_with_folders(image.split, path) > agrees_with_folders(kept.split, path):
                     matches[sample], kept, image = image, image, kept
                 where = f" in {kept.split}" if kept.split else ""
-                faults.add(AnnotationFault.REPEATED, image.file, f"{path} follows {kept.file}{where}")
+                faults.add(
+                    AnnotationFault.REPEATED, image.file, f"{path} follows {kept.file}{where}"
+                )
     return matches
 
 

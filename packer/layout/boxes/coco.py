@@ -14,8 +14,8 @@ from packer.layout.boxes.annotations import (
     LARGEST_NUMBER,
     AnnotatedImage,
     AnnotatedObject,
-    Annotations,
     AnnotationFault,
+    Annotations,
     Faults,
     distinct_names,
 )
@@ -86,7 +86,9 @@ def read_coco(path: str, files: AnnotationFiles, faults: Faults) -> Annotations:
         place = f"annotation {f'number {number}' if annotation.id is None else annotation.id}"
         annotated = images.get(str(annotation.image_id))
         if annotated is None or annotated.objects is None:
-            faults.add(AnnotationFault.NO_IMAGE, path, f"{place}, for the image id {annotation.image_id}")
+            faults.add(
+                AnnotationFault.NO_IMAGE, path, f"{place}, for the image id {annotation.image_id}"
+            )
         else:
             annotated.objects.append(_object(annotation, place, names))
     return Annotations(

@@ -11,8 +11,8 @@ from packer.base.text import first_few
 from packer.layout.boxes.annotations import (
     AnnotatedImage,
     AnnotatedObject,
-    Annotations,
     AnnotationFault,
+    Annotations,
     Faults,
     id_from_stem,
     parse_number,

@@ -15,8 +15,8 @@ from packer.base.text import first_few, printable
 from packer.layout.boxes.annotations import (
     AnnotatedImage,
     AnnotatedObject,
-    Annotations,
     AnnotationFault,
+    Annotations,
     Faults,
     distinct_names,
     id_from_stem,
