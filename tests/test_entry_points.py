@@ -155,6 +155,8 @@ def test_only_an_upgrade_adds_them_and_it_needs_only_the_shards(tmp_path, fmt):
     assert (report["files_read"], report["shards_written"], report["committed"]) == (0, 0, True)
     assert head(pack).version == 2
     assert [s.names for s in head(pack).content.shards] == [s.names for s in before.content.shards]
+    assert report["entry_points"] == {"image": sum(f.stat().st_size for f in column_files(pack))}
+    assert "entry points for image" in cli("info", pack).stdout
     assert_complete(pack)
     assert not cli_json("update", pack, "--upgrade", "--workers", 1)["committed"]
 

@@ -52,6 +52,7 @@ class Report:
     bad_annotations: list[dict[str, str]] = field(default_factory=list, repr=False)
     fields: list[str]
     derived: dict[str, dict[str, Any]] = field(default_factory=dict)  # see `describe_derived`
+    entry_points: dict[str, int] = field(default_factory=dict)  # their bytes, by field of JPEGs
     label_type: str | None  # None if no split has labels
     tables: list[dict[str, Any]] = field(repr=False)  # each table's rows, and the columns used
     # What the build took the source to mean. Each has a `topic`, a `subject`, a `meaning`, its
@@ -105,6 +106,7 @@ def describe_result(
         "splits": {split.name: split.samples for split in content.splits if split.name},
         "fields": [field.name for field in content.fields],
         "derived": describe_derived(content),
+        "entry_points": describe_entry_points(content),
         "shards": len(content.shards),
         "size": content.size,
         "needs_compact": content.needs_compact,
@@ -128,3 +130,13 @@ def describe_derived(content: Content) -> dict[str, dict[str, Any]]:
                 "size": sum(values.shard.size for values in stored),
             }
     return described
+
+
+def describe_entry_points(content: Content) -> dict[str, int]:
+    """Return the bytes that entry points take, for each field that has them."""
+    sizes = {}
+    for column in content.columns:
+        if column.holds_entry_points:
+            stored = filter(None, (shard.column(column.name) for shard in content.shards))
+            sizes[column.source] = sum(values.shard.size for values in stored)
+    return sizes

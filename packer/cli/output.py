@@ -53,6 +53,10 @@ def overview(result: Mapping[str, Any]) -> Iterator[str]:
     if result["needs_compact"]:
         yield row("links", "none, because stock readers would find old labels or deleted samples")
         yield row("", f"the pack needs `packer compact {printable(result['pack'])}` to get them")
+    if sizes := result["entry_points"]:
+        fields = printable(", ".join(sizes))
+        size = show_size(sum(sizes.values()))
+        yield row("crops", f"are decoded alone, with entry points for {fields} ({size})")
     yield from _derived_rows(result["derived"])
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from packer.base import problems
-from packer.builder.report import describe_derived
+from packer.builder.report import describe_derived, describe_entry_points
 from packer.commands.info.data_warnings import data_warnings
 from packer.commands.info.log import iso_time
 from packer.commands.info.statistics import Statistics
@@ -54,6 +54,7 @@ def summarise(
         "category_ids": list(content.category_ids),
         "fields": [field.name for field in content.fields],
         "derived": describe_derived(content),
+        "entry_points": describe_entry_points(content),
         "splits": {split.name: split.samples for split in content.splits if split.name},
         "label_type": label_type_of(content),
         "class_counts": _class_counts(statistics),
