@@ -3,7 +3,7 @@
 docs/format.md lists the entries of the label, which is a JSON object. Its coordinates belong to a
 *frame*: the image as the annotator saw it, which has a size and is either upright or as stored.
 The label does not depend on the image's bytes, so an edit to it is a relabel like any other.
-Readers move the boxes to the pixels that they deliver, with a `Placement`.
+Readers move the boxes to the pixels that they deliver, with a `BoxPlacement`.
 """
 
 from __future__ import annotations
@@ -93,7 +93,7 @@ def _lies_like(size: Sequence[int], source: ImageShape) -> bool:
     return (size[0] > size[1]) == (source.height > source.width)
 
 
-class Placement(NamedTuple):
+class BoxPlacement(NamedTuple):
     """The way from a label's coordinates to the pixels of a decoded image."""
 
     frame: BoxFrame
@@ -102,7 +102,7 @@ class Placement(NamedTuple):
     orientation: int = 1  # that lies between the frame and the canvas, in either direction
 
     @classmethod
-    def on_image(cls, label: Label, data: bytes, exif: bool) -> Placement:
+    def on_image(cls, label: Label, data: bytes, exif: bool) -> BoxPlacement:
         """`data` is the stored image, which is decoded upright if `exif` is set."""
         stored = shape_of(data)
         source = noted_shape(data) or stored

@@ -20,7 +20,7 @@ from torchvision.transforms import v2
 
 from packer.base.errors import UsageError
 from packer.pack import boxes
-from packer.pack.boxes import BoxFrame, Label, Placement, Size
+from packer.pack.boxes import BoxFrame, BoxPlacement, Label, Size
 
 DetectionTarget = dict[str, Any]
 
@@ -46,13 +46,13 @@ def make_target(label: Label, image: bytes | None, exif: bool) -> DetectionTarge
     try:
         if image is None:
             size = label["size"][0], label["size"][1]
-            return _target(label, Placement(BoxFrame(size, True), size))
-        return _target(label, Placement.on_image(label, image, exif))
+            return _target(label, BoxPlacement(BoxFrame(size, True), size))
+        return _target(label, BoxPlacement.on_image(label, image, exif))
     except (ValueError, TypeError, LookupError, ArithmeticError) as error:
         raise boxes.malformed(error) from None
 
 
-def _target(label: Label, placement: Placement) -> DetectionTarget:
+def _target(label: Label, placement: BoxPlacement) -> DetectionTarget:
     placed = placement.boxes(label)
     areas = label.get("area")
     if areas is None or None in areas:
@@ -79,7 +79,7 @@ def _target(label: Label, placement: Placement) -> DetectionTarget:
     return select_objects(target, boxes.have_area(placed))
 
 
-def _keypoints(stored: list[list[float] | None], placement: Placement) -> DetectionTarget:
+def _keypoints(stored: list[list[float] | None], placement: BoxPlacement) -> DetectionTarget:
     """Return all objects' keypoints. Those that an object lacks have the visibility 0."""
     triples = np.zeros((len(stored), max((len(s or ()) for s in stored), default=0) // 3, 3))
     for row, numbers in zip(triples, stored):

@@ -8,7 +8,7 @@ from xxhash import xxh3_64_intdigest
 
 from packer.media import tiles
 from packer.media.image import decode
-from packer.pack.boxes import NamedObjects, Placement, malformed
+from packer.pack.boxes import BoxPlacement, NamedObjects, malformed
 
 _SIDE = 280  # pixels
 _MOST_OBJECTS = 200
@@ -21,7 +21,7 @@ def tile_with_boxes(data: bytes, label: NamedObjects) -> dict[str, Any]:
     width, height = image.size
     image.thumbnail((_SIDE, _SIDE))
     try:
-        boxes = Placement.on_image(label, data, exif=True).boxes(label)
+        boxes = BoxPlacement.on_image(label, data, exif=True).boxes(label)
     except (ValueError, TypeError, LookupError) as error:
         raise malformed(error) from None
     percentages = (100 * boxes / [width, height, width, height]).tolist()

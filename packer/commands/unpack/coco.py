@@ -8,7 +8,7 @@ import numpy as np
 
 from packer.base.text import decode_path
 from packer.pack import labels
-from packer.pack.boxes import BoxFrame, Label, Placement
+from packer.pack.boxes import BoxFrame, BoxPlacement, Label
 from packer.pack.reading.shards import ShardReader
 from packer.pack.snapshot import Content, Split
 from packer.storage import Store
@@ -31,7 +31,7 @@ def as_coco(store: Store, content: Content, split: Split) -> dict[str, Any]:
                 frame = BoxFrame(label["size"], True)
             else:
                 data = bytes(reader.read(rows[i : i + 1], 0)[0] or b"")
-                frame = Placement.on_image(label, data, exif=True).frame
+                frame = BoxPlacement.on_image(label, data, exif=True).frame
             image["height"], image["width"] = frame.size
             for annotation in _annotations(label, frame, category_ids):
                 annotations.append(
