@@ -11,6 +11,7 @@ from xxhash import xxh3_64_intdigest, xxh3_128_hexdigest
 
 from packer.base.arrays import groups
 from packer.base.errors import DamagedPack
+from packer.base.system.shortages import memory_caps
 from packer.base.text import printable
 from packer.media.image import raw
 from packer.pack import index
@@ -76,6 +77,8 @@ class ShardReader:
 
         It saves about a microsecond for each sample, but loading Numba takes half a second.
         """
+        if memory_caps():  # LLVM ends the process where an allocation fails
+            return
         with suppress(ImportError, OSError):  # they only save time
             from packer.pack.reading import compiled
 
