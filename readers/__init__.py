@@ -2,6 +2,7 @@
 
 import packer.base.system.posix  # noqa: F401
 from readers.batches.padding import pad_collate
+from readers.compound.clips import clips
 from readers.compound.views import views
 from readers.datasets.map_style import MapDataset
 from readers.datasets.mixing import mix
@@ -19,6 +20,7 @@ __all__ = [
     "StratifiedBatchSampler",
     "WdsDataset",
     "aspect_buckets",
+    "clips",
     "fuse",
     "mix",
     "open_dataset",

@@ -21,6 +21,7 @@ from tests.conftest import shared_file, unpacked
 from tests.support.helpers import cli, picture, write
 from tests.support.pages import blocks, path_of
 from tests.support.ranks import run_ranks
+from tests.support.videos import ffmpeg
 
 
 @pytest.fixture
@@ -238,3 +239,14 @@ def test_balancing_finds_the_rare_class(run):
     assert len(found["val"]) == 400
     assert found["plain"]["frog"] < 0.6 and found["plain"]["ship"] > 0.95
     assert found["balanced"]["frog"] > 0.8 and found["balanced"]["ship"] > 0.85
+
+
+@pytest.mark.slow
+def test_a_video_classifier_trains_and_resumes(run, fmt):
+    """The classes have the same frames in opposite orders, so only time tells them apart."""
+    fade = r"color=gray:48x40:d=20,geq=lum=40+7*mod(N\,25)+X/4+T:cb=128:cr=128"
+    pieces = ["-g", 25, "-sc_threshold", 0, "-f", "segment", "-segment_time", 0.99]
+    for name, direction in (("brighter", "null"), ("darker", "reverse")):
+        Path("videos", name).mkdir(parents=True)
+        ffmpeg("-f", "lavfi", "-i", f"{fade},{direction}", *pieces, f"videos/{name}/%d.mp4")
+    check_bucket_recipe("Video classification", fmt, 24, {"Crop(112": "Crop(16"})

@@ -9,10 +9,11 @@ from packer.base.errors import BadSample
 from packer.base.units import show_size
 
 MAX_PIXELS = 178_956_970  # where Pillow refuses an image too
-MAX_FILE_SIZE = 2_000_000_000  # as stored, and as decoded audio or arrays
+MAX_FILE_SIZE = 2_000_000_000  # as stored, and as decoded audio, arrays or frames
 MAX_TABLE_SIZE = 1_000_000_000
 MAX_EXPANSION = 200  # times an archive's own size
 MAX_SAMPLE_RATE = 2**24 - 1  # what an index row has room for
+MAX_VIDEO_FRAMES, MAX_VIDEO_SIDE = 500_000, 8192  # likewise
 # The limit on class ids that a source gives as numbers. Every id up to the largest that is used
 # takes a name in the snapshot.
 MAX_INDEX = 1_000_000

@@ -20,6 +20,7 @@ from packer.media.json import KIND as JSON
 from packer.media.kind import DecodeOptions, Kind, Measurement
 from packer.media.mask import KIND as MASK
 from packer.media.text import KIND as TEXT
+from packer.media.video import KIND as VIDEO
 
 __all__ = [
     "ARRAY",
@@ -29,6 +30,7 @@ __all__ = [
     "JSON",
     "MASK",
     "TEXT",
+    "VIDEO",
     "DecodeOptions",
     "ImageKind",
     "Kind",

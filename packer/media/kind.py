@@ -10,11 +10,14 @@ from packer.media.tiles import Tile, bytes_tile
 
 
 class Measurement(NamedTuple):
-    """What a build learns about one file. The index stores the two numbers."""
+    """What a build learns about one file. The index stores the numbers."""
 
     length: int = 0  # along the first axis: frames, rows or characters; readers bucket by it
     sample_rate: int = 0
     remark: str | None = None  # why the file is suspect, although it can be decoded
+    frame_rate: float = 0  # this and the upright size are a video's
+    width: int = 0
+    height: int = 0
 
 
 UNMEASURED = Measurement()
@@ -51,6 +54,7 @@ class Kind:
     priority = 50  # where a sample has files of several kinds, those with lower numbers come first
     stacks = False  # whether readers turn the decoded arrays into tensors and stack a batch of them
     has_sample_rate = False
+    has_frames = False  # whether it measures a frame rate and a size, which takes format 2
     length_title: str | None = None  # of the preview's chart of `Measurement.length`, if it has one
     tiles_per_page = 1000  # as many as the preview can hold and still open quickly
 

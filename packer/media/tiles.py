@@ -21,9 +21,10 @@ _CHARACTERS = 300
 
 
 class Tile(TypedDict, total=False):
-    """A tile has one of `picture`, `lines` and `text`. The other entries appear below that."""
+    """A tile has one of `picture`, `strip`, `lines` and `text`. The others appear below that."""
 
     picture: str  # from `picture_url`
+    strip: list[str]  # several such pictures, side by side
     lines: list[str]  # from `polylines`
     text: str  # from `shorten`
     sound: str  # from `data_url`

@@ -187,7 +187,7 @@ class Options(OptionGroup):
         types.NAMED_TEXTS,
         (),
         metavar="EXT=KIND",
-        help="What files of a type hold, as in opus=audio or caption=text.",
+        help="What files of a type hold, as in mp4=video or caption=text.",
         normalise=normalise.kinds,
         changes_pairing=True,
     )
@@ -294,6 +294,13 @@ class Options(OptionGroup):
         """Return the tables, annotations and class list that a build reads, as recorded."""
         paths = [normalise.parse_table(spec)[1] for spec in (*self.labels, *self.boxes)]
         return paths + [path for path in (self.corrections, self.classes) if isinstance(path, str)]
+
+    def needing_format_2(self) -> list[str]:
+        from packer import media
+
+        kinds = self.given_kinds().items()
+        with_frames = [f"{end}={kind}" for end, kind in kinds if media.kind_named(kind).has_frames]
+        return super().needing_format_2() + [f"--kind {spec}" for spec in with_frames]
 
     def given_kinds(self) -> dict[str, str]:
         """Return the name of the kind that `--kind` gives to each extension."""

@@ -25,6 +25,8 @@ from packer.pack.reading.texts import Texts
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
+    from packer.media import Measurement
+
 _MAGIC = b"PACKIDX1"
 _HEADER = struct.Struct("<8sQQQ")  # magic, samples, fields, bytes of descriptions
 BOUND_SIZE = 8  # the bytes of an offset at which a description starts or ends
@@ -41,6 +43,10 @@ _TAG_SHIFT = np.uint64(56)
 _IMAGE_TAG = 0xFF  # then, from the lowest bit: the width, the height, and whether it is on its side
 _SIDE_BITS = 27
 _SHAPE_TAG = 0xFE  # an array's first axis in the low 32 bits, and a hash of its shape above
+# A video's extent has a mark in a bit that no length reaches, and a clear top bit. Each of its
+# numbers has a first bit and a count of bits. The rate is in hundredths, and each side is less one.
+_VIDEO_MARK = 1 << 36
+_FRAMES, _FRAME_RATE, _FRAME_WIDTH, _FRAME_HEIGHT = (0, 19), (19, 17), (37, 13), (50, 13)
 _KEY_DIGITS = 20  # the hex digits of a key that shards use in their members' names
 
 # One field's position among the pack's fields, several positions, or all of them.
@@ -123,20 +129,32 @@ class Rows:
         return found
 
     def decoded_lengths(self, fields: Fields = _ALL) -> np.ndarray:
-        """Each file's audio frames, array rows or characters, as int64; 0 if not measured."""
+        """Each file's frames, array rows or characters, as int64; 0 if not measured."""
         extents = self._columns(_EXTENT, fields)
         lengths = (extents & np.uint64(2**_LENGTH_BITS - 1)).astype(np.int64)
         tags = extents >> _TAG_SHIFT
         lengths[tags == _SHAPE_TAG] &= 2**32 - 1
         lengths[tags == _IMAGE_TAG] = 0
-        return lengths
+        return np.where(_are_videos(extents), _video_numbers(extents, _FRAMES), lengths)
 
     def sample_rates(self, fields: Fields = _ALL) -> np.ndarray:
         """Each audio file's rate in Hz, as int64; 0 for other files."""
         extents = self._columns(_EXTENT, fields)
         rates = (extents >> np.uint64(_LENGTH_BITS)).astype(np.int64)
         rates[extents >> _TAG_SHIFT >= _SHAPE_TAG] = 0
+        rates[_are_videos(extents)] = 0
         return rates
+
+    def frame_rates(self, field: int) -> np.ndarray:
+        """Each video's mean frames a second, to a hundredth; 0 if not known."""
+        extents = self._columns(_EXTENT, field)
+        return np.where(_are_videos(extents), _video_numbers(extents, _FRAME_RATE) / 100, 0)
+
+    def frame_sizes(self, field: int) -> np.ndarray:
+        """Samples x 2: each video's upright width and height; 0 if not known."""
+        extents = self._columns(_EXTENT, field)
+        sides = [_video_numbers(extents, place) + 1 for place in (_FRAME_WIDTH, _FRAME_HEIGHT)]
+        return np.where(_are_videos(extents)[:, None], np.column_stack(sides), 0)
 
     def shape_hashes(self, field: int) -> np.ndarray:
         """The `shape_extent` of each derived array, as int64; 0 for other files."""
@@ -218,6 +236,30 @@ def shape_extent(shape: Sequence[int]) -> int:
         return length
     shape_hash = xxh3_64_intdigest(np.array(shape, "<u8").tobytes()) % 2**24
     return length | shape_hash << 32 | _SHAPE_TAG << int(_TAG_SHIFT)
+
+
+def measured_extent(found: Measurement) -> int:
+    """Return the extent of a file of any kind, from what the build measured."""
+    if not found.width:
+        return extent(found.length, found.sample_rate)
+    hundredths = round(100 * found.frame_rate)
+    numbers = {
+        _FRAMES: found.length,
+        _FRAME_RATE: hundredths if 0 < hundredths < 2 ** _FRAME_RATE[1] else 0,
+        _FRAME_WIDTH: found.width - 1,
+        _FRAME_HEIGHT: found.height - 1,
+    }
+    return _VIDEO_MARK | sum(number << first for (first, _), number in numbers.items())
+
+
+def _are_videos(extents: np.ndarray) -> np.ndarray:
+    found: np.ndarray = extents & np.uint64(_VIDEO_MARK | 1 << 63) == _VIDEO_MARK
+    return found
+
+
+def _video_numbers(extents: np.ndarray, place: tuple[int, int]) -> np.ndarray:
+    first, bits = place
+    return (extents >> np.uint64(first) & np.uint64(2**bits - 1)).astype(np.int64)
 
 
 def hash_pairs(items: Sequence[bytes]) -> np.ndarray:

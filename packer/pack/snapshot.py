@@ -17,6 +17,7 @@ import msgspec
 from msgspec import Meta, Struct
 from xxhash import xxh3_128_hexdigest
 
+from packer import media
 from packer.base.errors import DamagedPack, PackerError
 from packer.base.guesses import Guess
 
@@ -236,6 +237,8 @@ class Content(Struct, frozen=True):
     @property
     def version(self) -> int:
         """The oldest format that can describe this content."""
+        if any(media.kind_named(field.kind).has_frames for field in self.fields):
+            return 2
         sizes_in_index = any(shard.sizes_in_index for shard in self.shards)
         has_boxes = self.label_type == "boxes"
         return 2 if sizes_in_index or has_boxes or self.columns or self.needs_compact else 1

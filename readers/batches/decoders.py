@@ -1,7 +1,7 @@
 """Turns the bytes of one field into the values that the user asked for.
 
 A field's `Kind` decodes it as far as NumPy, and `FieldDecoder` does the rest for any kind. Only
-images and masks need more on the side of torch. `field_decoder` is the one place that knows so.
+images, masks and videos need more on the side of torch, and only `field_decoder` knows so.
 """
 
 from __future__ import annotations
@@ -15,10 +15,12 @@ import torch
 
 from packer import media
 from packer.base.errors import UsageError, require_choice
+from packer.media import video
 from packer.media.image import decode as image_decoding
 from packer.media.image import raw
 from packer.pack.snapshot import Field
 from readers.batches.collate import collate
+from readers.compound.clips import Clips, ClipTransform
 from readers.compound.views import Views
 from readers.images import Fused
 from readers.images.pixel_batch import SampleType
@@ -27,7 +29,8 @@ if TYPE_CHECKING:
     from readers.compound.joint import JointTransform
 
 Transform = Callable[[Any], Any]
-PerField = str | Mapping[str, str] | None  # one setting for all fields, or settings by name
+# One setting for all fields, or settings by name.
+PerField = str | Clips | Mapping[str, Any] | None
 
 # What v2's transforms leave alone when it follows an image in a sample.
 _LEFT_ALONE = (media.TEXT, media.JSON, media.FILE, media.ARRAY, media.AUDIO)
@@ -39,6 +42,8 @@ class FieldDecoder:
     accepts_matrix = False  # whether `decode_column` takes a `raw.FileMatrix` in place of a list
     gives_tensors = False  # whether an image is a tensor before its transform, and not PIL
     decodes_crops = False  # whether it gains from a JPEG's entry points
+    fixed_length: int | None = None  # of every value, whatever the index says of its file
+    is_random = False  # whether decoding itself draws random numbers
     # What `decode_column`'s result still needs, unless it is a list. It also takes a seed.
     finish: Callable[[Any, int | None], Any] | None = None
     finish_draws = False  # whether it uses that seed
@@ -188,6 +193,30 @@ class _ViewsDecoder(FieldDecoder):
         return collate(values) if isinstance(values, list) else list(values)
 
 
+class _VideoDecoder(FieldDecoder):
+    """Gives torchvision's `Video` as `[T, C, H, W]`: a clip, or else all frames."""
+
+    def __init__(
+        self, options: media.DecodeOptions, transform: Transform | None, clips: Clips | None
+    ) -> None:
+        super().__init__(media.VIDEO, options, transform)
+        require_choice("A video's mode", options.mode, *video.PIXEL_FORMATS)
+        self._clips = clips
+        self._untransformed, self._transformed = ClipTransform(None), ClipTransform(transform)
+        if clips is not None:
+            self.fixed_length, self.is_random = clips.frames, clips.is_random
+
+    def decode(self, data: bytes) -> Any:
+        return self._untransformed(self._frames(data))
+
+    def decode_and_transform(self, data: bytes) -> Any:
+        return self._transformed(self._frames(data))
+
+    def _frames(self, data: bytes) -> list[np.ndarray]:
+        choose = range if self._clips is None else self._clips.draw()
+        return video.read_frames(data, choose, self.options)
+
+
 def field_decoder(
     field: Field,
     decode: PerField,
@@ -204,13 +233,16 @@ def field_decoder(
     decode_as = _setting_for(field, decode)
     if decode_as is False:  # as in Hugging Face datasets
         raise UsageError('decode cannot be False. For the stored bytes, pass decode="bytes".')
-    decode_as = "auto" if decode_as is None else decode_as
+    clips = decode_as if isinstance(decode_as, Clips) else None
+    decode_as = "auto" if decode_as is None or clips else decode_as
     options = replace(options, mode=_setting_for(field, mode) or field.mode)
     require_choice("decode", decode_as, "auto", "pil", "tensor", "bytes")
     require_choice("mode", options.mode, "unchanged", *Image.MODES)
     kind = media.FILE if decode_as == "bytes" else media.kind_named(field.kind)
     kind.require_libraries()
 
+    if kind is media.VIDEO:
+        return _VideoDecoder(options, transform, clips)
     if kind is media.MASK:
         # One mode for the whole sample is meant for its images. It would turn ids into colours.
         by_field = mode if isinstance(mode, Mapping) else {}
@@ -227,6 +259,23 @@ def field_decoder(
             return _ViewsDecoder(options, transform)
         return _PilDecoder(kind, options, transform)
     return FieldDecoder(kind, options, transform)
+
+
+def require_videos_for_clips(decode: PerField, fields: Sequence[Field], source_name: str) -> None:
+    """Raise a `UsageError` if `decode` asks for clips that the fields to be read cannot give."""
+    asked = [field for field in fields if isinstance(_setting_for(field, decode), Clips)]
+    videos = [field.name for field in asked if media.kind_named(field.kind) is media.VIDEO]
+    others = [field.name for field in asked if field.name not in videos]
+    if others and (isinstance(decode, Mapping) or not videos):
+        raise UsageError(
+            f"decode= asks for clips, but the field {others[0]} of {source_name} is not of the "
+            "kind video. Build the pack with a flag such as --kind mp4=video."
+        )
+    if isinstance(decode, Clips) and decode.is_random and len(videos) > 1:
+        raise UsageError(
+            f"The videos {' and '.join(videos)} would each get their own random start. If you want "
+            "that, give decode= a dict by field. To keep them in step, give a fixed start."
+        )
 
 
 def joint_transform(
@@ -259,6 +308,9 @@ def joint_transform(
 
 def with_pil_images(decode: PerField, fields: tuple[Field, ...]) -> PerField:
     """Return the user's `decode`, changed so that an image is PIL unless it says otherwise."""
+    if isinstance(decode, Clips):
+        videos = [field.name for field in fields if media.kind_named(field.kind) is media.VIDEO]
+        decode = dict.fromkeys(videos, decode)
     if not isinstance(decode, Mapping) and decode not in (None, "auto"):
         return decode
     images = [field.name for field in fields if media.kind_named(field.kind) is media.IMAGE]

@@ -56,7 +56,9 @@ class BatchMaker:
         self.stored_fields = [reader.stored_fields for reader in self._readers]  # to load ahead
         self._merger = mixing.BatchMerger(selection, self.decoders) if selection.mix else None
         self._float_images: FloatImageReader | None = None
-        self.runs_user_code = any(map(_has_user_code, options_by_part))
+        self.runs_user_code = any(map(_has_user_code, options_by_part)) or any(
+            field.is_random for decoder in self.decoders for field in decoder.field_decoders
+        )
         self.user_functions = [f for options in options_by_part for f in user_functions(options)]
 
     def samples(self, rows: SelectedRows) -> Iterator[Any]:

@@ -28,7 +28,13 @@ from readers.batches.collate import (
     collate_metadata,
     mapping_like,
 )
-from readers.batches.decoders import PerField, Transform, field_decoder, joint_transform
+from readers.batches.decoders import (
+    PerField,
+    Transform,
+    field_decoder,
+    joint_transform,
+    require_videos_for_clips,
+)
 from readers.batches.read import RawBatch
 from readers.images import Fused
 from readers.images.geometry.step import UniformDraws
@@ -122,6 +128,8 @@ class SampleDecoder:
         source_names = [field.name for field in source_fields]
         self.names = _chosen_fields(options, by_default, source_names, source_name)
         self.fields = [source_names.index(name) for name in self.names]  # as positions
+        to_read = [source_fields[field] for field in self.fields]
+        require_videos_for_clips(options.decode, to_read, source_name)
         image_decoding.allow(limits.max_pixels)
         shared = media.DecodeOptions(limits, exif=options.exif, sample_rate=options.sample_rate)
         self.field_decoders = [

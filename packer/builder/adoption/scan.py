@@ -138,8 +138,7 @@ def _members(
                     remembered[offset] = data[:_LONGEST_CLASS_ID]
                 elif kind is media.ARRAY and not is_pickled(data):
                     remembered[offset] = b""
-                length, sample_rate, _ = measure_unchecked(kind, data, _LIMITS)
-                extent = index.extent(length, sample_rate)
+                extent = index.measured_extent(measure_unchecked(kind, data, _LIMITS))
                 yield name, (offset, size, xxh3_64_intdigest(data), extent)
     except parse.BadTar as error:
         raise PackerError(f"{tar.shown} {error}. Get it again, or leave it out.") from None

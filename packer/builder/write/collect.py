@@ -204,12 +204,11 @@ class SampleCollector:
                     continue
                 if encoder.recodes and field in self._sized_fields:
                     self._source_sizes[i, field] = size_of(data)
-                length, sample_rate, remark = measurement
-                if remark:
+                if remark := measurement.remark:
                     self.problems.append(Problem(decode_path(path), Outcome.SUSPECT, remark))
                 contents[i], checksum = stored, xxh3_64_intdigest(stored)
                 source_hash = checksum if stored is data else xxh3_64_intdigest(data)
-                extent = index.extent(length, sample_rate) if sample_rate else length
+                extent = index.measured_extent(measurement)
                 encoded.append(i)
                 files.append((len(stored), checksum, source_hash, extent))
         if encoded:

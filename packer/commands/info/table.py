@@ -53,6 +53,10 @@ def sample_columns(reader: ShardReader, rows: Rows, content: Content, split: str
         widths, heights, _ = reader.with_image_sizes(rows).image_sizes(0).T.tolist()
         for name, sides in ("width", widths), ("height", heights):
             columns.setdefault(name, [side or None for side in sides])  # unless it is metadata
+    if kind.has_frames:
+        numbers = [rows.frame_rates(0), *rows.frame_sizes(0).T]
+        for name, values in zip(("frame_rate", "width", "height"), numbers):
+            columns.setdefault(name, [value or None for value in values.tolist()])  # likewise
     return columns
 
 

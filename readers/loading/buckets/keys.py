@@ -133,6 +133,8 @@ def _lengths(
             f"{decoder.names[position]} of {part.name} is of the kind {kind.name}. Name another "
             'field, as in max_batch_length=200, bucket_by_length="text".'
         )
+    if fixed_length := decoder.field_decoders[position].fixed_length:
+        return np.full(len(rows), float(fixed_length))
     rows, field = part.rows_of_field(rows, decoder.fields[position])
     frames = rows.decoded_lengths(field)
     if not kind.has_sample_rate:

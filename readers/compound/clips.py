@@ -1,0 +1,111 @@
+"""`clips`, which says what frames of each video to read, and `fuse` on those frames."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from packer.base.errors import BadSample, UsageError
+from packer.base.limits import MAX_VIDEO_FRAMES
+from packer.media.video import ChooseFrames
+from readers.images import Fused
+from readers.images.geometry.step import UniformDraws
+from readers.images.render import EncodedImage, GrowingBatch, Renderer
+
+
+def clips(frames: int, *, stride: int = 1, start: int | str = 0) -> Clips:
+    """Return a value for a dataset's `decode` that reads one clip of each video.
+
+    A clip has `frames` frames, each `stride` frames after the one before. `start` is the number of
+    its first frame, or "center", or "random" for a new start at each reading. Where the video ends
+    before the clip does, its last frame is repeated.
+    """
+    for name, value in (("frames", frames), ("stride", stride)):
+        if not _is_whole_number(value, 1):
+            raise UsageError(
+                f"clips got {name}={value!r}. Give a whole number from 1 to {MAX_VIDEO_FRAMES:,}."
+            )
+    if start not in ("random", "center") and not _is_whole_number(start, 0):
+        raise UsageError(
+            f'clips got start={start!r}. Give "random", "center" or a frame\'s number.'
+        )
+    start = start if isinstance(start, str) else operator.index(start)
+    return Clips(operator.index(frames), operator.index(stride), start)
+
+
+@dataclass(frozen=True)
+class Clips:
+    """The result of `clips`."""
+
+    frames: int
+    stride: int
+    start: int | str
+
+    @property
+    def is_random(self) -> bool:
+        return self.start == "random"
+
+    def draw(self) -> ChooseFrames:
+        """Return what chooses the frames of one video. A random start is drawn now."""
+        return partial(self._numbers, UniformDraws().many(1).item() if self.is_random else 0.5)
+
+    def _numbers(self, fraction: float, count: int) -> list[int]:
+        """Return a clip's frames. A start that is no number is this fraction of those that fit."""
+        if isinstance(self.start, str):
+            starts_that_fit = max(1, count - (self.frames - 1) * self.stride)
+            first = int(fraction * starts_that_fit)
+        elif (first := self.start) >= count:
+            raise BadSample(f"has only {count:,} frames, so no clip can have start={first}")
+        return [min(first + i * self.stride, count - 1) for i in range(self.frames)]
+
+
+class ClipTransform:
+    """Makes a `tv_tensors.Video` of decoded frames, and transforms it.
+
+    Of a fused transform, the leading crops, resizes and flips are drawn once and run as compiled
+    code on each frame. The others get the whole clip, so they too draw once for all frames.
+    """
+
+    def __init__(self, transform: Callable[[Any], Any] | None) -> None:
+        from torchvision.tv_tensors import Video  # here, since torchvision takes seconds to import
+
+        from readers.images import recognise
+
+        self._video_type = Video
+        steps = []
+        self._others = [] if transform is None else [transform]
+        if isinstance(transform, Fused):
+            self._others = list(recognise.flatten(transform.compose))
+            while self._others and (step := recognise.as_geometry(self._others[0], torch.uint8)):
+                steps.append(step)
+                del self._others[0]
+        self._renderer = Renderer(tuple(steps), reduced_scale=False)
+
+    def __call__(self, frames: list[np.ndarray]) -> Any:
+        """Transform frames that are each uint8 H x W x C."""
+        clip = self._video_type(torch.from_numpy(self._render(frames)))
+        for transform in self._others:
+            clip = transform(clip)
+        return clip
+
+    def _render(self, frames: list[np.ndarray]) -> np.ndarray:
+        """Return the frames after the compiled steps, as one T x C x H x W array."""
+        seed = UniformDraws().seed() if self._renderer.steps else 0
+        clip = GrowingBatch(len(frames))
+        for frame in frames:
+            draws = UniformDraws(seed)  # so every frame gets the same numbers
+            place = clip.next_place()
+            (pixels,) = EncodedImage(b"", "RGB", frame).render([self._renderer], draws, [place])
+            clip.add(pixels, is_in_place=pixels is place)
+        return np.asarray(clip.result())
+
+
+def _is_whole_number(value: Any, least: int) -> bool:
+    is_integer = isinstance(value, int | np.integer) and not isinstance(value, bool)
+    return is_integer and least <= value <= MAX_VIDEO_FRAMES
