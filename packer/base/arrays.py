@@ -9,6 +9,8 @@ import numpy as np
 
 BATCH = 4096  # rows at a time; enough to make the cost of each NumPy call negligible
 
+_MIX = np.uint64(0x9E3779B97F4A7C15)  # any large odd number
+
 
 def narrow(numbers: np.ndarray) -> np.ndarray:
     """Return numbers from -1 up, such as positions, as int32 if all fit, to halve their memory."""
@@ -34,6 +36,44 @@ def is_in_sorted(ascending: np.ndarray, values: np.ndarray) -> np.ndarray:
     if not len(ascending):
         return np.zeros(len(values), bool)
     return np.asarray(ascending.take(search_sorted(ascending, values), mode="clip") == values)
+
+
+class HashTable:
+    """Finds the positions of 64-bit hashes among many."""
+
+    def __init__(self, hashes: np.ndarray) -> None:
+        self._order = hashes.argsort(kind="stable")
+        self._sorted = hashes[self._order]
+
+    def __len__(self) -> int:
+        return len(self._sorted)
+
+    def find(self, hashes: np.ndarray, copy: np.ndarray | int = 0) -> np.ndarray:
+        """Return the position of each hash, or -1. `copy` says which of equal ones, from 0."""
+        places = search_sorted(self._sorted, hashes) + copy
+        is_found = places < len(self)
+        is_found[is_found] = self._sorted[places[is_found]] == hashes[is_found]
+        positions = np.full(len(hashes), -1)
+        positions[is_found] = self._order[places[is_found]]
+        return positions
+
+
+def pair_equal(old: np.ndarray, new: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the positions of equal hashes. The n-th copy of one pairs with its n-th copy."""
+    order = new.argsort(kind="stable")
+    ascending, copy = new[order], np.empty(len(new), np.int64)
+    copy[order] = np.arange(len(new)) - ascending.searchsorted(ascending)
+    in_old = HashTable(old).find(new, copy)
+    return in_old[in_old >= 0], np.flatnonzero(in_old >= 0)
+
+
+def combine_hashes(hashes: np.ndarray, *columns: np.ndarray | int) -> np.ndarray:
+    """Return one 64-bit hash for each row of these columns of hashes or other whole numbers."""
+    combined = hashes.copy()
+    for column in columns:
+        combined *= _MIX
+        combined += np.asarray(column).astype(np.uint64, copy=False)
+    return combined
 
 
 def groups(values: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:

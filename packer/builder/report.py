@@ -121,13 +121,12 @@ def describe_derived(content: Content) -> dict[str, dict[str, Any]]:
     described = {}
     for column in content.columns:
         if column.is_derived:
-            stored = filter(None, (shard.column(column.name) for shard in content.shards))
             described[column.name] = {
                 "kind": column.kind,
                 "source": column.source,
                 "version": column.version,
                 "missing": content.missing(column.name),
-                "size": sum(values.shard.size for values in stored),
+                "size": sum(shard.size for shard in content.shards_of_column(column.name)),
             }
     return described
 

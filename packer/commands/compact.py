@@ -27,7 +27,7 @@ from packer.pack.changes import key_order
 from packer.pack.history import History, Overtaken, retrying
 from packer.pack.index import Rows
 from packer.pack.ledger import Ledger
-from packer.pack.reading.damage import incomplete
+from packer.pack.reading.damage import damaged_among
 from packer.pack.reading.shards import ShardReader
 from packer.pack.reading.texts import Texts
 from packer.pack.snapshot import Content, Field, FileNames, Shard, Snapshot, Split
@@ -151,7 +151,7 @@ def _write_options(head: Snapshot) -> tuple[Options, tuple[Field, ...]]:
 def _finished_earlier(history: History) -> dict[str, Shard]:
     """Return the shards that a killed or overtaken run has left, by the key of their rewrite."""
     notes = [n for n in Ledger(history.store).finished() if n.generation == history.generation]
-    lost = {shard for shard, _, _ in incomplete(history.store, [note.shard for note in notes])}
+    lost = damaged_among(history.store, [note.shard for note in notes])
     return {note.build_key: note.shard for note in notes if note.shard not in lost}
 
 

@@ -10,7 +10,7 @@ from packer.commands.tags import require_kept
 from packer.pack import labels, links
 from packer.pack.history import History, retrying
 from packer.pack.ledger import Ledger
-from packer.pack.reading.damage import incomplete
+from packer.pack.reading.damage import damaged_among
 from packer.pack.snapshot import Snapshot
 from packer.storage import Store
 
@@ -50,12 +50,8 @@ def release(store: Store) -> dict[str, Any]:
 
 
 def _require_undamaged(store: Store, snapshot: Snapshot) -> None:
-    shards = snapshot.content.stored_shards
-    damaged_files = Ledger(store).damaged()
-    damaged_files |= {shard.file for shard, _, _ in incomplete(store, shards)}
-    for shard in shards:
-        if shard.file in damaged_files:
-            raise DamagedPack(
-                f"Snapshot {snapshot.number} of {store.name} is damaged in {shard.file}. "
-                "Roll back to another snapshot."
-            )
+    if damaged := damaged_among(store, snapshot.content.stored_shards):
+        raise DamagedPack(
+            f"Snapshot {snapshot.number} of {store.name} is damaged in "
+            f"{min(shard.file for shard in damaged)}. Roll back to another snapshot."
+        )

@@ -246,6 +246,10 @@ class Content(Struct, frozen=True):
     def column(self, name: str) -> Column | None:
         return next((column for column in self.columns if column.name == name), None)
 
+    def shards_of_column(self, name: str) -> list[Shard]:
+        """Return the shards that hold a column's values, in the order of their owners."""
+        return [values.shard for shard in self.shards if (values := shard.column(name))]
+
     def missing(self, name: str) -> int:
         """Return how many values of a column are still to be computed. 0 means it is complete."""
         found = ((shard, shard.column(name)) for shard in self.shards)

@@ -18,7 +18,7 @@ from packer.builder.context import BuildContext
 from packer.layout.listing import UNREAD, Listing
 from packer.layout.wanted import PackSchema
 from packer.pack.ledger import FinishedShard, Ledger
-from packer.pack.reading.damage import incomplete
+from packer.pack.reading.damage import damaged_among
 from packer.pack.reading.shards import ShardReader
 from packer.pack.reading.texts import Texts
 from packer.pack.snapshot import Content, GcRecord, Shard
@@ -102,17 +102,16 @@ def _existing_shards(
     context: BuildContext, finished: list[FinishedShard], content: Content | None
 ) -> list[ExistingShard]:
     all_shards = [*(note.shard for note in finished), *(content.shards if content else ())]
-    damaged_files = Ledger(context.store).damaged()
-    damaged_files |= {shard.file for shard, _, _ in incomplete(context.store, all_shards)}
+    damaged = damaged_among(context.store, all_shards)
     shards = []
     for note in finished:
         # A gc that has run since the shard was finished may be about to delete it.
         safe_from_gc = note.generation == context.history.generation
-        can_stay = safe_from_gc and note.shard.file not in damaged_files
+        can_stay = safe_from_gc and note.shard not in damaged
         shards.append(ExistingShard(note.shard, note.split, note.link_number, False, can_stay))
     for split in content.splits if content else ():
         for number, shard in enumerate(split.shards):
-            can_stay = shard.file not in damaged_files
+            can_stay = shard not in damaged
             shards.append(ExistingShard(shard, split.name, number, True, can_stay))
     return shards
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from packer.base.arrays import slices
+from packer.base.arrays import pair_equal, slices
 from packer.builder.compare.existing import ExistingSamples
 from packer.pack.changes import content_hashes
 
@@ -40,13 +40,7 @@ class UnclaimedSamples(NamedTuple):
         No id is given twice: the n-th copy of some content gets the n-th existing copy.
         """
         old, new = content_hashes(self.source_hashes), content_hashes(source_hashes)
-        old_order, new_order = old.argsort(kind="stable"), new.argsort(kind="stable")
-        old, new = old[old_order], new[new_order]
-        copy_numbers = np.arange(len(new)) - new.searchsorted(new)
-        places = old.searchsorted(new) + copy_numbers
-
-        in_range = places < len(old)
-        samples, partners = new_order[in_range], old_order[places[in_range]]
+        partners, samples = pair_equal(old, new)
         equal = (source_hashes[samples] == self.source_hashes[partners]).all(axis=1)
         ids = np.full(len(new), -1)
         ids[samples[equal]] = self.ids[partners[equal]]

@@ -15,6 +15,7 @@ import numpy as np
 from packer.base.problems import Problems
 from packer.base.text import decode_path, printable
 from packer.builder.context import BuildContext
+from packer.builder.guards.leaks import find_leaks
 from packer.options import change_limits
 from packer.pack import labels
 from packer.pack.changes import (
@@ -159,12 +160,8 @@ def _leaks(samples: LabelledSamples) -> tuple[np.ndarray, np.ndarray]:
     """Return the hashes of the files that lie in several splits, and two such samples of each."""
     hashes = samples.table.source_hashes[:, 0]
     splits = samples.splits.numbered(sorted(set(samples.splits.names)))
-    order = hashes.argsort()
-    hashes, splits = hashes[order], splits[order]
-    is_leak = (hashes[:-1] == hashes[1:]) & (splits[:-1] != splits[1:]) & (hashes[1:] != 0)
-    places = np.flatnonzero(is_leak)
-    leaked, firsts = np.unique(hashes[places], return_index=True)
-    return leaked, np.stack([order[places[firsts]], order[places[firsts] + 1]], axis=1)
+    pairs = find_leaks(hashes, splits.take)
+    return hashes[pairs[:, 0]], pairs
 
 
 def _paths(samples: LabelledSamples, ids: np.ndarray) -> list[str]:

@@ -26,7 +26,7 @@ from packer.layout.wanted import SampleFiles, WantedSamples
 from packer.options import Options, change_limits
 from packer.pack.history import History, Overtaken
 from packer.pack.ledger import HeldBuild, Ledger, LimitCheck, find_held_build
-from packer.pack.reading.damage import incomplete
+from packer.pack.reading.damage import damaged_among
 from packer.pack.reading.shards import ShardReader
 from packer.pack.snapshot import Content, Shard
 from packer.storage import same_place
@@ -147,8 +147,7 @@ def _require_same_settings(context: BuildContext, held: HeldBuild, wanted: Wante
 
 
 def _require_files(context: BuildContext, held: HeldBuild) -> None:
-    store, shards = context.store, held.content.stored_shards
-    if incomplete(store, shards) or Ledger(store).damaged() & {shard.file for shard in shards}:
+    if damaged_among(context.store, held.content.stored_shards):
         raise _Differs("some of its files are missing or damaged")
 
 

@@ -12,6 +12,7 @@ from packer.base.errors import DamagedPack
 from packer.base.problems import Outcome, Problems, listed
 from packer.base.text import count, encode_path, first_few, printable
 from packer.builder.context import BuildContext
+from packer.builder.guards.leaks import find_leaks
 from packer.builder.publish import Published
 from packer.builder.write.carry import can_carry
 from packer.layout.wanted import WantedSamples
@@ -82,16 +83,12 @@ def _leaks(store: Store, content: Content) -> Iterator[str]:
     for shard, (start, end) in enumerate(pairwise(reader.starts)):
         with suppress(DamagedPack):
             hashes[start:end] = reader.shard_rows(shard).source_hashes(0)
-    order = hashes.argsort(kind="stable")  # so copies stay in the order of their splits
-    hashes.sort()
-    repeats = np.flatnonzero((hashes[:-1] == hashes[1:]) & (hashes[1:] != 0))
-    pairs = np.stack([order[repeats], order[repeats + 1]], axis=1)
-    splits = np.cumsum([split.samples for split in content.splits]).searchsorted(pairs, "right")
-    leaks = splits[:, 0] != splits[:, 1]
-    if leaks.any():
-        first_path, second_path = map(printable, reader.paths(reader.locate(pairs[leaks][0])))
+    split_ends = np.cumsum([split.samples for split in content.splits])
+    leaks = find_leaks(hashes, lambda ids: split_ends.searchsorted(ids, "right"))
+    if len(leaks):
+        first_path, second_path = map(printable, reader.paths(reader.locate(leaks[0])))
         yield (
-            f"--split put exact copies of {count(len(np.unique(hashes[repeats[leaks]])), 'file')} "
+            f"--split put exact copies of {count(len(leaks), 'file')} "
             f"into different splits, such as {first_path} and {second_path}. "
             "That leak inflates scores. Remove the duplicates, or group them with --split-by."
         )

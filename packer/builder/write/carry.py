@@ -13,20 +13,18 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from packer.base.arrays import search_sorted, slices
+from packer.base.arrays import HashTable, combine_hashes, slices
 from packer.base.errors import DamagedPack
 from packer.base.pool import Pool
 from packer.base.progress import advance
 from packer.builder.write.columns import ColumnSamples, write_column
 from packer.builder.write.indexes import write_index
-from packer.pack.ledger import Ledger
-from packer.pack.reading.damage import incomplete
+from packer.pack.reading.damage import damaged_among
 from packer.pack.reading.shards import ShardReader
 from packer.pack.snapshot import Column, ColumnShard, Content, FileNames, Shard
 from packer.storage import Store
 
 _BYTES_AT_ONCE = 8 << 20
-_MIX = np.uint64(0x9E3779B97F4A7C15)  # any large odd number
 
 
 def carry_columns(
@@ -104,15 +102,6 @@ def _bare(shard: Shard) -> str:
     return shard.with_columns(()).identify()
 
 
-def damaged_among(store: Store, shards: Sequence[Shard]) -> set[Shard]:
-    """Return the shards in which `verify` found damage, or whose files are missing or cut."""
-    if not shards:
-        return set()
-    noted = Ledger(store).damaged()
-    lacking = {shard for shard, _, _ in incomplete(store, shards)}
-    return lacking.union(shard for shard in shards if shard.file in noted)
-
-
 class _ValueFinder:
     """Finds values in some shards of a column, by the checksum of the bytes that they came from."""
 
@@ -127,33 +116,18 @@ class _ValueFinder:
                 checksums.append(rows.source_hashes(0).copy())
         self._reader = ShardReader(store, sound, 1)
         self._checksums = np.concatenate(checksums)
-        self._by_content = _HashTable(self._checksums)
-        self._by_key_and_content = _HashTable(np.concatenate(keys) * _MIX + self._checksums)
+        self._by_content = HashTable(self._checksums)
+        self._by_key_and_content = HashTable(combine_hashes(np.concatenate(keys), self._checksums))
 
     def find(self, samples: ColumnSamples) -> tuple[ShardReader, np.ndarray]:
         """Return a reader of the shards with these samples' values, and each id there or -1."""
         # Copies of one file may have different values, so each prefers its own.
-        ids = self._by_key_and_content.find(samples.keys[:, 0] * _MIX + samples.checksums)
+        ids = self._by_key_and_content.find(combine_hashes(samples.keys[:, 0], samples.checksums))
         is_own = ids >= 0
         is_own[is_own] = self._checksums[ids[is_own]] == samples.checksums[is_own]
         ids[~is_own] = self._by_content.find(samples.checksums[~is_own])
         ids[samples.checksums == 0] = -1
         return self._reader.narrowed_to(ids)
-
-
-class _HashTable:
-    """Finds the positions of 64-bit hashes among many."""
-
-    def __init__(self, hashes: np.ndarray) -> None:
-        self._order = hashes.argsort(kind="stable")
-        self._sorted = hashes[self._order]
-
-    def find(self, hashes: np.ndarray) -> np.ndarray:
-        """Return the first position of each, or -1."""
-        if not len(self._sorted):
-            return np.full(len(hashes), -1)
-        places = search_sorted(self._sorted, hashes).clip(max=len(self._sorted) - 1)
-        return np.where(self._sorted[places] == hashes, self._order[places], -1)
 
 
 class _CarryTask(NamedTuple):

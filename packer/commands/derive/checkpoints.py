@@ -23,7 +23,7 @@ from functools import cached_property, partial
 import numpy as np
 from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
 
-from packer.base.arrays import groups, is_in_sorted, search_sorted
+from packer.base.arrays import HashTable, groups, is_in_sorted
 from packer.pack.history import Overtaken
 from packer.pack.reading.shards import ShardReader
 from packer.pack.snapshot import Content
@@ -113,7 +113,7 @@ class Checkpoints:
     @property
     def mean_size(self) -> int:
         """About the bytes of one value."""
-        return sum(each.size for each in self._checkpoints) // max(1, len(self._sources))
+        return sum(each.size for each in self._checkpoints) // max(1, len(self._places))
 
     def refresh(self) -> None:
         """Take in the checkpoints that have been saved or deleted since the last call."""
@@ -127,14 +127,14 @@ class Checkpoints:
 
     def has(self, sources: np.ndarray) -> np.ndarray:
         """Return which of these sources have a value."""
-        return is_in_sorted(self._sources, sources)
+        return self._places.find(sources) >= 0
 
     def read(self, sources: np.ndarray) -> list[bytes]:
         """Return the values of these sources, all of which must have one.
 
         If a checkpoint has gone or is damaged, this drops it and raises `Overtaken`.
         """
-        places = self._places[search_sorted(self._sources, sources)]
+        places = self._places.find(sources)
         values = [b""] * len(sources)
         for number, wanted in groups(self._starts.searchsorted(places, side="right") - 1):
             checkpoint = self._checkpoints[number]
@@ -161,13 +161,11 @@ class Checkpoints:
         delete_files(self._store, [name for name in self.files if name.startswith(start)])
 
     def _index(self, checkpoints: list[_Checkpoint]) -> None:
-        """Sort all entries by their source. An entry's *place* counts through the checkpoints."""
+        """Index all entries by their source. An entry's *place* counts through the checkpoints."""
         self._checkpoints = checkpoints
         self._starts = np.cumsum([0, *(len(each.entries) for each in checkpoints)])
         by_checkpoint = (each.entries["source"] for each in checkpoints)
-        sources = np.concatenate([np.empty(0, np.uint64), *by_checkpoint])
-        self._places = sources.argsort(kind="stable")
-        self._sources = sources[self._places]
+        self._places = HashTable(np.concatenate([np.empty(0, np.uint64), *by_checkpoint]))
 
 
 def files_of_field(store: Store, name: str) -> list[str]:

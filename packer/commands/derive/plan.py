@@ -8,10 +8,9 @@ import numpy as np
 
 from packer.commands.derive.request import DeriveRequest
 from packer.pack.history import History
-from packer.pack.ledger import Ledger
-from packer.pack.reading.damage import incomplete
+from packer.pack.reading.damage import damaged_among
 from packer.pack.reading.shards import ShardReader
-from packer.pack.snapshot import Column, Content, Shard
+from packer.pack.snapshot import Column, Shard
 from packer.storage import Store
 
 
@@ -22,7 +21,7 @@ class DerivePlan:
     history: History
     source: str
     column: Column | None  # the stored field, if it has the requested source and version
-    damaged: frozenset[Shard]  # those of its shards that must be computed again
+    damaged: set[Shard]  # those of its shards that must be computed again
     # The shards that need a new column, each with the values that it has so far, if any.
     unfinished: dict[Shard, Shard | None]
     ids: np.ndarray  # of the samples that lack a value, as a `ShardReader` counts them
@@ -40,7 +39,7 @@ def plan_values(history: History, request: DeriveRequest) -> DerivePlan:
     column = content.column(request.name)
     if column and (column.source, column.version) != (source, request.version):
         column = None
-    damaged = _damaged_values(store, content, request.name) if column else frozenset()
+    damaged = damaged_among(store, content.shards_of_column(request.name) if column else [])
 
     unfinished: dict[Shard, Shard | None] = {}
     ids, checksums, first_id = [np.empty(0, np.int64)], [np.empty(0, np.uint64)], 0
@@ -68,10 +67,3 @@ def has_value(store: Store, values: Shard | None, sources: np.ndarray) -> np.nda
     rows = ShardReader(store, [values], 1).shard_rows(0)
     found: np.ndarray = rows.present(0) & (rows.source_hashes(0) == sources)
     return found
-
-
-def _damaged_values(store: Store, content: Content, name: str) -> frozenset[Shard]:
-    """Return the field's shards that are missing or cut short, or that `verify` has faulted."""
-    shards = [stored.shard for shard in content.shards if (stored := shard.column(name))]
-    files = Ledger(store).damaged() | {shard.file for shard, _, _ in incomplete(store, shards)}
-    return frozenset(shard for shard in shards if shard.file in files)

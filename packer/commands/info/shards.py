@@ -54,4 +54,4 @@ def _shards_of_field(store: Store, content: Content, name: str) -> list[Shard]:
             f"That snapshot of {store.name} lacks {count(missing, 'value')} of {name}. Run "
             "packer.derive, or give --snapshot one in which `packer log` calls the field complete."
         )
-    return [values.shard for shard in content.shards if (values := shard.column(name))]
+    return content.shards_of_column(name)

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from packer.base.arrays import is_in_sorted, slices
+from packer.base.arrays import combine_hashes, is_in_sorted, pair_equal, slices
 from packer.base.errors import DamagedPack
 from packer.pack.index import Rows
 from packer.pack.reading.shards import ShardReader
@@ -64,11 +63,8 @@ class SampleTable:
 
     def fingerprints(self, split: int) -> np.ndarray:
         """Return one hash of all that `compare` looks at, for samples in a split of this number."""
-        hashes = self.keys[:, 0].copy()
-        for column in (self.class_ids, self.description_hashes, self.content_hashes(), split):
-            hashes *= np.uint64(0x9E3779B97F4A7C15)  # any large odd number
-            hashes += column
-        return hashes
+        columns = self.class_ids, self.description_hashes, self.content_hashes(), split
+        return combine_hashes(self.keys[:, 0], *columns)
 
 
 def content_hashes(source_hashes: np.ndarray) -> np.ndarray:
@@ -146,9 +142,9 @@ def compare(
     deleted[in_old] = added[in_new] = False
     # Copies of a file may lie in several splits. Pairing those within a split first keeps a mere
     # renaming from counting as a change of split.
-    within_split = _pair_equal([old_content, old_split], deleted, [new_content, new_split], added)
+    within_split = _pair_moved([old_content, old_split], deleted, [new_content, new_split], added)
     deleted[within_split[:, 0]] = added[within_split[:, 1]] = False
-    across_splits = _pair_equal([old_content], deleted, [new_content], added)
+    across_splits = _pair_moved([old_content], deleted, [new_content], added)
     deleted[across_splits[:, 0]] = added[across_splits[:, 1]] = False
 
     same_path_other_split = same_path[old_split[in_old] != new_split[in_new]]
@@ -169,27 +165,18 @@ def pair_by_path(old: SampleTable, new: SampleTable) -> np.ndarray:
     return np.stack([old_position[in_new], in_new], axis=1)
 
 
-def _pair_equal(
+def _pair_moved(
     old_columns: list[np.ndarray],
     deleted: np.ndarray,
     new_columns: list[np.ndarray],
     added: np.ndarray,
 ) -> np.ndarray:
     """Pair deleted samples with added ones that have the same values. Both are given as masks."""
-
-    def with_values(mask: np.ndarray, columns: list[np.ndarray]) -> Iterator[tuple[int, object]]:
-        values = zip(*(column[mask].tolist() for column in columns))
-        return zip(np.flatnonzero(mask).tolist(), values)
-
-    pairs = []
-    if deleted.any() and added.any():
-        by_values = defaultdict(list)
-        for sample, values in with_values(deleted, old_columns):
-            by_values[values].append(sample)
-        for sample, values in with_values(added, new_columns):
-            if candidates := by_values.get(values):
-                pairs.append((candidates.pop(), sample))
-    return np.array(pairs, np.int64).reshape(-1, 2)
+    in_old, in_new = pair_equal(
+        combine_hashes(*(column[deleted] for column in old_columns)),
+        combine_hashes(*(column[added] for column in new_columns)),
+    )
+    return np.stack([np.flatnonzero(deleted)[in_old], np.flatnonzero(added)[in_new]], axis=1)
 
 
 def shards_in_splits(content: Content) -> list[ShardInSplit]:

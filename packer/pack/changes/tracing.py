@@ -14,18 +14,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from packer.base.arrays import slices
+from packer.base.arrays import combine_hashes, pair_equal, slices
 from packer.pack import labels
-from packer.pack.changes import (
-    ComparedSamples,
-    SampleSplits,
-    SampleTable,
-    find_keys,
-    pair_by_path,
-)
+from packer.pack.changes import ComparedSamples, SampleSplits, SampleTable, pair_by_path
 from packer.pack.snapshot import Content
-
-_MIX = np.uint64(0x9E3779B97F4A7C15)  # any large odd number
 
 
 class LabelledSamples(NamedTuple):
@@ -117,9 +109,9 @@ def _follow(
     found = [stayed]
     # Copies of a file may have several labels and splits, so those that agree are paired first.
     for agreeing in ([0, 1], [0], [1], []):
-        in_old, in_new = _pair_equal(
-            _combine(old_hashes[old_ids], old_columns[:, agreeing]),
-            _combine(new_hashes[new_ids], new_columns[:, agreeing]),
+        in_old, in_new = pair_equal(
+            combine_hashes(old_hashes[old_ids], *old_columns.T[agreeing]),
+            combine_hashes(new_hashes[new_ids], *new_columns.T[agreeing]),
         )
         found.append(np.stack([old_ids[in_old], new_ids[in_new]], axis=1))
         old_ids, old_columns = np.delete(old_ids, in_old), np.delete(old_columns, in_old, axis=0)
@@ -128,23 +120,3 @@ def _follow(
     pairs = np.concatenate(found)
     is_taken = np.isin(same_path[:, 0], pairs[:, 0]) | np.isin(same_path[:, 1], pairs[:, 1])
     return np.concatenate([pairs, same_path[~is_taken]])
-
-
-def _combine(hashes: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    for column in columns.T:
-        hashes = hashes * _MIX + column
-    return hashes
-
-
-def _pair_equal(old: np.ndarray, new: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the positions of equal hashes. The n-th copy of one pairs with its n-th copy."""
-    in_old = find_keys(_numbered_copies(new), _numbered_copies(old))
-    return in_old[in_old >= 0], np.flatnonzero(in_old >= 0)
-
-
-def _numbered_copies(hashes: np.ndarray) -> np.ndarray:
-    """Return a key for each hash, which tells its copies apart."""
-    order = hashes.argsort(kind="stable")
-    copy_number = np.empty(len(hashes), np.uint64)
-    copy_number[order] = np.arange(len(hashes)) - hashes[order].searchsorted(hashes[order])
-    return np.stack([hashes + copy_number * _MIX, hashes], axis=1)

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 from packer.base.errors import DamagedPack
 from packer.base.text import count, printable
+from packer.pack.ledger import Ledger
 from packer.pack.reading import adopted
 from packer.pack.snapshot import Shard
 from packer.storage import UNKNOWN_SIZE, Store, explained
@@ -47,6 +48,17 @@ def incomplete(store: Store, shards: Sequence[Shard]) -> list[tuple[Shard, int, 
             if size not in (expected, UNKNOWN_SIZE):
                 faults.append((shard, part, wrong_size(size, expected)))
     return faults
+
+
+def damaged_among(store: Store, shards: Sequence[Shard]) -> set[Shard]:
+    """Return the shards in which `verify` found damage, or whose files are missing or cut short.
+
+    Deferred shards may share a file. Damage to one of them counts for all.
+    """
+    if not shards:
+        return set()
+    files = Ledger(store).damaged() | {shard.file for shard, _, _ in incomplete(store, shards)}
+    return {shard for shard in shards if shard.file in files}
 
 
 def require_complete(store: Store, shards: Sequence[Shard]) -> None:

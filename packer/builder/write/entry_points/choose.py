@@ -8,9 +8,9 @@ import numpy as np
 
 from packer import media
 from packer.builder.context import BuildContext
-from packer.builder.write.carry import damaged_among
 from packer.layout.wanted import WantedSamples
 from packer.media.image import entry_points
+from packer.pack.reading.damage import damaged_among
 from packer.pack.snapshot import ENTRY_POINTS, Column, Shard
 
 NAME = "_entry_points"  # of the first field's column. The others add their field's position.
@@ -30,7 +30,7 @@ def plan_entry_points(context: BuildContext, wanted: WantedSamples) -> EntryPoin
         return EntryPointPlan(columns)
     earlier, unusable = context.head.content, set[Shard]()
     for column in columns:
-        stored = [values.shard for s in earlier.shards if (values := s.column(column.name))]
+        stored = earlier.shards_of_column(column.name)
         means_the_same = earlier.column(column.name) == column
         unusable.update(damaged_among(context.store, stored) if means_the_same else stored)
     return EntryPointPlan(columns, frozenset(unusable))

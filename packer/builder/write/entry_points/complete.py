@@ -12,12 +12,13 @@ from typing import NamedTuple
 from packer.base.errors import DamagedPack
 from packer.base.progress import advance
 from packer.builder.context import BuildContext
-from packer.builder.write.carry import can_carry, carry_columns, damaged_among
+from packer.builder.write.carry import can_carry, carry_columns
 from packer.builder.write.columns import ColumnSamples, write_column
 from packer.builder.write.entry_points.choose import NAME, EntryPointPlan
 from packer.media.image import entry_points
 from packer.pack.index import Rows
 from packer.pack.ledger import Ledger
+from packer.pack.reading.damage import damaged_among
 from packer.pack.reading.shards import ShardReader
 from packer.pack.reading.transfer import on_local_disk
 from packer.pack.snapshot import Column, ColumnShard, Content, FileNames, Shard
