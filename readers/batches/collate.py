@@ -186,7 +186,7 @@ def _explain_failure(items: list[Any], message: str) -> str | None:
     if "equal size" in message or "resize storage" in message:
         return (
             f"they differ in size ({message}). Resize or crop them with transform=, "
-            "pad them with collate_fn=readers.pad_collate"
+            "pad them with collate_fn=readers.pad_collate, group them with Loader's bucket_by="
         )
     if "PIL" in message:
         return "they are PIL images. End the transform with ToTensor or ToImage"

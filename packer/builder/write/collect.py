@@ -25,7 +25,7 @@ from packer.builder.write.sizes import image_fields
 from packer.builder.write.task import ShardTask
 from packer.layout.listing import UNREAD
 from packer.media.image import entry_points
-from packer.media.image.size import ImageSize, size_of
+from packer.media.image.size import ImageSize, size_of, sizes_of
 from packer.media.kind import UNMEASURED
 from packer.pack import formats, index, labels
 from packer.pack.index import Rows
@@ -143,7 +143,7 @@ class SampleCollector:
         """Put the size of each image into its row, unless that was copied with it."""
         samples = np.fromiter(images, np.int64, len(images))
         samples = samples[~self.rows[samples].has_image_size(field)]
-        sizes = list(map(size_of, map(images.__getitem__, samples.tolist())))
+        sizes = sizes_of(map(images.__getitem__, samples.tolist()))
         if self._encoders[field].recodes:
             for at, i in enumerate(samples.tolist()):
                 width, height, _ = self._source_sizes.pop((i, field), sizes[at])

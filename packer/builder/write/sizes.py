@@ -13,7 +13,7 @@ from packer.base.errors import DamagedPack
 from packer.base.progress import advance
 from packer.builder.context import BuildContext
 from packer.builder.write.indexes import SizePolicy, write_index
-from packer.media.image.size import size_of
+from packer.media.image.size import sizes_of
 from packer.pack import index
 from packer.pack.index import Rows
 from packer.pack.ledger import Ledger
@@ -100,7 +100,7 @@ def _measured(reader: ShardReader, rows: Rows, fields: Sequence[Field]) -> Rows:
     rows = rows[np.arange(len(rows))]  # a copy, which may be changed
     for field in image_fields(fields):
         present = np.flatnonzero(rows.present(field))
-        rows.set_image_sizes(present, field, list(map(size_of, reader.read(rows[present], field))))
+        rows.set_image_sizes(present, field, sizes_of(reader.read(rows[present], field)))
     reader.drop_pages()
     advance(len(rows))
     return rows

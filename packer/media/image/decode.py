@@ -31,7 +31,7 @@ JPEG_MAGIC = b"\xff\xd8\xff"
 _POSTSCRIPT_MAGIC = (b"%!PS", b"\xc5\xd0\xd3\xc6")
 
 # Two-byte markers that start a segment of a JPEG.
-_APP1_MARKER = b"\xff\xe1"  # holds EXIF or XMP, either of which can give an orientation
+APP1_MARKER = b"\xff\xe1"  # holds EXIF or XMP, either of which can give an orientation
 _SCAN_MARKER = b"\xff\xda"  # the coded pixels follow
 _PADDED_MARKER = b"\xff\xff"
 
@@ -157,14 +157,14 @@ def orientation(data: bytes) -> int:
 
     Opening it with Pillow is slow, so that is done only if it may have another than 1.
     """
-    if len(data) < 4096 and _APP1_MARKER not in data:  # quicker than going through the segments
+    if len(data) < 4096 and APP1_MARKER not in data:  # quicker than going through the segments
         return 1
     offset, metadata = 2, []
     while (marker := data[offset : offset + 2]) != _SCAN_MARKER:
         if marker[:1] != b"\xff" or marker == _PADDED_MARKER:
             break
         end = offset + 2 + int.from_bytes(data[offset + 2 : offset + 4], "big")
-        if marker == _APP1_MARKER:
+        if marker == APP1_MARKER:
             metadata.append(data[offset + 4 : end])
         offset = end
     else:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import struct
+from collections.abc import Iterable
 
 from packer.base.errors import BadSample
 from packer.media.image import decode, raw
@@ -16,8 +17,22 @@ _PNG_START = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
 # Pillow finds a PNG's orientation only in chunks that have one of these names.
 _PNG_METADATA = (b"eXIf", b"exif", b"XML:com.adobe.xmp")
 _JPEG_FRAME_MARKERS = frozenset(range(0xC0, 0xC4))  # their segment has the size
-_jpeg_segment = struct.Struct(">BBH").unpack_from
-_jpeg_frame = struct.Struct(">5xHH").unpack_from
+_JPEG_SEGMENT, _JPEG_FRAME = struct.Struct(">BBH"), struct.Struct(">5xHH")
+_SMALL_FILE_BYTES = 4096
+
+
+def sizes_of(files: Iterable[bytes]) -> list[ImageSize]:
+    """Return the `size_of` each file. Small JPEGs mostly repeat the frame header of the last."""
+    sizes, size = [], UNKNOWN
+    frame, offset = b"", 0  # of the last file, if that was a JPEG without an orientation
+    for data in files:
+        is_plain = len(data) < _SMALL_FILE_BYTES and decode.APP1_MARKER not in data
+        if not (is_plain and frame and data.startswith(frame, offset)):
+            size = size_of(data)
+            offset = _frame_offset(data) if is_plain and size is not UNKNOWN else 0
+            frame = data[offset : offset + _JPEG_FRAME.size] if offset else b""
+        sizes.append(size)
+    return sizes
 
 
 def size_of(data: bytes) -> ImageSize:
@@ -30,8 +45,9 @@ def size_of(data: bytes) -> ImageSize:
 
 def _plain_size(data: bytes) -> ImageSize | None:
     """Parse the commonest headers, which takes Pillow twenty times as long."""
-    if data.startswith(decode.JPEG_MAGIC):
-        return _jpeg_size(data)
+    if offset := _frame_offset(data):
+        height, width = _JPEG_FRAME.unpack_from(data, offset)
+        return (height, width, True) if decode.orientation(data) > 4 else (width, height, False)
     if data.startswith(_PNG_START) and not any(name in data for name in _PNG_METADATA):
         width, height = struct.unpack_from(">II", data, len(_PNG_START))
         return width, height, False
@@ -40,16 +56,17 @@ def _plain_size(data: bytes) -> ImageSize | None:
     return None
 
 
-def _jpeg_size(data: bytes) -> ImageSize | None:
-    offset = 2
-    while True:
-        start, marker, length = _jpeg_segment(data, offset)
+def _frame_offset(data: bytes) -> int:
+    """Return where a JPEG's frame header starts, or 0 for any other file and for an odd JPEG."""
+    offset = 2 if data.startswith(decode.JPEG_MAGIC) else len(data)
+    while offset + _JPEG_FRAME.size <= len(data):
+        start, marker, length = _JPEG_SEGMENT.unpack_from(data, offset)
         if start != 0xFF or marker == 0xFF:  # stray bytes or padding
-            return None
+            break
         if marker in _JPEG_FRAME_MARKERS:
-            height, width = _jpeg_frame(data, offset)
-            return (height, width, True) if decode.orientation(data) > 4 else (width, height, False)
+            return offset
         offset += 2 + length
+    return 0
 
 
 def _size_from_pillow(data: bytes) -> ImageSize:

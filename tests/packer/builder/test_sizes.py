@@ -1,12 +1,14 @@
 """The sizes of images in the index."""
 
+from itertools import product
+
 import pytest
 from PIL import Image
 
 import packer
 import readers
 from packer.media.image import decode
-from packer.media.image.size import UNKNOWN, size_of
+from packer.media.image.size import UNKNOWN, size_of, sizes_of
 from packer.pack.history import History
 from packer.storage import open_store
 from tests.support.helpers import cli, images, links, pack_of, picture, rebuild, write
@@ -44,6 +46,20 @@ def test_a_header_gives_the_size_that_decoding_gives(format):
             size_of(data),
             (30, 20, False),
         }
+
+
+def test_a_run_of_small_files_is_measured_like_single_ones():
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    files = [
+        picture(0, (8, 16)),
+        picture(1, (16, 8)),
+        picture(2, (8, 16), exif=exif),
+        b"\xff\xd8\xff",
+    ]
+    files.append(picture(3, (9, 9), "PNG"))
+    run = [data for pair in product(files, repeat=2) for data in pair]
+    assert sizes_of(run) == list(map(size_of, run))
 
 
 def test_real_photos_are_measured_upright(exif_photos):
@@ -92,3 +108,13 @@ def test_an_unchecked_bad_file_has_no_size(tmp_path):
     dataset = readers.open_dataset(pack, on_error="skip")
     loader = readers.Loader(dataset, 2, bucket_by=readers.aspect_buckets(16**2, 8))
     assert sum(len(batch[0]) for batch in loader) == 2
+
+
+def test_format_1_takes_the_sizes_out_of_an_interrupted_builds_shards(tmp_path, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr("packer.builder.steps.publish", lambda *_: 1 / 0)
+        pack_of(tmp_path, mixed(5))
+    assert rebuild(tmp_path, format_version=1).files_read == 0
+    packer.build(tmp_path / "source", "wds", tmp_path / "new", workers=1, format_version=1)
+    assert history(tmp_path / "pack").version == 1
+    assert history(tmp_path / "pack").head.content == history(tmp_path / "new").head.content

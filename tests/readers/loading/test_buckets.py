@@ -16,6 +16,7 @@ from torchvision.transforms import v2
 import packer
 import readers
 from packer.base.errors import UsageError
+from tests.support import detection
 from tests.support.helpers import cli, pack_of, picture, rebuild, write
 from tests.support.pages import run_page
 
@@ -320,3 +321,25 @@ def test_the_page_runs(tmp_path, monkeypatch):
     for name in "by_shape", "with_sizes":
         assert sum(len(batch["latent"]) for batch in found[name]) == 6
     assert [len(found[name]) for name in ("by_class", "by_orientation", "loader")] == [2, 2, 2]
+
+
+@pytest.mark.slow
+def test_a_remote_pack_is_upgraded_and_read_in_buckets(tmp_path, s3, cache):
+    local = pack_of(tmp_path, photos(20))
+    for version in 1, 2:
+        report = packer.build(tmp_path / "source", "wds", s3.url, workers=1, format_version=version)
+    assert report.files_read == 0
+    datasets = (readers.open_dataset(pack, shuffle=True, as_dict=True) for pack in (local, s3.url))
+    ours, theirs = (paths_of(readers.Loader(each, 3, bucket_by=BUCKETS)) for each in datasets)
+    assert ours == theirs and sum(map(len, ours)) == 21
+
+
+def test_images_with_boxes_are_grouped_but_never_cropped(tmp_path):
+    found = detection.scenes(6)
+    files = detection.images_of(found) | {"boxes.json": json.dumps(detection.coco(found)).encode()}
+    dataset = readers.open_dataset(pack_of(tmp_path, files, boxes=tmp_path / "source/boxes.json"))
+    with pytest.raises(UsageError, match="not their boxes"):
+        readers.Loader(dataset, 4, bucket_by=BUCKETS)
+    batches = list(readers.Loader(dataset, 4, bucket_by=lambda row: row["width"]))
+    assert sum(len(images) for images, _ in batches) == 6
+    assert all(len({image.shape[2] for image in images}) == 1 for images, _ in batches)
