@@ -39,6 +39,17 @@ def run(_=None):
     return double(1), sum(double.dispatcher.stats.cache_misses.values())
 """
 
+ALLOCATING = """
+import sys, numpy as np
+from packer.base.system.compiled import kernel
+
+@kernel
+def length(n):
+    return len(np.empty(n))
+
+print(length(3), "numba.np.arrayobj" in sys.modules)
+"""
+
 START_TOGETHER = """
 import multiprocessing, sys, caller
 
@@ -93,6 +104,13 @@ def test_processes_that_start_together_compile_once_without_a_compiler(tmp_path)
     assert said.strip() == "[(24, 0), (24, 0), (24, 1)]"
     assert sorted(os.listdir(install)) == sorted(files)  # so it may be read-only
     assert {path.suffix for path in (tmp_path / "kernels").iterdir()} == {".kernel"}
+
+
+@pytest.mark.slow
+def test_cached_code_loads_without_numbas_implementation_of_arrays(tmp_path):
+    env = {"PACKER_KERNEL_DIR": str(tmp_path / "kernels")}
+    said = [python("-c", ALLOCATING, env=env).stdout.strip() for _ in range(2)]
+    assert said == ["3 True", "3 False"]
 
 
 @pytest.mark.slow

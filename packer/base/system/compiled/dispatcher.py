@@ -21,6 +21,7 @@ from numba.core import serialize, sigutils
 from numba.core.caching import NullCache
 from numba.core.compiler import CompileResult
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.environment import Environment
 from numba.core.registry import CPUDispatcher
 from numba.core.runtime import rtsys
 
@@ -93,7 +94,20 @@ class _Entries(NullCache):
         holds_addresses = cres.library.has_dynamic_globals or cres.lifted
         if not holds_addresses:
             with suppress(pickle.PicklingError):
-                cache.save(self.key(sig), serialize.dumps(cres._reduce()))
+                *parts, of_callees = cres._reduce()
+                parts.append(tuple(map(_without_module, of_callees)))
+                cache.save(self.key(sig), serialize.dumps(tuple(parts)))
+
+
+def _without_module(environment: Environment) -> Environment:
+    """Return a called function's environment in a form that can be loaded without its module.
+
+    Machine code uses only its constants. But unpickling it would import the module too, and the
+    one in which Numba implements arrays takes a tenth of a second.
+    """
+    stand_in = Environment(vars(numba))
+    stand_in.consts[:], stand_in.env_name = environment.consts, environment.env_name
+    return stand_in
 
 
 def _argument_types(signature: Any) -> tuple[Any, ...]:
