@@ -233,7 +233,7 @@ def _check_content(store: Store, shard: Shard, task: _VerifyTask) -> _ShardDamag
         return _ShardDamage("has wrong bytes", damaged_paths)
     if not shard.outside and store.digest(shard.names[0]) != shard.digest:
         return _ShardDamage("has wrong bytes")
-    if shard.adopted:  # its members have their own names, and not all are in samples
+    if (task.owner or task).shard.adopted:  # such members have their own names
         return None
     if shard.deferred:  # the library would find the samples that the file was written with
         return None

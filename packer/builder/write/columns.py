@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from array import array
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,11 +14,13 @@ from packer.base.limits import Limits
 from packer.builder.encode import measure_unchecked
 from packer.builder.write.indexes import check_and_hash, write_index
 from packer.pack import formats, index, labels
+from packer.pack.formats import wds
 from packer.pack.index import Rows
 from packer.pack.ledger import Ledger
 from packer.pack.reading.shards import ShardReader
 from packer.pack.reading.texts import Texts
 from packer.pack.snapshot import Column, ColumnShard, Content, FileNames, Shard
+from packer.sources.tars.samples import key_of
 from packer.storage import Store
 
 _PLAIN_MAGIC = b"PACKCOL1"  # starts the file of a column that is not a derived field
@@ -30,12 +32,14 @@ class ColumnSamples(NamedTuple):
     keys: np.ndarray
     paths: Texts  # of the first field, for messages
     checksums: np.ndarray  # of the stored source field, or 0 where a sample lacks it
+    adopted: str = ""  # the name of the owner, if it is an adopted tar
 
     @classmethod
     def read(cls, store: Store, content: Content, column: Column, owner: Shard) -> ColumnSamples:
         reader = ShardReader(store, [owner], len(content.fields))
         rows, paths = reader.shard_rows(0), reader.shard_descriptions(0)[0][0]
-        return cls(rows.keys, paths, rows.checksums(content.field_position(column.source)))
+        checksums = rows.checksums(content.field_position(column.source))
+        return cls(rows.keys, paths, checksums, owner.adopted)
 
     def blank_rows(self) -> Rows:
         return Rows.blank(self.keys, np.full(len(self.keys), labels.NO_LABEL, np.uint64), 1)
@@ -63,10 +67,7 @@ def write_column(
     with store.temporary() as path:
         if column.is_derived:
             extension = f"{column.name}.{media.kind_named(column.kind).extensions[0]}"
-            files = ([None if value is None else (extension, value)] for value in values)
-            keys = index.key_names(samples.keys)
-            members = ((key, None, file) for file, key in zip(files, keys, strict=True))
-            offsets = formats.load(format).write(path, [column.name], members)
+            offsets = _write_shard(path, format, column, extension, samples, values)
             suffix, extensions = formats.suffix(format), [extension]
         else:
             offsets, suffix, extensions = _write_end_to_end(path, values), "", []
@@ -98,6 +99,25 @@ def _noted_in_rows(
             files.extend((len(value), xxh3_64_intdigest(value), checksum, extent))
         yield value
     rows.set_files(np.array(present, np.int64), 0, files)
+
+
+def _write_shard(
+    path: str,
+    format: str,
+    column: Column,
+    extension: str,
+    samples: ColumnSamples,
+    values: Iterable[bytes | None],
+) -> Sequence[int]:
+    """Write the values under the keys that a stock reader finds in their owner."""
+    if samples.adopted:
+        names = (f"{key_of(each, samples.adopted)}.{extension}" for each in samples.paths)
+        named = zip(values, names, strict=True)
+        return wds.write_named(path, ((name, value) for value, name in named if value is not None))
+    files = ([None if value is None else (extension, value)] for value in values)
+    keys = index.key_names(samples.keys)
+    members = ((key, None, file) for file, key in zip(files, keys, strict=True))
+    return formats.load(format).write(path, [column.name], members)
 
 
 def _write_end_to_end(path: str, values: Iterable[bytes | None]) -> array[int]:

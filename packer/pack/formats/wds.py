@@ -10,6 +10,7 @@ The checksum is the sum of the header's bytes, so it is the sum of the pieces' s
 
 from __future__ import annotations
 
+import io
 import os
 import re
 from array import array
@@ -77,6 +78,20 @@ def write(path: str, fields: Sequence[str], samples: Iterable[Sample]) -> Sequen
                 parts, written = [], position
         tar.write(b"".join(parts))
         tar.write(bytes(2 * _BLOCK))  # the end of the archive
+    return offsets
+
+
+def write_named(path: str, files: Iterable[tuple[str, bytes]]) -> Sequence[int]:
+    """Like `write`, but slower, for members whose names may be of any length and any bytes."""
+    import tarfile
+
+    offsets = array("q")
+    with tarfile.open(path, "w", encoding="utf-8") as tar:
+        for name, data in files:
+            member = tarfile.TarInfo(name)
+            member.size = len(data)
+            tar.addfile(member, io.BytesIO(data))
+            offsets.append(tar.offset - len(data) - len(_PADDING[len(data) % _BLOCK]))
     return offsets
 
 
