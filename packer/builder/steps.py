@@ -30,7 +30,7 @@ from packer.builder.guards.held import hold, take_up_held_build, with_inherited_
 from packer.builder.guards.warnings import result_warnings
 from packer.builder.plan import BuildPlan, plan_shards
 from packer.builder.plan.content import make_content
-from packer.builder.plan.predict import predict_samples, predict_shards
+from packer.builder.plan.predict import predict_derived, predict_samples, predict_shards
 from packer.builder.publish import NextSnapshot, Published, publish
 from packer.builder.report import Report, describe_result
 from packer.builder.write import WrittenShards, write_shards
@@ -129,6 +129,8 @@ def _finish(context: BuildContext, comparison: Comparison, shards: WrittenShards
         published = Published(head, False, count_changes(store, head, content))
         if not context.switches.dry_run:
             hold(context, wanted, content, shards.problems, checks)
+            if head:
+                publish(context.history, [])  # mends any links that a killed build has left
     else:
         if head:
             generation = context.history.generation
@@ -194,8 +196,11 @@ def _report(
     checks: list[LimitCheck],
 ) -> Report:
     wanted, problems = comparison.wanted, shards.problems
+    result = describe_result(context.store, content, published, problems)
+    if context.switches.dry_run or _is_held_back(context, checks):
+        result["derived"] = predict_derived(context, content, published.changes)
     return Report(
-        **describe_result(context.store, content, published, problems),
+        **result,
         dry_run=context.switches.dry_run,
         files_read=shards.files_read,
         shards_written=len(shards.new),

@@ -50,22 +50,22 @@ def overview(result: Mapping[str, Any]) -> Iterator[str]:
         sizes = (f"{printable(name)} {samples:,}" for name, samples in splits.items())
         yield row("splits", ", ".join(sizes))
     yield row("shards", f"{result['shards']:,} ({result['format']}, {show_size(result['size'])})")
+    is_committed = not (result.get("dry_run") or result.get("held"))
     if result["needs_compact"]:
+        needs = "needs" if is_committed else "would then need"
         yield row("links", "none, because stock readers would find old labels or deleted samples")
-        yield row("", f"the pack needs `packer compact {printable(result['pack'])}` to get them")
-    if sizes := result["entry_points"]:
-        fields = printable(", ".join(sizes))
-        size = show_size(sum(sizes.values()))
-        yield row("crops", f"are decoded alone, with entry points for {fields} ({size})")
-    yield from _derived_rows(result["derived"])
+        yield row("", f"the pack {needs} `packer compact {printable(result['pack'])}` to get them")
+    yield from _derived_rows(result["derived"], is_committed)
 
 
-def _derived_rows(fields: Mapping[str, Mapping[str, Any]]) -> Iterator[str]:
+def _derived_rows(fields: Mapping[str, Mapping[str, Any]], is_committed: bool) -> Iterator[str]:
     for number, (name, field) in enumerate(fields.items()):
         origin = f"{field['kind']} from {field['source']}, version {field['version']}"
-        line = f"{name} ({printable(origin)}, {show_size(field['size'])}): {completeness(field)}"
-        hint = "; packer.derive computes them" if field["missing"] else ""
-        yield row("" if number else "derived", line + hint)
+        state = completeness(field)
+        if field["missing"]:
+            state = f"{state}; packer.derive computes them" if is_committed else f"at most {state}"
+        line = f"{name} ({printable(origin)}, {show_size(field['size'])}): {state}"
+        yield row("" if number else "derived", line)
 
 
 def completeness(field: Mapping[str, Any]) -> str:

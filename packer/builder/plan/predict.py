@@ -11,11 +11,13 @@ from packer.builder.compare import Comparison, hash_files
 from packer.builder.compare.existing import reusable_content
 from packer.builder.context import BuildContext
 from packer.builder.plan import BuildPlan
+from packer.builder.report import describe_derived
 from packer.builder.write import WrittenShards
+from packer.builder.write.carry import can_carry
 from packer.pack import changes, index
 from packer.pack.changes import ComparedSamples, SampleSplits, SampleTable
 from packer.pack.changes.tracing import LabelledSamples
-from packer.pack.snapshot import Changes, Shard
+from packer.pack.snapshot import Changes, Content, Shard
 
 
 def predict_shards(context: BuildContext, plan: BuildPlan) -> tuple[WrittenShards, Changes]:
@@ -61,6 +63,23 @@ def predict_samples(context: BuildContext, comparison: Comparison) -> LabelledSa
         paths=lambda ids: wanted.files.paths(usable[ids])[0].tolist(),
         metadata=metadata,
     )
+
+
+def predict_derived(
+    context: BuildContext, content: Content, counts: Changes
+) -> dict[str, dict[str, Any]]:
+    """Describe the derived fields that a commit would keep, with the most values they may lack."""
+    if context.head is None:
+        return {}
+    earlier = context.head.content
+    stores_anew = not context.options.stores_like(context.head.options)
+    new = content.samples if stores_anew else counts.added + counts.edited
+    kept = {column.name for column in earlier.columns if can_carry(column, content, earlier)}
+    return {
+        name: field | {"missing": min(field["missing"] + new, content.samples)}
+        for name, field in describe_derived(earlier).items()
+        if name in kept
+    }
 
 
 def _predict_changes(context: BuildContext, comparison: Comparison) -> tuple[Changes, np.ndarray]:

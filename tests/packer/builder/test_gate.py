@@ -542,3 +542,12 @@ def test_a_kill_at_every_write_to_s3(tmp_path, fmt, accept, s3, cache, monkeypat
                 pass
         recover(source, fmt, pack, old, new, accept)
     assert step > 1
+
+
+def test_a_held_build_mends_the_links_that_a_killed_one_left(tmp_path):
+    pack = pack_of(tmp_path, numbers(10), max_change={"edited": 0})
+    before = links(pack)
+    before[0].unlink()
+    write(tmp_path / "source", {min(numbers(10)): b"edited"})
+    held(tmp_path)
+    assert links(pack) == before

@@ -1,6 +1,7 @@
 """What `packer.derive` computes and stores, and what it refuses."""
 
 import io
+import tarfile
 import threading
 
 import numpy as np
@@ -249,6 +250,38 @@ def test_adopted_tars(tmp_path):
     packer.derive(tmp_path / "tars", "double", function := Doubler())
     assert sorted(function.seen) == [8, 9, 10]
     assert_doubled(tmp_path / "tars")
+
+
+def test_values_of_adopted_tars_have_the_tars_own_keys(tmp_path):
+    keys = ["a/1", "long/" * 60 + "2", "caf\udce9"]
+    (tmp_path / "tars").mkdir()
+    with tarfile.open(tmp_path / "tars/a.tar", "w") as tar:
+        for number, key in enumerate(keys):
+            member = tarfile.TarInfo(f"{key}.txt")
+            member.size = 1
+            tar.addfile(member, io.BytesIO(b"%d" % number))
+    cli("index", tmp_path / "tars", "--workers", 1)
+    packer.derive(tmp_path / "tars", "twice", lambda texts: [2 * text for text in texts])
+
+    (shard,) = cli_json("shards", tmp_path / "tars", "--field", "twice")
+    with tarfile.open(shard["path"]) as tar:
+        found = [(member.name, tar.extractfile(member).read()) for member in tar]
+    assert found == [(f"{key}.twice.txt", b"%d%d" % (n, n)) for n, key in enumerate(keys)]
+    samples = readers.open_dataset(tmp_path / "tars", fields=["twice"], as_dict=True)
+    assert {s["key"]: s["twice"] for s in samples} == dict(zip(keys, ["00", "11", "22"]))
+    assert cli_json("verify", tmp_path / "tars", "--workers", 1)["ok"]
+
+
+def test_a_dry_run_and_a_held_build_say_what_the_field_would_lack(tmp_path, pack):
+    packer.derive(pack, "double", Doubler())
+    assert rebuild(tmp_path, dry_run=True).derived["double"]["missing"] == 0
+    deleted = min(numbers(10))
+    (write(tmp_path / "source", numbers(3, start=10)) / deleted).unlink()
+    build = "build", tmp_path / "source", "-o", pack, "--workers", 1, "--defer-rewrites"
+    for result in cli(*build, "--dry-run"), cli(*build, "--max-change", "deleted=0", code=4):
+        assert "at most 3 values missing" in result.stdout
+        assert "would then need `packer compact" in result.stdout
+    assert "): 3 values missing" in cli(*build, "--accept").stdout
 
 
 def test_a_pack_on_s3(tmp_path, fmt, s3, cache):
