@@ -295,13 +295,6 @@ class Options(OptionGroup):
         paths = [normalise.parse_table(spec)[1] for spec in (*self.labels, *self.boxes)]
         return paths + [path for path in (self.corrections, self.classes) if isinstance(path, str)]
 
-    def needing_format_2(self) -> list[str]:
-        from packer import media
-
-        kinds = self.given_kinds().items()
-        with_frames = [f"{end}={kind}" for end, kind in kinds if media.kind_named(kind).has_frames]
-        return super().needing_format_2() + [f"--kind {spec}" for spec in with_frames]
-
     def given_kinds(self) -> dict[str, str]:
         """Return the name of the kind that `--kind` gives to each extension."""
         return dict(spec.split("=") for spec in self.kind)

@@ -308,12 +308,13 @@ def joint_transform(
 
 def with_pil_images(decode: PerField, fields: tuple[Field, ...]) -> PerField:
     """Return the user's `decode`, changed so that an image is PIL unless it says otherwise."""
-    if isinstance(decode, Clips):
+    images = [field.name for field in fields if media.kind_named(field.kind) is media.IMAGE]
+    if isinstance(decode, Clips) and images:
+        require_videos_for_clips(decode, fields, "the pack")  # which the dict would escape
         videos = [field.name for field in fields if media.kind_named(field.kind) is media.VIDEO]
         decode = dict.fromkeys(videos, decode)
     if not isinstance(decode, Mapping) and decode not in (None, "auto"):
         return decode
-    images = [field.name for field in fields if media.kind_named(field.kind) is media.IMAGE]
     given = decode if isinstance(decode, Mapping) else {}
     return dict.fromkeys(images, "pil") | {
         name: how for name, how in given.items() if how != "auto"

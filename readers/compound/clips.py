@@ -96,12 +96,14 @@ class ClipTransform:
 
     def _render(self, frames: list[np.ndarray]) -> np.ndarray:
         """Return the frames after the compiled steps, as one T x C x H x W array."""
-        seed = UniformDraws().seed() if self._renderer.steps else 0
+        draws = UniformDraws()
+        plan = EncodedImage(b"", "RGB", frames[0]).plan([self._renderer], draws)
+        seed = draws.seed() if any(plan.remaining_steps) else 0  # for steps that draw as they run
         clip = GrowingBatch(len(frames))
         for frame in frames:
-            draws = UniformDraws(seed)  # so every frame gets the same numbers
+            same_plan = plan._replace(image=EncodedImage(b"", "RGB", frame))
             place = clip.next_place()
-            (pixels,) = EncodedImage(b"", "RGB", frame).render([self._renderer], draws, [place])
+            (pixels,) = same_plan.render(UniformDraws(seed), [place])
             clip.add(pixels, is_in_place=pixels is place)
         return np.asarray(clip.result())
 

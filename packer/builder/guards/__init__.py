@@ -11,6 +11,7 @@ import os
 import sys
 from collections.abc import Mapping, Sequence
 
+from packer import media
 from packer.base.errors import PackerError
 from packer.base.problems import Outcome, Problem, Problems, listed
 from packer.base.text import count, printable
@@ -60,6 +61,9 @@ def may_pack_samples(context: BuildContext, wanted: WantedSamples) -> None:
     _enough_samples(context, wanted.split_sizes(), wanted.problems)
     if wanted.schema.label_type == "boxes" and context.switches.format_version == 1:
         raise PackerError("Boxes need format 2. Leave out --format-version 1.")
+    has_videos = any(media.kind_named(field.kind).has_frames for field in wanted.schema.fields)
+    if has_videos and context.switches.format_version == 1:
+        raise PackerError("Videos need format 2. Leave out --format-version 1, or --kind.")
     if context.head is None:
         return
     if not context.switches.reconfigure:

@@ -59,7 +59,8 @@ def _joins(
     field_name: str,
 ) -> bool:
     """Decide whether the `unusual` ones among `files`, which have one extension, join `kind`."""
-    is_usual = np.array([name in kind.extensions for name in table.extensions])
+    given = [name for name, its_kind in table.given_kinds.items() if its_kind == kind.name]
+    is_usual = np.array([name in (*kind.extensions, *given) for name in table.extensions])
     of_kind = table.with_role(files, roles.role_of_kind(kind))
     usual = of_kind[is_usual[table.extension[of_kind]]]
 

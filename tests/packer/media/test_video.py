@@ -158,3 +158,12 @@ video.KIND.decode(data, DecodeOptions())
 assert set(counts) == {before}, counts
 """
     subprocess.run([sys.executable, "-c", program], input=encoded(), check=True)
+
+
+def test_sound_is_passed_over():
+    tone = "-f lavfi -i sine=d=4"
+    data = copied(encoded(), before=tone, after="-c:a aac")
+    assert np.array_equal(read(data, [0, 37, 59]), read(encoded(), [0, 37, 59]))
+    assert VIDEO.check(data, Limits()) == VIDEO.check(encoded(), Limits())
+    with pytest.raises(BadSample, match="holds no video"):
+        VIDEO.check(copied(data, after="-vn"), Limits())

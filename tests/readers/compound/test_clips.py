@@ -151,12 +151,24 @@ def test_videos_beside_other_fields(tmp_path):
     a, b, image, text = readers.MapDataset(pack, decode=readers.clips(2, start=9))[0]
     assert torch.equal(a, b) and len(a) == 2 and (image.size, text) == ((16, 16), "hi")
     random = readers.clips(2, start="random")
-    with pytest.raises(UsageError, match="their own random start"):
-        readers.open_dataset(pack, decode=random)
+    for dataset in (readers.open_dataset, readers.MapDataset):
+        with pytest.raises(UsageError, match="their own random start"):
+            dataset(pack, decode=random)
     with pytest.raises(UsageError, match=r"field c .* not of the kind video"):
         readers.open_dataset(pack, decode={"c": random})
     ((a, b, _, _),) = readers.open_dataset(pack, decode={"a": random, "b": "bytes"})
     assert len(a) == 2 and b == encoded()
+
+
+def test_other_containers_join_the_one_that_the_flag_names(tmp_path):
+    pack = pack_of(tmp_path, videos() | {"long/x.mkv": encoded(H264, "mkv")}, **AS_VIDEO)
+    found = clips_by_path(pack, decode=readers.clips(2, start=3))
+    assert len(found) == 8 and torch.equal(found["long/x.mkv"], found["long/0.mp4"])
+
+
+def test_a_repacked_video_pack_cannot_have_format_1(pack, tmp_path):
+    with pytest.raises(PackerError, match="Videos need format 2"):
+        packer.build(pack, out=tmp_path / "old", format_version=1, workers=1)
 
 
 def test_wrong_arguments(pack):
@@ -187,7 +199,7 @@ def test_the_commands(tmp_path, monkeypatch, fmt):
     cli("preview", "pack", "-o", "page.html")
     page = (tmp_path / "page.html").read_text()
     assert page.count("<img") == 4 * page.count(" frames, 25 fps, 64x48") >= 28
-    with pytest.raises(UsageError, match="--kind mp4=video needs format 2"):
+    with pytest.raises(PackerError, match="Videos need format 2"):
         packer.build("videos", out="old", format_version=1, **AS_VIDEO)
 
 
@@ -213,8 +225,9 @@ def test_a_released_pack_of_plain_files_stays_so_until_the_flag_asks(tmp_path):
     info = json.loads(cli("info", pack, "--json").stdout)
     assert (info["snapshot"], info["format_version"]) == (1, 1)
     assert sorted(data for data, _ in readers.open_dataset(pack)) == sorted(videos().values())
-    with pytest.raises(UsageError, match="--kind mp4=video"):
-        readers.open_dataset(pack, decode=readers.clips(2))
+    for dataset in (readers.open_dataset, readers.MapDataset):
+        with pytest.raises(UsageError, match="--kind mp4=video"):
+            dataset(pack, decode=readers.clips(2))
     report = rebuild(tmp_path, reconfigure=True, **AS_VIDEO)
     assert any("format version 2" in warning for warning in report.warnings)
     ds = readers.open_dataset(pack, decode=readers.clips(2))
