@@ -156,11 +156,13 @@ class SampleDecoder:
         self._keys: Sequence[str | int] = self.names if options.as_dict else range(len(self.names))
         # The images of a detection pack are batched as lists, also in a split without labels.
         self.has_boxes = source_fields[0].has_boxes
+        self.make_target: Callable[[Any, Any, bool], Any]  # from a label, its image and `exif`
         target_key = None
         if label_type == "boxes":
             from readers.compound import detection  # it imports torchvision
 
-            self._detection = detection
+            self.make_target = detection.make_target
+            self._require_same_size = detection.require_same_size
             target_key = "label" if options.as_dict else len(self.names)
             if self.fields[0] == 0:
                 detection.require_no_geometry(options.transform)
@@ -228,7 +230,7 @@ class SampleDecoder:
                     if makes_targets:
                         position = self.fields.index(0) if 0 in self.fields else 0
                         image = values[position] if 0 in self.fields else None
-                        values[-1] = self._detection.make_target(values[-1], image, options.exif)
+                        values[-1] = self.make_target(values[-1], image, options.exif)
                     for position, decode in decoders:
                         if values[position] is not None:
                             values[position] = decode(values[position])
@@ -237,7 +239,7 @@ class SampleDecoder:
                     yield SKIPPED
                     continue
                 if makes_targets and options.transform is not None and self.fields[0] == 0:
-                    self._detection.require_same_size(values[0], values[-1])
+                    self._require_same_size(values[0], values[-1])
                 if target_transform is not None:
                     values[-1] = target_transform(values[-1])
                 sample = dict(zip(names, values)) if options.as_dict else tuple(values)

@@ -79,14 +79,37 @@ def _target(label: Label, placement: BoxPlacement) -> DetectionTarget:
     return select_objects(target, boxes.have_area(placed))
 
 
+def resized_and_cropped(
+    target: DetectionTarget, resized: Size, corner: Size, size: Size
+) -> DetectionTarget:
+    """Return the target of an image that was resized, and then cropped from this top and left."""
+    scale = np.divide(resized, target["boxes"].canvas_size)[::-1]
+
+    def moved(points: Tensor) -> np.ndarray:
+        result: np.ndarray = points.as_subclass(Tensor).numpy() * scale - corner[::-1]
+        return result
+
+    corners = moved(target["boxes"].reshape(-1, 2, 2)).reshape(-1, 4)
+    corners = boxes.cut_to(corners, size).astype(np.float32)
+    target = target | {"boxes": bounding_boxes(corners, size)}
+    if "keypoints" in target:
+        target["keypoints"] = _points(moved(target["keypoints"]), size)
+    return select_objects(target, boxes.have_area(corners))
+
+
+def _points(coordinates: np.ndarray, canvas: Size) -> Tensor:
+    points = _tensor(coordinates, np.float32)
+    if hasattr(tv_tensors, "KeyPoints"):  # from torchvision 0.23
+        points = tv_tensors.KeyPoints(points, canvas_size=canvas)
+    return points
+
+
 def _keypoints(stored: list[list[float] | None], placement: BoxPlacement) -> DetectionTarget:
     """Return all objects' keypoints. Those that an object lacks have the visibility 0."""
     triples = np.zeros((len(stored), max((len(s or ()) for s in stored), default=0) // 3, 3))
     for row, numbers in zip(triples, stored):
         row.reshape(-1)[: len(numbers or ())] = numbers or ()
-    points = _tensor(placement.points(triples[..., :2]), np.float32)
-    if hasattr(tv_tensors, "KeyPoints"):  # from torchvision 0.23
-        points = tv_tensors.KeyPoints(points, canvas_size=placement.canvas)
+    points = _points(placement.points(triples[..., :2]), placement.canvas)
     return {"keypoints": points, "keypoint_visibility": _tensor(triples[..., 2], np.int64)}
 
 

@@ -71,7 +71,7 @@ def preview(
     return result | {
         "file": str(target),
         "file_size": len(html),
-        "shown": sum(len(group["cards"]) for group in sample_groups),
+        "shown": len({card["path"] for group in sample_groups for card in group["cards"]}),
         "image_sizes": {field.name: field.images for field in fields if field.images},
         "damaged": bool(reader.damage),
     }

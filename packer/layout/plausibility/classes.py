@@ -87,5 +87,6 @@ def boxes_of_resized_images(layout: SampleLayout, paths: Texts, options: Options
     if columns:
         yield (
             f"--max-side shrinks the images, but not the boxes or points in {first_few(columns)}. "
-            "If those are in pixels, leave --max-side out, or scale them when you read them."
+            "If those are in pixels, leave --max-side out, or scale them when you read them. "
+            "COCO, YOLO and VOC files can be given with --boxes, which scales them."
         )

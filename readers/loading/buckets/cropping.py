@@ -53,6 +53,8 @@ class CroppingBatchMaker(BatchMaker):
                 else:
                     fields[i] = _CroppedImages(fields[i], buckets.interpolation)
             self._placed.append(placed)
+            if decoder.has_boxes and any(decoder.fields[i] == 0 for i in placed):
+                decoder.make_target = _cropped_target
 
     def load_kernels(self) -> None:
         if any(self._placed):
@@ -81,6 +83,14 @@ class CroppingBatchMaker(BatchMaker):
                     raw.details[f"meta_{name}"] = raw.details.pop(name)
                 raw.details[name] = list(values)
         return raw
+
+
+def _cropped_target(label: Any, image: _PlacedFile, exif: bool) -> Any:
+    """Return a detection target without the objects that the image's crop leaves out."""
+    from readers.compound import detection  # it imports torchvision
+
+    target = detection.make_target(label, image.data, exif)
+    return detection.resized_and_cropped(target, *image.placement)
 
 
 class _CroppedImages(FieldDecoder):
