@@ -362,6 +362,22 @@ def test_unusable_files_are_refused_by_name(tmp_path, name, text, message):
         build(tmp_path, files, name)
 
 
+def test_an_image_of_the_same_name_never_stands_in_for_a_missing_one(tmp_path):
+    found = scenes(4)
+    content = detection.coco(found)
+    for image, folder in zip(content["images"], "bbab"):
+        image["file_name"] = f"/home/me/{folder}/{image['file_name']}"
+    files = images_of(found, "b") | {"c.json": json.dumps(content).encode()}
+    report = build(tmp_path, files, "c.json", exclude="s3.jpg")
+    assert sorted(targets(report.pack)) == ["b/s0.jpg", "b/s1.jpg"]
+    assert [fault["reason"][:17] for fault in report.bad_annotations] == ["/home/me/a/s2.jpg"]
+
+
+def test_label_files_may_be_named_like_splits(tmp_path):
+    found = dict(zip(("train_0001", "test", "labels"), scenes(3).values()))
+    assert targets(build_scenes(tmp_path, "yolo", found=found).pack) == expected(found)
+
+
 def test_yolo_as_its_tools_export_it(tmp_path):
     found, files = scenes(3), {}
     for split in ("train", "valid", "test"):

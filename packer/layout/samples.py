@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from itertools import compress
 from typing import Any, Literal
 
+import msgspec
 import numpy as np
 
 from packer.base.problems import Outcome, Problem, Problems, problems_for
@@ -131,8 +132,13 @@ class SampleLayout:
         else:
             class_ids = np.full(len(self), NO_LABEL, np.uint64)
             targets = labels
+        marked = [
+            msgspec.structs.replace(f, has_boxes=label_type == "boxes") for f in self.fields[:1]
+        ]
         return replace(
             self,
+            fields=(*marked, *self.fields[1:]),
+            category_ids=self.category_ids if label_type == "boxes" else {},
             label_type=label_type,
             classes=classes,
             class_ids=class_ids,

@@ -32,7 +32,7 @@ NO_LABEL = 2**64 - 1  # the class id in the row of a sample that has none
 
 # Like `to_json`. A parser may leave a large part of a target as `msgspec.Raw` until it is stored.
 _target_to_json = json.JSONEncoder(
-    sort_keys=True, separators=(",", ":"), default=msgspec.json.decode
+    sort_keys=True, separators=(",", ":"), default=msgspec.json.Decoder(float_hook=float).decode
 ).encode
 
 

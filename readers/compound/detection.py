@@ -142,17 +142,30 @@ def movable_boxes(target: Any, canvas: Size) -> np.ndarray | None:
     return corners if is_usual else None
 
 
+def with_boxes(
+    target: DetectionTarget, corners: np.ndarray, canvas: Size | None
+) -> DetectionTarget:
+    """Return a target with its moved boxes, and without the objects whose box is NaN.
+
+    Without a `canvas`, the boxes are a plain tensor.
+    """
+    kept = ~np.isnan(corners[:, 0])
+    corners = corners[kept].astype(np.float32)
+    moved = torch.from_numpy(corners) if canvas is None else bounding_boxes(corners, canvas)
+    return select_objects(target | {"boxes": None}, kept) | {"boxes": moved}
+
+
 def select_objects(target: DetectionTarget, wanted: np.ndarray) -> DetectionTarget:
     """Return the target with only the objects of this mask, in every entry."""
     if wanted.all():
         return target
-    selected, mask = dict(target), torch.from_numpy(wanted)
+    selected, rows = dict(target), torch.from_numpy(np.flatnonzero(wanted))
     for name in _PER_OBJECT:
         values = target.get(name)
         if isinstance(values, tv_tensors.TVTensor):
-            selected[name] = tv_tensors.wrap(values.as_subclass(Tensor)[mask], like=values)
+            selected[name] = tv_tensors.wrap(values.as_subclass(Tensor)[rows], like=values)
         elif isinstance(values, Tensor):
-            selected[name] = values[mask]
+            selected[name] = values.index_select(0, rows)
         elif isinstance(values, Segmentations):
             selected[name] = Segmentations(compress(values, wanted))
     return selected
@@ -183,12 +196,20 @@ class SanitizeObjects:
         corners = v2.functional.convert_bounding_box_format(
             found.as_subclass(Tensor), found.format, tv_tensors.BoundingBoxFormat.XYXY
         ).numpy()
-        sides = corners[:, 2:] - corners[:, :2]
-        wanted = (corners == boxes.cut_to(corners, found.canvas_size)).all(axis=1)
-        wanted &= (sides >= self._original.min_size).all(axis=1)
-        wanted &= sides.prod(axis=1) >= self._original.min_area
-        entries[self._key] = select_objects(target, wanted)
+        is_inside = (corners == boxes.cut_to(corners, found.canvas_size)).all(axis=1)
+        entries[self._key] = select_objects(target, is_inside & self._are_large_enough(corners))
         return entries if isinstance(sample, dict) else type(sample)(entries.values())
+
+    def move_boxes(self, corners: np.ndarray, size: Size, _: object) -> tuple[np.ndarray, Size]:
+        """Do the same between moves. A dropped box becomes NaN, until `with_boxes` removes it."""
+        is_inside = (corners == boxes.cut_to(corners, size)).all(axis=1)
+        wanted = is_inside & self._are_large_enough(corners)
+        return np.where(wanted[:, None], corners, np.nan), size
+
+    def _are_large_enough(self, corners: np.ndarray) -> np.ndarray:
+        sides = corners[:, 2:] - corners[:, :2]
+        wanted: np.ndarray = sides.min(axis=1) >= self._original.min_size
+        return wanted & (sides.prod(axis=1) >= self._original.min_area)
 
 
 def require_no_geometry(transform: Any) -> None:

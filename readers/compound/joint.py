@@ -35,6 +35,7 @@ from readers.images.resample import with_plain_strides
 
 Key = str | int  # of an entry in a dict sample or a tuple sample
 Sample = Any
+BoxStep = Move | detection.SanitizeObjects
 Masks = list[np.ndarray | None]  # those of one sample, which may lack some
 
 # These hold any fill that a move can have, so a mask may be converted after it has been moved.
@@ -50,15 +51,13 @@ class JointLayout:
     masks: tuple[Key, ...]
     target: Key | None = None  # of a detection sample
 
-    def replaced(
-        self, sample: Sample, image: Any, masks: Sequence[Any], boxes: Any = None
-    ) -> Sample:
-        """Return a sample, or a batch, with another image, other masks and perhaps other boxes."""
-        entries = dict(sample) if isinstance(sample, dict) else dict(enumerate(sample))
-        entries.update(zip((self.image, *self.masks), (image, *masks)))
-        if boxes is not None:
-            entries[self.target] = entries[self.target] | {"boxes": boxes}
-        return entries if isinstance(sample, dict) else type(sample)(entries.values())
+    def replaced(self, sample: Sample, image: Any, masks: Sequence[Any]) -> Sample:
+        """Return a sample, or a batch, with another image and other masks."""
+        return _updated(sample, dict(zip((self.image, *self.masks), (image, *masks))))
+
+    def with_boxes(self, sample: Sample, corners: np.ndarray, canvas: Pair | None) -> Sample:
+        target = detection.with_boxes(sample[self.target], corners, canvas)
+        return _updated(sample, {self.target: target})
 
     def mask_arrays(self, sample: Sample, size: Pair) -> Masks | None:
         """Return a sample's masks, or None unless all can follow an image of this size."""
@@ -108,7 +107,13 @@ class JointRun:
         # Each move, after the operations on the image that come before it.
         self._moves: list[tuple[Operations, Move]] = []
         self._last = Operations()
+        # What happens to boxes: while the image is decoded, and then with each of those moves.
+        self._box_steps: list[list[BoxStep]] = [[]]
         for step in steps:
+            if step.move is not None and not step.while_decoding:
+                self._box_steps.append([])
+            if step.move is not None or step.drops_boxes:
+                self._box_steps[-1].append(step.move or step.transform)
             if step.move is None and type(step.on_image) is not v2.Identity:
                 self._last.append(step.on_image, step.form.dtype)
             elif step.move is not None and not step.while_decoding:
@@ -137,7 +142,7 @@ class JointRun:
             (pixels,) = image.render([renderer], draws, [place])
             images.add(pixels, is_in_place=pixels is place)
             moved_masks.append([_moved(mask, self.leading_moves, draws) for mask in masks])
-            moved_boxes.append([_moved_boxes(its, self.leading_moves, draws) for its in boxes])
+            moved_boxes.append([_moved_boxes(its, self._box_steps[0], draws) for its in boxes])
         rendered = images.result()
         parts = [image[None] for image in rendered] if isinstance(rendered, list) else [rendered]
         batches = [PixelBatch(torch.from_numpy(part), self._form.sample_type) for part in parts]
@@ -157,12 +162,13 @@ class JointRun:
                 return None
             taken.images.append(image)
             taken.masks.append(masks)
-            taken.boxes.append(boxes)
+            draws = RepeatableDraws(UniformDraws())  # which no step before the first move uses
+            taken.boxes.append([_moved_boxes(its, self._box_steps[0], draws) for its in boxes])
         return taken
 
     def run(self, taken: TakenOut) -> None:
         """Do all that follows the leading moves, but for the last conversions."""
-        for operations, move in self._moves:
+        for (operations, move), box_steps in zip(self._moves, self._box_steps[1:]):
             source = UniformDraws()
             images = _one_by_one(operations(taken.images))
             for number, (pixels, sample_type) in enumerate(images):
@@ -170,7 +176,9 @@ class JointRun:
                 moved = move.move_image(pixels.numpy()[0], draws)
                 images[number] = _batch_of_one(moved, sample_type)
                 taken.masks[number] = [_moved(mask, [move], draws) for mask in taken.masks[number]]
-                taken.boxes[number] = [_moved_boxes(b, [move], draws) for b in taken.boxes[number]]
+                taken.boxes[number] = [
+                    _moved_boxes(b, box_steps, draws) for b in taken.boxes[number]
+                ]
             taken.images = images
         taken.images = self._last(taken.images)
 
@@ -178,14 +186,9 @@ class JointRun:
         """Put images, masks and boxes back into their samples, after the last conversions."""
         images = taken.images if self._conversions is None else self._conversions(taken.images)
         return [
-            self._layout.replaced(
-                sample,
-                image,
-                list(map(self._finished_mask, masks)),
-                *map(self._finished_boxes, boxes),
-            )
-            for sample, image, masks, boxes in zip(
-                taken.samples, as_samples(images), taken.masks, taken.boxes
+            self._layout.replaced(sample, image, list(map(self._finished_mask, masks)))
+            for sample, image, masks in zip(
+                self._with_boxes(taken), as_samples(images), taken.masks
             )
         ]
 
@@ -203,12 +206,7 @@ class JointRun:
         if any(mask is None for mask in masks):
             return None
         gaps = [None] * len(masks)
-        rest = collate(
-            [
-                self._layout.replaced(sample, None, gaps, *map(self._finished_boxes, boxes))
-                for sample, boxes in zip(taken.samples, taken.boxes)
-            ]
-        )
+        rest = collate([self._layout.replaced(its, None, gaps) for its in self._with_boxes(taken)])
         return self._layout.replaced(rest, images.pixels, masks)
 
     def finish(self, batch: Any) -> Any:
@@ -221,11 +219,14 @@ class JointRun:
             return self._layout.replaced(batch, list(images), list(map(list, masks)))
         return self._layout.replaced(batch, images, masks)
 
-    def _finished_boxes(self, boxes: Boxes) -> Tensor:
-        corners = boxes[0].astype(np.float32)
-        if self._unwraps_masks:
-            return torch.from_numpy(corners)
-        return detection.bounding_boxes(corners, boxes[1])
+    def _with_boxes(self, taken: TakenOut) -> list[Sample]:
+        """Return the samples with their moved boxes."""
+        if self._layout.target is None:
+            return taken.samples
+        return [
+            self._layout.with_boxes(sample, corners, None if self._unwraps_masks else size)
+            for sample, ((corners, size),) in zip(taken.samples, taken.boxes)
+        ]
 
     def _finished_mask(self, ids: np.ndarray | None) -> Tensor | None:
         if ids is None:
@@ -345,6 +346,11 @@ class JointTransform:
         return self.layout.replaced(sample, image, [sample[key] for key in self.layout.masks])
 
 
+def _updated(sample: Sample, changes: dict[Any, Any]) -> Sample:
+    entries = (sample if isinstance(sample, dict) else dict(enumerate(sample))) | changes
+    return entries if isinstance(sample, dict) else type(sample)(entries.values())
+
+
 def _keys(sample: Sample) -> list[Key]:
     return list(sample if isinstance(sample, dict) else range(len(sample)))
 
@@ -368,7 +374,7 @@ def _moved(mask: np.ndarray | None, moves: Sequence[Move], draws: RepeatableDraw
     return ids if mask.ndim == 3 else ids[0]
 
 
-def _moved_boxes(boxes: Boxes, moves: Sequence[Move], draws: RepeatableDraws) -> Boxes:
+def _moved_boxes(boxes: Boxes, moves: Sequence[BoxStep], draws: RepeatableDraws) -> Boxes:
     """Give boxes the moves that their image has had with these draws."""
     draws.rewind()
     for move in moves:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import posixpath
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from operator import itemgetter
+from typing import Any
 
-import msgspec
 import numpy as np
 
 from packer import media
@@ -16,10 +17,10 @@ from packer.base.guesses import Answer, Guesses, Question
 from packer.base.problems import Outcome, Problem, problems_for
 from packer.base.text import count, decode_path, first_few, printable
 from packer.layout.boxes.annotations import AnnotatedImage, AnnotatedObject, AnnotationFault, Faults
+from packer.layout.boxes.files import is_image, stem
 from packer.layout.boxes.matching import (
     SampleFinder,
     agrees_with_folders,
-    is_image,
     split_of_folders,
 )
 from packer.layout.boxes.opening import AllAnnotations
@@ -65,12 +66,10 @@ def apply_boxes(
     guesses: Guesses,
 ) -> SampleLayout:
     """Return only the annotated samples, with the pack's class ids. `reserved` keep theirs."""
-    first, *others = layout.fields
-    if first.kind != media.IMAGE.name:
-        raise UsageError(f"--boxes needs images, but the samples are {first.kind} files.")
-    layout = replace(layout, fields=(msgspec.structs.replace(first, has_boxes=True), *others))
+    if (kind := layout.fields[0].kind) != media.IMAGE.name:
+        raise UsageError(f"--boxes needs images, but the samples are {kind} files.")
     sample_paths = list(map(decode_path, layout.first_paths(paths)))
-    matches = _match(annotations, sample_paths)
+    matches = _match(annotations, sample_paths, layout.problems.paths(Outcome.EXCLUDED))
     layout = _set_splits(layout, sample_paths, matches, annotations, options, guesses)
     if any(part.absent_means_empty for part in annotations.parts):
         layout = _take_absent_for_empty(layout, sample_paths, matches)
@@ -93,34 +92,36 @@ def apply_boxes(
     return _leave_out(layout, paths, unwanted, matches)
 
 
-def _match(annotations: AllAnnotations, paths: Sequence[str]) -> Matches:
-    finder, faults, matches = SampleFinder(paths), annotations.faults, Matches()
+def _match(annotations: AllAnnotations, paths: Sequence[str], excluded: Sequence[str]) -> Matches:
+    """The annotations of the `excluded` files are left out too, which is no fault."""
+    finder, faults = SampleFinder(paths), annotations.faults
+    excluded_stems = set(map(stem, excluded))
+    claims: dict[int, list[tuple[Any, AnnotatedImage]]] = defaultdict(list)
     for part in annotations.parts:
-        found = list(map(finder.find, part.images))
-        if found.count(None) == len(found):
-            wanted = first_few([image.names[0].rstrip(".") for image in part.images]) or "none"
+        unmatched = []
+        for image, match in zip(part.images, finder.find_all(part.images)):
+            if match is not None:
+                in_other_folder = not agrees_with_folders(image.split, paths[match.sample])
+                claims[match.sample].append(((match[:3], in_other_folder), image))
+            elif stem(image.names[0]) not in excluded_stems:
+                unmatched.append(image)
+        if len(unmatched) == len(part.images):
+            wanted = first_few([image.names[0].rstrip(".") for image in unmatched]) or "none"
             raise PackerError(
                 f"{printable(part.name)} is about no image of the source. It names {wanted}, and "
                 f"the source has {first_few(paths)}. Build from the folder that holds its images."
             )
-        for image, sample in zip(part.images, found):
-            if sample is None:
-                objects = count(len(image.objects or ()), "object")
-                faults.add(
-                    AnnotationFault.NO_IMAGE,
-                    image.file,
-                    f"{image.names[0].rstrip('.')} ({objects})",
-                )
-                continue
-            kept = matches.setdefault(sample, image)
-            if kept is not image:
-                path = paths[sample]
-                if agrees_with_folders(image.split, path) > agrees_with_folders(kept.split, path):
-                    matches[sample], kept, image = image, image, kept
-                where = f" in {kept.split}" if kept.split else ""
-                faults.add(
-                    AnnotationFault.REPEATED, image.file, f"{path} follows {kept.file}{where}"
-                )
+        for image in unmatched:
+            what = f"{image.names[0].rstrip('.')} ({count(len(image.objects or ()), 'object')})"
+            faults.add(AnnotationFault.NO_IMAGE, image.file, what)
+
+    matches = {}
+    for sample, rivals in claims.items():
+        kept, *others = (image for _, image in sorted(rivals, key=itemgetter(0)))
+        matches[sample], where = kept, f" in {kept.split}" if kept.split else ""
+        for image in others:
+            what = f"{paths[sample]} follows {kept.file}{where}"
+            faults.add(AnnotationFault.REPEATED, image.file, what)
     return matches
 
 

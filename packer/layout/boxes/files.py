@@ -7,7 +7,9 @@ import os
 import posixpath
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 
+from packer import media
 from packer.base.arrays import slices
 from packer.base.errors import PackerError
 from packer.base.text import decode_path, encode_path, printable
@@ -16,6 +18,7 @@ from packer.layout.tables.documents import DocumentReader
 from packer.storage import is_url
 
 _FETCHED_AT_ONCE = 256
+_IMAGE_EXTENSIONS = {*media.IMAGE.extensions, *media.IMAGE.joining_extensions}
 
 
 class AnnotationFiles:
@@ -29,6 +32,11 @@ class AnnotationFiles:
         identity = self._source.identity
         self._source_folder = identity if os.path.isdir(encode_path(identity)) else None
         self.used: set[int] = set()  # the positions in the listing of the annotation files
+
+    @cached_property
+    def image_stems(self) -> set[str]:
+        """The stems of the source's images."""
+        return {stem(path) for path in self._sorted if is_image(path)}
 
     def given(self, path: str) -> str:
         """Return a path that the options record, as the other methods take it."""
@@ -129,6 +137,10 @@ def _refuse_folder(error: OSError) -> None:
     raise PackerError(
         f"Cannot read {printable(error.filename)}: {error.strerror}. Check its permissions."
     )
+
+
+def is_image(path: str) -> bool:
+    return media.extension_of(encode_path(path)) in _IMAGE_EXTENSIONS
 
 
 def extension(path: str) -> str:

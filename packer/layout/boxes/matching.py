@@ -10,20 +10,14 @@ from __future__ import annotations
 import posixpath
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
-from packer import media
 from packer.base.errors import PackerError
-from packer.base.text import encode_path, first_few, printable
+from packer.base.text import first_few, printable
 from packer.layout.boxes.annotations import AnnotatedImage
 from packer.layout.boxes.files import extension, without_extension
 from packer.layout.listing import compose_accents
 from packer.layout.splits import is_split, purpose_of_split, split_in_name
-
-_IMAGE_EXTENSIONS = {*media.IMAGE.extensions, *media.IMAGE.joining_extensions}
-
-
-def is_image(path: str) -> bool:
-    return media.extension_of(encode_path(path)) in _IMAGE_EXTENSIONS
 
 
 def split_of_folders(path: str) -> str:
@@ -38,6 +32,16 @@ def agrees_with_folders(split: str, path: str) -> bool:
     return bool(split) and purpose_of_split(split) in purposes
 
 
+class ImageMatch(NamedTuple):
+    """An annotation's sample. Of two matches with one sample, the smaller is the closer."""
+
+    name_number: int  # which of the annotation's names led to it
+    folders_lost: int  # from the start of that name
+    other_extension: bool
+    sample: int
+    depth: int  # of that name
+
+
 class SampleFinder:
     """Finds samples among `paths`, which are those of their images."""
 
@@ -49,17 +53,35 @@ class SampleFinder:
             for ending in _endings(path):
                 self._by_ending[ending].append(sample)
 
-    def find(self, image: AnnotatedImage) -> int | None:
-        """Return the sample, or None if there is none. Raise if several fit equally well."""
-        if image.is_exact:
-            return self._by_path.get(image.names[0])
-        for name in image.names:
+    def find_all(self, images: Sequence[AnnotatedImage]) -> list[ImageMatch | None]:
+        """Return the sample of each image, or None. Raise if several fit equally well.
+
+        If `cam1/7.jpg` is missing, `cam2/7.jpg` must not stand in for it. So a path may lose no
+        more of its first folders than the other paths of its depth have to.
+        """
+        found = list(map(self._find, images))
+        fewest: dict[tuple[int, int], int] = {}
+        for match in filter(None, found):
+            key = match.name_number, match.depth
+            fewest[key] = min(match.folders_lost, fewest.get(key, match.folders_lost))
+        return [
+            match
+            if match and match.folders_lost == fewest[match.name_number, match.depth]
+            else None
+            for match in found
+        ]
+
+    def _find(self, image: AnnotatedImage) -> ImageMatch | None:
+        for number, name in enumerate(image.names):
             beside = posixpath.normpath(posixpath.join(posixpath.dirname(image.file), name))
-            if beside in self._by_path:
-                return self._by_path[beside]
-            found = (self._by_ending.get(ending) for ending in _endings(name))
-            if candidates := next(filter(None, found), None):
-                return self._choose(candidates, name, image)
+            sample = self._by_path.get(name if image.is_exact else beside)
+            if sample is not None:
+                return ImageMatch(number, 0, False, sample, name.count("/"))
+            for lost, ending in enumerate(() if image.is_exact else _endings(name)):
+                if candidates := self._by_ending.get(ending):
+                    sample = self._choose(candidates, name, image)
+                    differs = extension(self.paths[sample]) != extension(name)
+                    return ImageMatch(number, lost, differs, sample, name.count("/"))
         return None
 
     def _choose(self, candidates: list[int], name: str, image: AnnotatedImage) -> int:

@@ -72,7 +72,9 @@ def _read_folder(
 ) -> list[Annotations]:
     paths = files.below(folder)
     xml = [path for path in paths if extension(path) == "xml"]
-    labels = [path for path in paths if yolo.is_label_file(path) and "ImageSets/" not in path]
+    labels = [
+        path for path in paths if yolo.is_label_file(path, files) and "ImageSets/" not in path
+    ]
     yamls = yolo.yaml_files_in(folder, files)
     if xml and 2 * len(labels) > len(xml) > len(labels) / 2:
         raise UsageError(

@@ -25,11 +25,11 @@ from packer.layout.boxes.annotations import (
 from packer.layout.boxes.files import (
     AnnotationFiles,
     extension,
+    is_image,
     stem,
     with_folder_renamed,
     without_extension,
 )
-from packer.layout.boxes.matching import is_image
 from packer.layout.splits import is_split
 
 MAX_YAML_CHARACTERS = 1_000_000
@@ -76,7 +76,7 @@ def read_yolo_yaml(path: str, files: AnnotationFiles, faults: Faults) -> Annotat
         for image in label_files[file]:
             _parse_into(image, data, schema, files)
     for file in (file for folder in sorted(label_folders) for file in files.directly_in(folder)):
-        if is_label_file(file) and file not in label_files:
+        if is_label_file(file, files) and file not in label_files:
             files.mark_used(file)
             faults.add(AnnotationFault.NO_IMAGE, file, "no listed image has its name")
     return Annotations(
@@ -113,10 +113,12 @@ def read_yolo_folder(
     )
 
 
-def is_label_file(path: str) -> bool:
+def is_label_file(path: str, files: AnnotationFiles) -> bool:
     """Return whether a file may hold labels, and not class names or a list of images."""
+    if extension(path) != "txt":
+        return False
     name = stem(path)
-    return extension(path) == "txt" and not is_split(name) and not _NOT_LABELS.fullmatch(name)
+    return not (is_split(name) or _NOT_LABELS.fullmatch(name)) or name in files.image_stems
 
 
 def yaml_files_in(folder: str, files: AnnotationFiles) -> list[str]:

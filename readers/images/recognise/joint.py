@@ -63,6 +63,7 @@ class JointStep(NamedTuple):
     while_decoding: bool = False  # for a `move`
     mask_dtype: torch.dtype | None = None  # to which it converts masks
     unwraps_masks: bool = False  # whether it makes plain tensors of them
+    drops_boxes: bool = False
 
     @property
     def is_known(self) -> bool:
@@ -104,6 +105,8 @@ def joint_steps(transforms: list[Any], sample_type: SampleType) -> list[JointSte
 
 def _describe(transform: Any, form: ImageForm) -> JointStep:
     unknown = JointStep(transform, form)
+    if hasattr(transform, "move_boxes"):  # our own stand-in for `SanitizeBoundingBoxes`
+        return unknown._replace(on_image=v2.Identity(), drops_boxes=True)
     names = set(_leaf_names(transform))
     if None in names:
         return unknown

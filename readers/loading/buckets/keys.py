@@ -70,11 +70,6 @@ def by_aspect(
 ) -> np.ndarray:
     pieces = []
     for part, decoder in zip(selection.parts, decoders):
-        if part.label_type == "boxes":
-            raise UsageError(
-                f"aspect_buckets would crop the images of {part.name}, but not their boxes. To "
-                'group them without cropping, give bucket_by=lambda r: r["width"] > r["height"].'
-            )
         field, exif = bucketed_image(part, decoder), decoder.options.exif
         pieces += [buckets.nearest(image_sizes(part, r, field, exif)[0]) for r in part.scan()]
     return np.concatenate(pieces)
