@@ -1,8 +1,6 @@
 """Boxes from the annotation files to the training loop, and through every command."""
 
-import contextlib
 import json
-import os
 import shlex
 from xml.etree import ElementTree
 
@@ -13,7 +11,6 @@ import torchvision
 from PIL import Image, ImageOps
 from torchvision import tv_tensors
 from torchvision.datasets import VOCDetection
-from torchvision.models.detection import faster_rcnn, rpn
 from torchvision.transforms import v2
 
 import packer
@@ -23,8 +20,7 @@ from tests.conftest import unpacked
 from tests.support import detection
 from tests.support.detection import annotated, assert_on_objects, images_of, scene, scenes
 from tests.support.helpers import FORMATS, cli, cli_json, links, write, zipped
-from tests.support.pages import blocks, run_page
-from tests.support.ranks import run_ranks
+from tests.support.pages import run_page
 
 STYLES = ("coco", "yolo", "voc")
 
@@ -537,64 +533,3 @@ def test_the_page_runs_and_its_scoring_is_right(tmp_path, monkeypatch):
 
     names = run_page("detection.md", {"640": "60"}, {"model": perfect_model}, command)
     assert names["scoring"].stats[1] > 0.99  # the precision at an overlap of a half
-
-
-def tiny_detector(num_classes, **_):
-    layers = [torch.nn.Conv2d(3, 16, 8, 8), torch.nn.ReLU(), torch.nn.Conv2d(16, 16, 3, padding=1)]
-    backbone = torch.nn.Sequential(*layers)
-    backbone.out_channels = 16
-    return faster_rcnn.FasterRCNN(
-        backbone,
-        min_size=64,
-        max_size=64,
-        rpn_anchor_generator=rpn.AnchorGenerator(((20, 32),), ((0.7,),)),
-        rpn_post_nms_top_n_train=12,
-        rpn_post_nms_top_n_test=12,
-        box_roi_pool=torchvision.ops.MultiScaleRoIAlign(["0"], 3, 1),
-        box_head=faster_rcnn.TwoMLPHead(16 * 9, 32),
-        box_predictor=faster_rcnn.FastRCNNPredictor(32, num_classes),
-    )
-
-
-def train_detector(folder, steps_before_stop):
-    """Run the recipe until it is stopped, and then again. Return each step's ids, and a guess."""
-    os.chdir(folder)
-    steps, forward = [], faster_rcnn.FasterRCNN.forward
-
-    def watched(model, images, targets=None):
-        if len(steps) == steps_before_stop and "loader" not in second:
-            raise InterruptedError
-        steps.append([target["image_id"] for target in targets or ()])
-        return forward(model, images, targets)
-
-    torch.manual_seed(0)
-    faster_rcnn.FasterRCNN.forward = watched
-    torchvision.models.detection.fasterrcnn_mobilenet_v3_large_320_fpn = tiny_detector
-    (code,) = blocks("recipes.md", "python", "Detection")
-    code, second = code.replace("(320, 320)", "(64, 64)").replace("lr=1e-3", "lr=5e-3"), {}
-    with contextlib.suppress(InterruptedError):
-        exec(code, {})
-    torch.distributed.barrier()
-    assert len(steps) == steps_before_stop
-    exec(code.replace('dist.init_process_group("gloo")', ""), second)
-    image = v2.functional.to_image(Image.open("cells/images/s2.jpg")) / 255
-    with torch.no_grad():
-        return steps[:], second["model"].module.eval()([image])[0], second["train"].classes
-
-
-@pytest.mark.slow
-def test_the_recipe_trains_on_two_ranks_resumes_and_learns_the_first_class(tmp_path, fmt):
-    found = scenes(24)
-    files = images_of(found) | {"train.json": json.dumps(detection.coco(found)).encode()}
-    source = write(tmp_path / "cells", files)
-    packer.build(source, fmt, tmp_path / "cells-pack", boxes="train.json", workers=1)
-    (steps, guess, classes), (other_steps, _, _) = run_ranks(train_detector, tmp_path, 4)
-    assert len(steps) == len(other_steps) == 3 * 20
-    for start in range(0, len(steps), 3):  # the stop was within the second epoch
-        seen = [
-            i for step in steps[start : start + 3] + other_steps[start : start + 3] for i in step
-        ]
-        assert sorted(seen) == list(range(100, 124))
-    assert (guess["labels"][0], classes[1]) == (1, "red") and guess["scores"][0] > 0.5
-    truth = torch.tensor([found["s2"][1][0][1]])
-    assert torchvision.ops.box_iou(guess["boxes"][:1], truth) > 0.5

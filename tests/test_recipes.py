@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import os
 import re
 import shlex
@@ -14,10 +15,12 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from torchvision.ops import box_iou
 
 import packer
 import readers
 from tests.conftest import shared_file, unpacked
+from tests.support import detection
 from tests.support.helpers import cli, picture, write
 from tests.support.pages import blocks, path_of
 from tests.support.ranks import run_ranks
@@ -86,6 +89,27 @@ def test_masks_stay_on_their_images(run, fmt):
     assert (masks.shape, masks.dtype) == ((8, 128, 128), torch.int64)
     assert masks.unique().tolist() == [0, 7]
     assert ((images[:, 0] > 0.4) == (masks == 7)).float().mean() > 0.98
+
+
+@pytest.mark.slow
+def test_a_detector_trains_on_two_ranks_resumes_and_learns_the_first_class(tmp_path, fmt):
+    found = detection.scenes(24)
+    files = detection.images_of(found) | {"train.json": json.dumps(detection.coco(found)).encode()}
+    source = write(tmp_path / "cells", files)
+    packer.build(source, fmt, tmp_path / "cells-pack", boxes="train.json", workers=1)
+    (code,) = blocks("recipes.md", "python", "Detection")
+    (steps, guess, classes), (other_steps, _, _) = run_ranks(
+        detection.train_detector, code, tmp_path, 4
+    )
+    assert len(steps) == len(other_steps) == 3 * 20
+    for start in range(0, len(steps), 3):  # the stop was within the second epoch
+        seen = [
+            i for step in steps[start : start + 3] + other_steps[start : start + 3] for i in step
+        ]
+        assert sorted(seen) == list(range(100, 124))
+    assert (guess["labels"][0], classes[1]) == (1, "red") and guess["scores"][0] > 0.5
+    truth = torch.tensor([found["s2"][1][0][1]])
+    assert box_iou(guess["boxes"][:1], truth) > 0.5
 
 
 def test_predictions_are_written_by_path(run, fmt):
