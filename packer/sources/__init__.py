@@ -17,7 +17,7 @@ the method of `Prefetching` too. The rest of a build needs no change.
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable
-from typing import Protocol, runtime_checkable
+from typing import Protocol, cast
 
 from packer.base.pool import Pool
 from packer.layout.listing import FileReader, Listing
@@ -48,7 +48,6 @@ class Source(FileReader, Protocol):
         """List the files, without reading them if that is possible."""
 
 
-@runtime_checkable
 class Prefetching(Protocol):
     """The optional part of a `Source`, for one that can fetch many files at once."""
 
@@ -58,8 +57,8 @@ class Prefetching(Protocol):
 
 def prefetch(source: Source, paths: Iterable[bytes]) -> None:
     """Tell a source which files are read next, if it has a use for that."""
-    if isinstance(source, Prefetching):
-        source.prefetch(paths)
+    if hasattr(source, "prefetch"):  # `isinstance` takes long for a protocol
+        cast(Prefetching, source).prefetch(paths)
 
 
 def is_hidden_or_system(name: bytes) -> bool:

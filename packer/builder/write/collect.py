@@ -148,7 +148,8 @@ class SampleCollector:
             for at, i in enumerate(samples.tolist()):
                 width, height, _ = self._source_sizes.pop((i, field), sizes[at])
                 sizes[at] = width, height, sizes[at][2]
-        self.rows.set_image_sizes(samples, field, sizes)
+        all_alike = bool(sizes) and sizes.count(sizes[0]) == len(sizes)
+        self.rows.set_image_sizes(samples, field, sizes[:1] if all_alike else sizes)
 
     def _copy(self, samples: np.ndarray, field: int) -> dict[int, bytes]:
         """Return, by sample, the files that older shards hold undamaged."""
