@@ -146,7 +146,7 @@ def _filter_rows(
     width: int,
 ) -> None:
     """Resize each row to `width`, into three planes. Only the first counts for grey pixels."""
-    starts, weights, precision = _weights(radius, columns, width)
+    starts, weights, precision = _weights(radius, columns, width, np.int64(GROUP))
     table, groups = _as_blocks(weights), weights.shape[1] // GROUP
     plane, length = len(planes) // 3, columns[0]
     reach = 3 * (length + weights.shape[1]) + LANE  # the bytes of a row that may be loaded
@@ -177,7 +177,7 @@ def _filter_columns(
 ) -> None:
     """Resize each column of the planes, whose rows have `width` bytes, into `out`."""
     count, channels, height, kept_width = out.shape
-    starts, weights, precision = _weights(radius, rows, height)
+    starts, weights, precision = _weights(radius, rows, height, np.int64(2))
     table, taps, image_bytes = weights.reshape(-1), weights.shape[1], rows[0] * width
     line = np.empty(width, np.uint8)
     for image in range(count):
@@ -193,10 +193,13 @@ def _filter_columns(
 
 
 @inner_kernel(allocates=True)
-def _weights(radius: int, axis: _Axis, count: int) -> tuple[np.ndarray, np.ndarray, int]:
+def _weights(
+    radius: int, axis: _Axis, count: int, multiple: np.int64
+) -> tuple[np.ndarray, np.ndarray, int]:
     """Return `count` outputs' first taps and their weights, and the bits after the binary point.
 
-    Outputs beyond the kept ones, and the taps that fill up the last group, have no weight.
+    The number of taps is rounded up to a `multiple`, which is no plain constant so that this is
+    compiled only once. Those taps have no weight, and neither do outputs beyond the kept ones.
     """
     length, skipped, scale, start, stop, flipped = axis
     stretch = max(scale, 1.0)
@@ -221,7 +224,7 @@ def _weights(radius: int, axis: _Axis, count: int) -> tuple[np.ndarray, np.ndarr
     while precision < _MOST_PRECISION and int(0.5 + largest * (2 << precision)) < 1 << 15:
         precision += 1
     starts = np.zeros(count, np.int64)
-    weights = np.zeros((count, -(-most_taps // GROUP) * GROUP), np.int16)
+    weights = np.zeros((count, -(-most_taps // multiple) * multiple), np.int16)
     for place in range(stop - start):
         i = stop - 1 - place if flipped else start + place
         starts[place] = min(max(first_taps[i] - skipped, 0), length - 1)

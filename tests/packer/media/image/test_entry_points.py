@@ -10,8 +10,9 @@ import pytest
 import simplejpeg
 
 from packer.base.errors import BadSample
-from packer.base.system.compiled import bounds_checked
+from packer.base.system.compiled import bounds_checked, kernel
 from packer.media.image import decode, entry_points, jpeg
+from packer.media.image.scan import bits
 from tests.packer.media.image.odd_jpegs import odd_jpeg
 from tests.packer.media.image.test_jpeg import decode_part, mutate, span
 from tests.support.pictures import encode, opened, picture
@@ -129,6 +130,19 @@ def test_other_files_have_none():
     assert decode.check(others["full table"]) is None
     assert [name for name, data in others.items() if entry_points.compute(data)] == []
     assert not entry_points.compute(good, max_pixels=160 * 160 - 1)
+
+
+@kernel
+def peek_at(data, position):
+    return bits.peek(data, position)
+
+
+def test_the_bounds_checks_cover_loads_of_several_bytes():
+    data = np.arange(16, dtype=np.uint8)
+    assert peek_at(data, 64) == int.from_bytes(data[8:].tobytes())
+    for position in (72, -8):
+        with pytest.raises(IndexError):
+            peek_at(data, position)
 
 
 def fuzzed_originals():
