@@ -55,6 +55,9 @@ def overview(result: Mapping[str, Any]) -> Iterator[str]:
         needs = "needs" if is_committed else "would then need"
         yield row("links", "none, because stock readers would find old labels or deleted samples")
         yield row("", f"the pack {needs} `packer compact {printable(result['pack'])}` to get them")
+    if sizes := result["entry_points"]:
+        fields, size = printable(", ".join(sizes)), show_size(sum(sizes.values()))
+        yield row("crops", f"are decoded alone, with entry points for {fields} ({size})")
     yield from _derived_rows(result["derived"], is_committed)
 
 
