@@ -50,6 +50,10 @@ def require_values(store: Store, snapshot: Snapshot, names: Sequence[str]) -> No
 
 
 def _lacks(snapshot: Snapshot, names: Sequence[str]) -> str:
-    missing = {name: snapshot.content.missing(name) for name in names}
-    what = (f"{count(n, 'value')} of {printable(name)}" for name, n in missing.items() if n)
-    return f"snapshot {snapshot.number} lacks {' and '.join(what)}"
+    def lacking(name: str) -> str:
+        if snapshot.content.column(name) is None:
+            return f"the derived field {printable(name)}"
+        return f"{count(snapshot.content.missing(name), 'value')} of {printable(name)}"
+
+    incomplete = filter(snapshot.content.missing, names)
+    return f"snapshot {snapshot.number} lacks {' and '.join(map(lacking, incomplete))}"

@@ -10,7 +10,7 @@ from packer.base.errors import PackerError
 from packer.pack.history import History
 from packer.pack.snapshot import Snapshot
 from packer.storage import Store
-from readers.selection.derived import latest_readable
+from readers.selection.derived import latest_readable, require_values
 from readers.selection.part import SelectionPart
 from readers.selection.sampling.subset import Subset
 from readers.selection.sampling.weights import Weighting
@@ -40,6 +40,7 @@ class PartSpec:
 
     def select(self, snapshot: Snapshot) -> SelectionPart:
         """Apply the arguments to one snapshot."""
+        require_values(self.store, snapshot, self.derived)
         part = SelectionPart(self.store, snapshot, self.split, self.derived)
         for subset in self.subsets:
             part.narrow(np.flatnonzero(subset.keeps(part)))

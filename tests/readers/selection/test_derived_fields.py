@@ -184,3 +184,15 @@ def test_a_copy_on_s3_has_it_and_serves_it_without_the_other_files(pack, files, 
     assert all(shard.columns[0].shard.file in fetched for shard in content(url).shards)
     assert not any(shard.file in fetched for shard in content(url).shards)
     cli("verify", url, "--workers", 1)
+
+
+def test_a_snapshot_from_before_the_field_or_after_its_removal_is_named(pack):
+    first = readers.Loader(readers.open_dataset(pack, snapshot=1, shuffle=True), 4, num_workers=0)
+    list(islice(first, 2))
+    dataset = readers.open_dataset(pack, fields=["latent"], shuffle=True)
+    loader = readers.Loader(dataset, 4, num_workers=0)
+    with pytest.raises(packer.PackerError, match="snapshot 1 lacks the derived field latent"):
+        loader.load_state_dict(first.state_dict())
+    packer.derive(pack, "latent", None)
+    with pytest.raises(packer.PackerError, match="snapshot 3 lacks the derived field latent"):
+        dataset.refresh()
