@@ -11,7 +11,7 @@ from torch.utils.data import get_worker_info
 from packer.base.errors import UsageError
 from readers.batches.cursor import Cursor, check_shares
 from readers.batches.samples import SKIPPED
-from readers.order.shares import Pass, Stage
+from readers.order.shares import Pass, Share, Stage
 from readers.sync import frameworks, state
 from readers.sync.snapshot import SharedSnapshot
 
@@ -99,7 +99,7 @@ class WorkerIterator(Iterator[Any]):
         if not batch_size:
             yield from cursor.samples(worker, workers, skip=self._taken)
             return
-        check_shares(self._selection, this_pass, cursor.share)
+        check_shares(self._selection, this_pass, Share(self._selection, this_pass))
         for step in range(worker + self._taken * workers, cursor.share.steps, workers):
             batch = cursor.batch(step)
             yield SKIPPED if batch is None else cursor.maker.finish(batch)
