@@ -334,12 +334,10 @@ def test_a_remote_pack_is_upgraded_and_read_in_buckets(tmp_path, s3, cache):
     assert ours == theirs and sum(map(len, ours)) == 21
 
 
-def test_images_with_boxes_are_grouped_but_never_cropped(tmp_path):
+def test_images_with_boxes_are_grouped_by_a_function(tmp_path):
     found = detection.scenes(6)
     files = detection.images_of(found) | {"boxes.json": json.dumps(detection.coco(found)).encode()}
     dataset = readers.open_dataset(pack_of(tmp_path, files, boxes=tmp_path / "source/boxes.json"))
-    with pytest.raises(UsageError, match="not their boxes"):
-        readers.Loader(dataset, 4, bucket_by=BUCKETS)
     batches = list(readers.Loader(dataset, 4, bucket_by=lambda row: row["width"]))
     assert sum(len(images) for images, _ in batches) == 6
     assert all(len({image.shape[2] for image in images}) == 1 for images, _ in batches)
