@@ -1,4 +1,4 @@
-"""Small videos, made and decoded by the ffmpeg program, which shares no code with our reader."""
+"""Small videos, made and decoded by the ffmpeg program, a build apart from the one in PyAV."""
 
 import functools
 import shutil

@@ -26,7 +26,7 @@ METHOD = (
     "H.264 with B-frames and a keyframe every 60 frames. Each clip gets one random crop and flip. "
     "PyAV and decord seek to the keyframe before the clip, convert only its frames to RGB, and use "
     "one thread in a worker and all cores without workers. packer also skips the unwanted frames "
-    "that no other refers to, which neither does by itself."
+    "that no other refers to; the peers run without such code."
 )
 
 
