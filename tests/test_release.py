@@ -22,6 +22,7 @@ from tests.support.helpers import (
     images,
     labelled,
     links,
+    pack_files,
     picture,
     stored,
     tree,
@@ -342,7 +343,7 @@ def test_the_release_refuses_format_2_and_deletes_nothing(release, tmp_path, fmt
         cli("tag", pack, "derived")
         cli("rollback", pack, 1)
         cli("gc", pack, "--keep", 0)
-    before = tree(pack)
+    before = pack_files(pack)
 
     for words in (
         ["gc", pack, "--keep", 0],
@@ -356,4 +357,4 @@ def test_the_release_refuses_format_2_and_deletes_nothing(release, tmp_path, fmt
         assert code == 1 and "format version 2" in output and "Upgrade packer" in output, words
     with pytest.raises(RuntimeError, match="Upgrade packer"):
         release.call(reading.read_whole, [pack])
-    assert tree(pack) | {".packer/lock": b""} == before | {".packer/lock": b""}
+    assert pack_files(pack) == before

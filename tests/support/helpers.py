@@ -76,6 +76,11 @@ def tree(root):
     return found
 
 
+def pack_files(pack):
+    """Like `tree`, without the lock, in which every writer notes the time."""
+    return {path: data for path, data in tree(pack).items() if path != ".packer/lock"}
+
+
 def stored(pack, snapshot=None):
     """Each sample's first field and class name by path. No path may come twice."""
     store = open_store(pack)

@@ -33,6 +33,7 @@ from tests.support.helpers import (
     images,
     labelled,
     links,
+    pack_files,
     rebuild,
     stored,
     tree,
@@ -237,9 +238,9 @@ def test_commands_say_that_the_pack_needs_compact(tmp_path):
 def test_a_dry_run_predicts_the_build(tmp_path):
     pack = start(tmp_path, padded(90))
     change_a_little(tmp_path / "source")
-    before = tree(pack)
+    before = pack_files(pack)
     predicted = vars(defer(tmp_path, dry_run=True))
-    assert tree(pack) == before
+    assert pack_files(pack) == before
     done = vars(defer(tmp_path))
     for key in [
         "added",

@@ -26,6 +26,7 @@ from tests.support.helpers import (
     labelled,
     links,
     numbers,
+    pack_files,
     pack_of,
     picture,
     rebuild,
@@ -260,11 +261,11 @@ def test_a_held_build_takes_nothing(waiting, tmp_path, fmt):
 
 
 def test_a_dry_run_holds_and_accepts_nothing(waiting, tmp_path, fmt):
-    before = tree(waiting)
+    before = pack_files(waiting)
     assert rebuild(tmp_path, fmt, accept=True, dry_run=True).deleted == 2
     (tmp_path / "source/c0/3.bin").unlink()
     assert "would be held back" in cli("update", waiting, "--dry-run", code=4).stderr
-    assert tree(waiting) == before
+    assert pack_files(waiting) == before
 
 
 def test_the_error_crosses_processes(waiting, tmp_path, fmt):
@@ -286,10 +287,10 @@ def test_the_error_crosses_processes(waiting, tmp_path, fmt):
 )
 def test_accept_refuses_a_source_that_changed(waiting, tmp_path, fmt, change):
     change(tmp_path / "source")
-    before = tree(waiting)
+    before = pack_files(waiting)
     with pytest.raises(packer.PackerError, match="the source has changed since"):
         rebuild(tmp_path, fmt, accept=True)
-    assert tree(waiting) == before
+    assert pack_files(waiting) == before
 
 
 def test_accept_needs_the_same_build_but_not_the_same_times(waiting, tmp_path, fmt):
@@ -511,7 +512,7 @@ def test_a_fault_at_every_write(tmp_path, fmt, fault, accept, monkeypatch):
             break
         assert accept or seen_by_readers(pack) == seen_by_readers(saved)
         recover(source, fmt, pack, old, new, accept)
-        shutil.rmtree(pack)
+        shutil.rmpack_files(pack)
     assert step > 3
 
 

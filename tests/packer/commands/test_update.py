@@ -18,10 +18,10 @@ from tests.support.helpers import (
     images,
     labelled,
     numbers,
+    pack_files,
     pack_of,
     rebuild,
     stored,
-    tree,
     write,
 )
 from tests.support.tars import write_tar
@@ -163,9 +163,9 @@ def test_a_pack_chooses_no_server_login_or_setting(tmp_path, web):
     ]
     for forgery in forgeries + [{"options": options} for options in settings]:
         forge(pack, **{"source": source, "options": {}, **forgery})
-        before = tree(pack)
+        before = pack_files(pack)
         result = cli("update", pack, code=1)
         assert result.stderr.startswith("Error: ") and not result.stdout, forgery
         assert "hunter2" not in result.output and "\x1b" not in result.output
-        assert tree(pack) == before
+        assert pack_files(pack) == before
     assert not web.requests
