@@ -369,6 +369,23 @@ def test_an_image_of_the_same_name_never_stands_in_for_a_missing_one(tmp_path):
     assert [fault["reason"][:17] for fault in report.bad_annotations] == ["/home/me/a/s2.jpg"]
 
 
+def test_a_build_without_the_flag_names_it(tmp_path):
+    (warning,) = build(
+        tmp_path, images_of(scenes(3), ".") | {"instances_a.json": b"{}"}, ()
+    ).warnings
+    assert warning.startswith("instances_a.json may hold boxes") and "--boxes" in warning
+
+
+def test_a_yaml_finds_the_labels_beside_a_source_of_images(tmp_path):
+    found = scenes(3)
+    write(tmp_path, images_of(found) | annotated("yolo", found)[0])
+    write(tmp_path, {"data.yaml": b"train: images\nnames: [red, green, blue]"})
+    packer.build(
+        tmp_path / "images", out=tmp_path / "pack", boxes=tmp_path / "data.yaml", workers=1
+    )
+    assert targets(tmp_path / "pack")["s1.jpg"] == found["s1"][1]
+
+
 def test_label_files_may_be_named_like_splits(tmp_path):
     found = dict(zip(("train_0001", "test", "labels"), scenes(3).values()))
     assert targets(build_scenes(tmp_path, "yolo", found=found).pack) == expected(found)

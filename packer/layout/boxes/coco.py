@@ -40,8 +40,8 @@ class _Annotation(Struct, gc=False):
     bbox: Annotated[list[_Number], Meta(max_length=4)]
     id: int | str | None = None
     area: Annotated[float, Meta(ge=-1e18, le=1e18)] | None = None
-    iscrowd: bool | None = None
-    difficult: bool | None = None
+    iscrowd: bool | float | None = None
+    difficult: bool | float | None = None
     segmentation: Raw = Raw()  # most of a file, so it is parsed only as each label is stored
     keypoints: list[_Number] | None = None
 
@@ -120,8 +120,8 @@ def _object(annotation: _Annotation, place: str, names: dict[int, str]) -> Annot
         annotation.category_id,
         annotation.id,
         annotation.area,
-        None if annotation.iscrowd is None else int(annotation.iscrowd),
-        None if annotation.difficult is None else int(annotation.difficult),
+        None if annotation.iscrowd is None else int(bool(annotation.iscrowd)),
+        None if annotation.difficult is None else int(bool(annotation.difficult)),
         annotation.segmentation or None,
         annotation.keypoints,
     )

@@ -55,6 +55,10 @@ class AnnotationFiles:
         joined = posixpath.normpath(posixpath.join(self._source_folder, folder, path))
         return f"{joined}/".removeprefix(self._source_folder + "/").removesuffix("/")
 
+    def in_full(self, path: str) -> str:
+        """Return a path with the source's own folders in front, if the source is a folder."""
+        return posixpath.join(self._source_folder or "", path)
+
     def is_file(self, path: str) -> bool:
         return os.path.isfile(encode_path(path)) if os.path.isabs(path) else path in self._positions
 

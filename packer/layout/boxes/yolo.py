@@ -55,7 +55,7 @@ def read_yolo_yaml(path: str, files: AnnotationFiles, faults: Faults) -> Annotat
         entries = settings[split] if isinstance(settings[split], list) else [settings[split]]
         for entry in dict.fromkeys(e for e in entries if isinstance(e, str)):
             for image_path in _listed_images(entry, settings, path, files):
-                renamed = with_folder_renamed(image_path, "images", "labels")
+                renamed = with_folder_renamed(files.in_full(image_path), "images", "labels")
                 beside = [
                     files.join("", without_extension(p) + ".txt") for p in (renamed, image_path)
                 ]

@@ -6,6 +6,7 @@ about labels, and `splits` those about splits. A clean source gets none.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 
 from packer.base.problems import Outcome
@@ -18,6 +19,9 @@ from packer.options import Options
 from packer.pack import labels
 from packer.pack.snapshot import Snapshot
 
+# As COCO, Roboflow and Ultralytics name them.
+_ANNOTATION_FILE = re.compile(r"(^|/)(instances_[^/]*\.json|[^/]*coco\.json|data(set)?\.ya?ml)\Z")
+
 
 def check_plausibility(
     layout: SampleLayout,
@@ -29,6 +33,7 @@ def check_plausibility(
     """Return the layout with a warning for each doubt. `by_folders` is how it was before tables."""
     layout = layout.with_warnings(
         *_most_files_skipped(layout),
+        *_unused_annotations(layout),
         *classes.nearly_all_unique(layout, by_folders, options),
         *classes.boxes_of_resized_images(layout, listing.paths, options),
         *splits.unlabelled_beside_labelled(layout, head),
@@ -46,6 +51,16 @@ def check_plausibility(
             layout = warn_of_shifted_ids(layout, listing)
         layout = layout.with_warnings(*layout.folder_doubts)
     return layout
+
+
+def _unused_annotations(layout: SampleLayout) -> Iterator[str]:
+    skipped = (each.path for each in layout.problems if each.outcome is Outcome.NOT_A_SAMPLE)
+    found = sorted(filter(_ANNOTATION_FILE.search, skipped))
+    if found and layout.label_type != "boxes":
+        yield (
+            f"{printable(found[0])} may hold boxes, and is left out. To pack them, give it with "
+            "--boxes. If they are not wanted, --exclude ends this warning."
+        )
 
 
 def _most_files_skipped(layout: SampleLayout) -> Iterator[str]:
