@@ -512,7 +512,7 @@ def test_a_fault_at_every_write(tmp_path, fmt, fault, accept, monkeypatch):
             break
         assert accept or seen_by_readers(pack) == seen_by_readers(saved)
         recover(source, fmt, pack, old, new, accept)
-        shutil.rmpack_files(pack)
+        shutil.rmtree(pack)
     assert step > 3
 
 
