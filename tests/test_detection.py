@@ -550,3 +550,18 @@ def test_the_page_runs_and_its_scoring_is_right(tmp_path, monkeypatch):
 
     names = run_page("detection.md", {"640": "60"}, {"model": perfect_model}, command)
     assert names["scoring"].stats[1] > 0.99  # the precision at an overlap of a half
+
+
+@pytest.mark.slow
+def test_annotations_in_a_bucket(tmp_path, s3):
+    import fsspec
+
+    found, files = scenes(3), {"data.yaml": b"train: images\nnames: [red, green, blue]"}
+    for style in STYLES:
+        files |= annotated(style, found)[0]
+    bucket = fsspec.filesystem("s3", skip_instance_cache=True, **s3.options)
+    bucket.pipe({f"{s3.url}/{path}": data for path, data in (files | images_of(found)).items()})
+    for number, boxes in enumerate(["data.yaml", f"{s3.url}/boxes.json", f"{s3.url}/xml"]):
+        options = {"boxes": boxes, "storage_options": s3.options, "workers": 1}
+        report = packer.build(s3.url, out=tmp_path / str(number), **options)
+        assert targets(report.pack) == expected(found)
