@@ -137,7 +137,7 @@ def _finish(context: BuildContext, comparison: Comparison, shards: WrittenShards
             derived = [column for column in head.content.columns if column.is_derived]
             content = carry_columns(store, generation, context.pool, content, head.content, derived)
         content = with_entry_points(context, content, shards.entry_points)
-        content = with_image_sizes(context, content)
+        content = with_image_sizes(context, content, wanted.files)
         published = _publish(context, content, wanted.guesses, shards.problems)
     return _report(context, comparison, shards, content, published, checks)
 

@@ -58,9 +58,8 @@ class SampleCollector:
             if field.name in columns and task.copy_from.shards
         }
         self._sized_fields = [] if task.settings.sizes is SizePolicy.NONE else image_fields(fields)
-        self._source_sizes: dict[
-            tuple[int, int], ImageSize
-        ] = {}  # of re-encoded images, till noted
+        # Of re-encoded images, by sample and field, until they are in the rows.
+        self._source_sizes: dict[tuple[int, int], ImageSize] = {}
         self._masks = MaskCheck(fields)
         self._checks_masks = bool(self._masks.mask_fields) and options.check == "decode"
         self.metadata = task.metadata if any(task.metadata or ()) else None  # if a sample has some
@@ -142,7 +141,11 @@ class SampleCollector:
     def _note_sizes(self, images: dict[int, bytes], field: int) -> None:
         """Put the size of each image into its row, unless that was copied with it."""
         samples = np.fromiter(images, np.int64, len(images))
-        samples = samples[~self.rows[samples].has_image_size(field)]
+        rows = self.rows[samples]
+        # A re-encoded copy may have been shrunk. If it came without a size, an upgrade finds that.
+        is_original = rows.source_hashes(field) == rows.checksums(field)
+        was_read = self.opened[samples, field] & (self.stamps[samples, field] != UNREAD)
+        samples = samples[~rows.has_image_size(field) & (is_original | was_read)]
         sizes = sizes_of(map(images.__getitem__, samples.tolist()))
         if self._encoders[field].recodes:
             for at, i in enumerate(samples.tolist()):

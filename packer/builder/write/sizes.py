@@ -2,25 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import repeat
 from typing import NamedTuple
 
 import msgspec
 import numpy as np
+from xxhash import xxh3_64_intdigest
 
 from packer import media
-from packer.base.errors import DamagedPack
+from packer.base.errors import DamagedPack, PackerError, Unreadable
 from packer.base.progress import advance
+from packer.base.text import printable
 from packer.builder.context import BuildContext
 from packer.builder.write.indexes import SizePolicy, write_index
-from packer.media.image.size import sizes_of
+from packer.layout.wanted import SampleFiles
+from packer.media.image.size import ImageSize, size_of, sizes_of
 from packer.pack import index
+from packer.pack.changes import find_sorted_keys
 from packer.pack.index import Rows
 from packer.pack.ledger import Ledger
 from packer.pack.reading.shards import ShardReader
 from packer.pack.reading.transfer import on_local_disk
 from packer.pack.snapshot import Content, Field, FileNames, Shard
+from packer.sources import Source
 from packer.storage import Store
+
+
+class _Originals(NamedTuple):
+    """The source files of a shard whose images `--max-side` may have shrunk."""
+
+    source: Source
+    max_side: int
+    sizes: np.ndarray  # in bytes; like the stamps, samples x fields
+    stamps: np.ndarray
 
 
 class _SizesTask(NamedTuple):
@@ -29,6 +44,7 @@ class _SizesTask(NamedTuple):
     shard: Shard
     fields: tuple[Field, ...]
     policy: SizePolicy
+    originals: _Originals | None
 
 
 def size_policy(context: BuildContext) -> SizePolicy:
@@ -44,11 +60,11 @@ def image_fields(fields: Sequence[Field]) -> list[int]:
     return [i for i, field in enumerate(fields) if media.kind_named(field.kind) is media.IMAGE]
 
 
-def with_image_sizes(context: BuildContext, content: Content) -> Content:
+def with_image_sizes(context: BuildContext, content: Content, files: SampleFiles) -> Content:
     """Return `content` with a new index for each shard whose sizes are not as the build asks.
 
-    An upgrade measures the stored images, and needs no source. A build in format 1 takes the sizes
-    out of any shard that it has inherited from a killed one in format 2.
+    An upgrade measures the stored images, or the source `files` of those that were shrunk. A build
+    in format 1 takes the sizes out of any shard that it inherited from a killed one in format 2.
     """
     if context.asks_for_format_2 and image_fields(content.fields):
         shards = [shard for shard in content.shards if not shard.has_sizes]
@@ -60,14 +76,29 @@ def with_image_sizes(context: BuildContext, content: Content) -> Content:
     generation = context.history.generation
     tasks = (
         _SizesTask(
-            store, FileNames.reusing([shard.index], generation), shard, content.fields, policy
+            store, FileNames.reusing([shard.index], generation), shard, content.fields, policy, its
         )
-        for shard in shards
+        for shard, its in zip(shards, _originals(context, shards, files))
     )
     samples = sum(shard.samples for shard in shards)
     with pool.writing(store), pool.stage("Noting image sizes", samples, "samples"):
         indexed = dict(zip(shards, pool.map(_index_anew, tasks)))
     return content.with_shards(lambda shard: indexed.get(shard, shard))
+
+
+def _originals(
+    context: BuildContext, shards: Sequence[Shard], files: SampleFiles
+) -> Iterator[_Originals | None]:
+    """Yield the source files of each shard, or None where the stored images have their sizes."""
+    max_side = context.options.max_side
+    if max_side is None or not context.asks_for_format_2:
+        yield from repeat(None, len(shards))
+        return
+    keys = index.hash_pairs(files.all_paths.take(files.positions[:, 0]))
+    for shard in shards:
+        rows = ShardReader(context.store, [shard], files.sizes.shape[1]).shard_rows(0)
+        samples = find_sorted_keys(rows.keys, *keys.T)
+        yield _Originals(context.source, max_side, files.sizes[samples], files.stamps[samples])
 
 
 def _index_anew(task: _SizesTask) -> Shard:
@@ -76,7 +107,7 @@ def _index_anew(task: _SizesTask) -> Shard:
     with on_local_disk(task.store, old) as (local_store, local_shard):
         reader = ShardReader(local_store, [local_shard], len(task.fields))
         try:
-            rows = Rows.join([_measured(reader, r, task.fields) for r in reader.scan_for_reading()])
+            rows = Rows.join([_measured(reader, r, task) for r in reader.scan_for_reading()])
         except DamagedPack:
             ledger.note_damaged(old)  # so that the next build repairs it
             raise
@@ -96,11 +127,32 @@ def _index_anew(task: _SizesTask) -> Shard:
     return msgspec.structs.replace(old, **{name: getattr(new, name) for name in entries})
 
 
-def _measured(reader: ShardReader, rows: Rows, fields: Sequence[Field]) -> Rows:
+def _measured(reader: ShardReader, rows: Rows, task: _SizesTask) -> Rows:
     rows = rows[np.arange(len(rows))]  # a copy, which may be changed
-    for field in image_fields(fields):
+    for field in image_fields(task.fields):
         present = np.flatnonzero(rows.present(field))
-        rows.set_image_sizes(present, field, sizes_of(reader.read(rows[present], field)))
+        images, originals = rows[present], task.originals
+        sizes = sizes_of(reader.read(images, field))
+        for at, (width, height, on_its_side) in enumerate(sizes):
+            if originals and max(width, height) == originals.max_side:  # as a shrunk image has
+                width, height, _ = _original_size(originals, reader, images[at : at + 1], field)
+                sizes[at] = width, height, on_its_side
+        rows.set_image_sizes(present, field, sizes)
     reader.drop_pages()
     advance(len(rows))
     return rows
+
+
+def _original_size(originals: _Originals, reader: ShardReader, row: Rows, field: int) -> ImageSize:
+    (path,), cell = reader.paths(row, field), (row.number[0], field)
+    try:
+        size, stamp = int(originals.sizes[cell]), int(originals.stamps[cell])
+        data, _ = originals.source.read(path, size, stamp)
+        if xxh3_64_intdigest(data) != row.source_hashes(field)[0]:
+            raise Unreadable("it has changed since it was packed")
+    except Unreadable as error:
+        raise PackerError(
+            f"The upgrade needs the size that {printable(path)} had before --max-side, and cannot "
+            f"read it ({error}). Restore or remove that file, and upgrade again."
+        ) from None
+    return size_of(data)
