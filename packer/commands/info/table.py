@@ -8,6 +8,8 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import IO, Any
 
+import numpy as np
+
 from packer import media
 from packer.base.errors import BadSample, UsageError
 from packer.base.text import decode_path, first_few
@@ -24,6 +26,7 @@ Columns = dict[str, list[Any]]
 # A spreadsheet would run such a cell. A negative number is none of them.
 _FORMULA = re.compile(r"[=+@\t\r]|-(?![0-9.]+(?:[eE][-+]?[0-9]+)?\Z)")
 _OWN_COLUMNS = ("path", "split", "label", "label_id", "size", "length", "sample_rate")
+_MAY_BE_ZERO = ("size", "sample_rate")  # in the other measured columns, 0 is a gap
 _ROWS_WITH_VALUES = 256  # read at a time, since a derived value can be large
 
 
@@ -44,19 +47,24 @@ def sample_columns(reader: ShardReader, rows: Rows, content: Content, split: str
     for name in content.metadata:
         shown = f"meta_{name}" if name in _OWN_COLUMNS or name in columns else name
         columns[shown] = [entry.get(name) for entry in entries]
-    columns["size"] = rows.sizes().sum(axis=1).tolist()
-    columns["length"] = [length or None for length in rows.decoded_lengths(0).tolist()]
+    for name, numbers in measured_columns(reader, rows, content).items():
+        if name not in columns:  # metadata may have a width, a height or a frame rate of its own
+            cells = numbers.tolist()
+            columns[name] = cells if name in _MAY_BE_ZERO else [cell or None for cell in cells]
+    return columns
+
+
+def measured_columns(reader: ShardReader, rows: Rows, content: Content) -> dict[str, np.ndarray]:
+    """Return the columns that a build measures, which are quick to read. A gap is 0 here."""
+    columns = {"size": rows.sizes().sum(axis=1), "length": rows.decoded_lengths(0)}
     kind = media.kind_named(content.fields[0].kind)
     if kind.has_sample_rate:
-        columns["sample_rate"] = rows.sample_rates(0).tolist()
+        columns["sample_rate"] = rows.sample_rates(0)
     if kind is media.IMAGE and any(shard.has_sizes for shard in reader.shards):
-        widths, heights, _ = reader.with_image_sizes(rows).image_sizes(0).T.tolist()
-        for name, sides in ("width", widths), ("height", heights):
-            columns.setdefault(name, [side or None for side in sides])  # unless it is metadata
+        columns["width"], columns["height"], _ = reader.with_image_sizes(rows).image_sizes(0).T
     if kind.has_frames:
-        numbers = [rows.frame_rates(0), *rows.frame_sizes(0).T]
-        for name, values in zip(("frame_rate", "width", "height"), numbers):
-            columns.setdefault(name, [value or None for value in values.tolist()])  # likewise
+        columns["frame_rate"] = rows.frame_rates(0)
+        columns["width"], columns["height"] = rows.frame_sizes(0).T
     return columns
 
 

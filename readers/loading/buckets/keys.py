@@ -14,6 +14,7 @@ import numpy as np
 from packer import media
 from packer.base.errors import UsageError
 from packer.base.limits import Limits
+from packer.commands.info.table import measured_columns
 from packer.media.image.recode import ImageOptions
 from packer.options import normal_column
 from packer.pack import index
@@ -146,8 +147,7 @@ def _kind_of(part: SelectionPart, field: int) -> media.Kind:
 
 def by_column(selection: Selection, name: str, fields: Sequence[str]) -> np.ndarray:
     """Number the samples by a column of `dataset.table()`. `fields` are for the error."""
-    first_rows = table_pieces(selection, most=1)
-    known = list(dict.fromkeys(column for piece in first_rows for column in piece))
+    known = _column_names(selection)
     column = name if name in known else normal_column(name)
     if column not in known:
         raise UsageError(
@@ -156,17 +156,29 @@ def by_column(selection: Selection, name: str, fields: Sequence[str]) -> np.ndar
         )
     if column in ("label", "label_id") and selection.label_type == "class":
         return np.maximum(selection.class_ids, 0)  # the others are never drawn
-    # The rest of the table takes several times as long to make as one column of metadata.
-    is_metadata = all(column in part.snapshot.content.metadata for part in selection.parts)
-    if is_metadata and f"meta_{column}" not in known:
-        return _numbered(part.metadata_column(column) for part in selection.parts)
+    # The whole table takes several times as long to make as one measured or metadata column.
+    parts = selection.parts
+    is_metadata = [column in part.snapshot.content.metadata for part in parts]
+    if all(is_metadata) and f"meta_{column}" not in known:
+        return _numbered(part.metadata_column(column) for part in parts)
+    if not any(is_metadata) and all(column in _measured(p, p.locate(np.arange(0))) for p in parts):
+        numbers = [_measured(part, rows)[column] for part in parts for rows in part.scan()]
+        return np.unique(np.concatenate(numbers), return_inverse=True)[1]
     pieces = table_pieces(selection)
     return _numbered(piece.get(column) or [None] * len(piece["path"]) for piece in pieces)
 
 
+def _measured(part: SelectionPart, rows: Rows) -> dict[str, np.ndarray]:
+    return measured_columns(part.shards, rows, part.snapshot.content)
+
+
+def _column_names(selection: Selection) -> list[str]:
+    return list(dict.fromkeys(name for piece in table_pieces(selection, most=1) for name in piece))
+
+
 def by_function(selection: Selection, function: Callable[[dict[str, Any]], Any]) -> np.ndarray:
     """Number the samples by what a function returns for their rows of `dataset.table()`."""
-    gaps = dict.fromkeys(column for piece in table_pieces(selection, most=1) for column in piece)
+    gaps = dict.fromkeys(_column_names(selection))
 
     def results() -> Iterator[list[Any]]:
         for piece in table_pieces(selection):

@@ -90,6 +90,19 @@ def test_an_upgrade_reads_no_source_and_gives_what_a_new_pack_has(tmp_path, fmt)
     cli("verify", pack, "--workers", 1)
 
 
+@pytest.mark.parametrize("defers", [False, True])
+def test_an_upgrade_takes_the_sizes_of_shrunk_images_from_the_source(tmp_path, fmt, defers):
+    files, source = mixed(12), tmp_path / "source"
+    pack = pack_of(tmp_path, files, fmt, max_side=24, format_version=1)
+    (source / next(iter(files))).unlink()  # so that the others are copied to a new shard
+    if defers:
+        rebuild(tmp_path, fmt, max_side=24, defer_rewrites=True, reconfigure=True)
+        cli("compact", pack, "--workers", 1)
+        assert "width" not in readers.open_dataset(pack).table()
+    cli("update", pack, "--upgrade", "--workers", 1)
+    assert noted(pack) == true_sizes(source)
+
+
 @pytest.mark.parametrize("first", [images, mixed])
 def test_original_sizes_last_through_deferred_rebuilds_and_compact(tmp_path, fmt, first):
     files, source = first(20), tmp_path / "source"
@@ -118,3 +131,12 @@ def test_format_1_takes_the_sizes_out_of_an_interrupted_builds_shards(tmp_path, 
     packer.build(tmp_path / "source", "wds", tmp_path / "new", workers=1, format_version=1)
     assert history(tmp_path / "pack").version == 1
     assert history(tmp_path / "pack").head.content == history(tmp_path / "new").head.content
+
+
+def test_sizes_choose_buckets(tmp_path):
+    files = {f"cat/{i}.jpg": picture(i, (20 + i % 3, 10 + i % 2)) for i in range(12)}
+    dataset = readers.open_dataset(pack_of(tmp_path, files), as_dict=True)
+    for column, modulus in ("width", 3), ("height", 2):
+        loader = readers.Loader(dataset, 99, bucket_by=column, collate_fn=list)
+        batches = sorted(sorted(int(s["path"][4:-4]) for s in batch) for batch in loader)
+        assert batches == [list(range(first, 12, modulus)) for first in range(modulus)]
