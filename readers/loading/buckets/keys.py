@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from packer import media
+from packer.base.arrays import combine_hashes
 from packer.base.errors import UsageError
 from packer.base.limits import Limits
 from packer.commands.info.table import measured_columns
@@ -89,16 +90,17 @@ def by_shape(selection: Selection, decoders: Sequence[SampleDecoder], position: 
 def _shape_keys(
     part: SelectionPart, rows: Rows, decoder: SampleDecoder, position: int
 ) -> np.ndarray:
-    """Return a number for each file that only files of its shape have."""
+    """Return a number for each file that only files of its shape, or its length, have."""
     field = decoder.fields[position]
     kind = _kind_of(part, field)
     if kind is media.IMAGE and field < len(part.fields):
         sizes, _ = image_sizes(part, rows, field, decoder.options.exif)
         keys: np.ndarray = sizes[:, 0] << 32 | sizes[:, 1]
         return keys
-    if kind is not media.ARRAY:
-        return _lengths(part, rows, decoder, position, "bucket_by=").view(np.int64)
     own_rows, own_field = part.rows_of_field(rows, field)
+    if kind is not media.ARRAY:
+        bits = _lengths(part, rows, decoder, position, "bucket_by=").view(np.uint64)
+        return combine_hashes(bits, *own_rows.frame_sizes(own_field).T).view(np.int64)
     keys = own_rows.shape_hashes(own_field)
     unnoted = np.flatnonzero(own_rows.present(own_field) & (keys == 0))  # any but derived arrays
     limits = Limits.from_recorded(part.snapshot.options)

@@ -139,8 +139,9 @@ def test_a_length_budget_counts_the_frames_that_are_delivered(pack):
 def test_videos_are_bucketed_by_their_size(tmp_path):
     files = videos() | {f"long/small{i}.mp4": encoded(f"-s 32x16 {H264}") for i in range(2)}
     ds = readers.open_dataset(pack_of(tmp_path, files, **AS_VIDEO), decode=readers.clips(2))
-    loader = readers.Loader(ds, 8, bucket_by=lambda row: (row["width"], row["height"]))
-    assert sorted(clips.shape for clips, _ in loader) == [(2, 2, 3, 16, 32), (7, 2, 3, 48, 64)]
+    for bucket_by in "video", lambda row: (row["width"], row["height"]):
+        loader = readers.Loader(ds, 8, bucket_by=bucket_by)
+        assert sorted(clips.shape for clips, _ in loader) == [(2, 2, 3, 16, 32), (7, 2, 3, 48, 64)]
     with pytest.raises(UsageError, match="image"):
         readers.Loader(ds, 8, bucket_by=readers.aspect_buckets(area=32**2, step=8))
 
