@@ -257,7 +257,21 @@ def test_boxes_follow_their_images_into_aspect_buckets(pack):
         assert_on_objects(image, target, ds.classes, tolerance=2)
 
 
+@pytest.mark.parametrize("way", ["buckets", "target_transform"])
+def test_a_fused_map_drops_whole_objects_where_it_does_not_decode(pack, way):
+    steps = readers.fuse(v2.Compose([v2.SanitizeBoundingBoxes(min_size=999)]))
+    ds = readers.open_dataset(pack, map=steps, target_transform=None if way == "buckets" else dict)
+    buckets = readers.aspect_buckets(shapes=[(96, 64)]) if way == "buckets" else None
+    ((_, its_targets),) = readers.Loader(ds, 6, bucket_by=buckets)
+    assert {len(target[name]) for target in its_targets for name in ("boxes", "area")} == {0}
+
+
 def test_a_transform_of_the_image_alone_may_not_move_it(pack):
+    flip = v2.RandomHorizontalFlip()
+    wrapped = [readers.fuse(flip), readers.views(flip), torch.nn.Sequential(flip)]
+    for transform in *wrapped, v2.functional.horizontal_flip, v2.AugMix():
+        with pytest.raises(UsageError, match="would move the objects"):
+            readers.open_dataset(pack, transform=transform)
     with pytest.raises(UsageError, match=r"RandomHorizontalFlip.*map=readers.fuse"):
         readers.open_dataset(pack, transform=readers.fuse(v2.Compose([v2.RandomHorizontalFlip()])))
     with pytest.raises(UsageError, match="changes the image's size"):

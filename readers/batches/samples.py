@@ -157,7 +157,7 @@ class SampleDecoder:
         # The images of a detection pack are batched as lists, also in a split without labels.
         self.has_boxes = source_fields[0].has_boxes
         self.make_target: Callable[[Any, Any, bool], Any]  # from a label, its image and `exif`
-        target_key = None
+        self._map, target_key = options.map, None
         if label_type == "boxes":
             from readers.compound import detection  # it imports torchvision
 
@@ -166,6 +166,8 @@ class SampleDecoder:
             target_key = "label" if options.as_dict else len(self.names)
             if self.fields[0] == 0:
                 detection.require_no_geometry(options.transform)
+            if isinstance(options.map, Fused):
+                self._map = detection.sanitizing_objects(options.map.compose, target_key)
         self.joint = None
         if isinstance(options.map, Fused) and options.target_transform is None:
             self.joint = joint_transform(options.map, self.field_decoders, self._keys, target_key)
@@ -204,7 +206,7 @@ class SampleDecoder:
         """Do all of `samples`, but leave the image and the `map` to `joint`, if there is one."""
         self._prepare_worker()
         options = self.options
-        map_function = options.map if self.joint is None else None
+        map_function = self._map if self.joint is None else None
         left_encoded = None if self.joint is None else self.joint.layout.image
         columns = [*raw.files, *raw.details.values()]
         names = [*self.names, *raw.details]

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections import UserList
 from collections.abc import Iterator, Mapping
+from inspect import isfunction
 from itertools import compress
 from typing import Any
 
@@ -21,6 +22,7 @@ from torchvision.transforms import v2
 from packer.base.errors import UsageError
 from packer.pack import boxes
 from packer.pack.boxes import BoxFrame, BoxPlacement, Label, Size
+from readers.images import Fused, recognise
 
 DetectionTarget = dict[str, Any]
 
@@ -28,7 +30,7 @@ _PER_OBJECT = (*boxes.PER_OBJECT, "keypoint_visibility", "masks")
 # The words in the names of transforms that move pixels, in torchvision, timm and albumentations.
 _GEOMETRY = (
     *("Flip", "Crop", "Resize", "Rotat", "Affine", "Perspective", "Pad", "Zoom", "Elastic"),
-    *("ScaleJitter", "ShortestSize", "Augment"),
+    *("ScaleJitter", "ShortestSize", "Augment", "AugMix", "Transpose"),
 )
 
 
@@ -212,10 +214,19 @@ class SanitizeObjects:
         return wanted & (sides.prod(axis=1) >= self._original.min_area)
 
 
+def sanitizing_objects(pipeline: Any, key: str | int) -> v2.Compose:
+    """Return a flat pipeline with `SanitizeObjects` in place of each `SanitizeBoundingBoxes`."""
+    steps = [
+        SanitizeObjects(step, key) if SanitizeObjects.can_replace(step) else step
+        for step in recognise.flatten(pipeline)
+    ]
+    return v2.Compose(steps or [v2.Identity()])
+
+
 def require_no_geometry(transform: Any) -> None:
     """Refuse a `transform` that is known to move pixels, since it never sees the boxes."""
-    for name in _class_names(transform):
-        if any(word in name for word in _GEOMETRY):
+    for name in _transform_names(transform):
+        if any((word.lower() if name.islower() else word) in name for word in _GEOMETRY):
             raise _detached(f"its {name} would move the objects")
 
 
@@ -227,10 +238,13 @@ def require_same_size(image: Any, target: Mapping[str, Any]) -> None:
         raise _detached("it changes the image's size")
 
 
-def _class_names(transform: Any) -> Iterator[str]:
-    yield type(transform).__name__
-    for inner in getattr(getattr(transform, "compose", transform), "transforms", ()):
-        yield from _class_names(inner)
+def _transform_names(transform: Any) -> Iterator[str]:
+    """Yield the names of the classes, and of torchvision's functions, in a pipeline."""
+    for step in recognise.flatten(transform.compose if isinstance(transform, Fused) else transform):
+        is_function = isfunction(step) and step.__module__.startswith("torchvision.")
+        yield step.__name__ if is_function else type(step).__name__
+        for inner in [step] if isinstance(step, Fused) else getattr(step, "transforms", ()):
+            yield from _transform_names(inner)
 
 
 def _detached(reason: str) -> UsageError:

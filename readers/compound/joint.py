@@ -258,13 +258,9 @@ class JointTransform:
         exif: bool,
     ) -> None:
         self._compose = fused.compose
-        transforms = list(recognise.flatten(fused.compose))
         if layout.target is not None:
-            sanitize = detection.SanitizeObjects
-            transforms = [
-                sanitize(t, layout.target) if sanitize.can_replace(t) else t for t in transforms
-            ]
-            self._compose = v2.Compose(transforms or [v2.Identity()])
+            self._compose = detection.sanitizing_objects(fused.compose, layout.target)
+        transforms = list(recognise.flatten(self._compose))
         self.layout = layout
         self._decode_image = decode_image
         self._mode, self._exif = mode, exif
