@@ -9,15 +9,16 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
-import numpy as np
-
 from packer.base.guesses import Guess
 from packer.base.problems import Outcome, Problem, Problems
 from packer.base.text import decode_path, encode_path
-from packer.pack.reading.texts import Texts, TextsBuilder
+from packer.pack.reading.texts_builder import TextsBuilder
 
 if TYPE_CHECKING:  # a scan can start before all of this is imported
+    import numpy as np
+
     from packer.layout.samples import SampleLayout
+    from packer.pack.reading.texts import Texts
 
 UNREAD = 0  # the stamp of a file that cannot be read just now, and whose packed copy stays
 
@@ -100,8 +101,12 @@ class ListingBuilder:
 
     def finish(self, **details: Any) -> Listing:
         """`details` are the `wrapper`, the `layout` and the `guesses` of the listing."""
+        import numpy as np
+
+        from packer.pack.reading.texts import Texts
+
         return Listing(
-            self.paths.finish(),
+            Texts.built(self.paths),
             np.frombuffer(self.sizes, np.int64),
             np.frombuffer(self.stamps, np.int64),
             Problems(self.problems),

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from fractions import Fraction
 
 from packer.base.errors import UsageError
 
@@ -59,6 +58,8 @@ def by_what(specs: Iterable[str]) -> dict[str, str]:
 def most_allowed(limit: str, total: int) -> int:
     """Return the largest count that is within a limit. A percentage is one of `total`."""
     if limit.endswith("%"):
+        from fractions import Fraction  # which few builds need
+
         return int(Fraction(limit.removesuffix("%")) * total / 100)
     return int(limit)
 

@@ -301,10 +301,11 @@ class Options(OptionGroup):
 
     def recode(self) -> ImageOptions | None:
         """Return how images change on their way into the pack, or None if they do not."""
+        if self.max_side is None and self.quality is None and not (self.tiled or self.decoded):
+            return None  # without loading NumPy, so that the scan starts sooner
         from packer.media.image.recode import ImageOptions
 
-        image_options = ImageOptions(self.max_side, self.quality, self.tiled, self.decoded)
-        return None if image_options == ImageOptions() else image_options
+        return ImageOptions(self.max_side, self.quality, self.tiled, self.decoded)
 
     def recorded(self) -> dict[str, Any]:
         """Return the options as a snapshot holds them.

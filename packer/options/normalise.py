@@ -94,11 +94,13 @@ def is_data_frame(value: Any) -> bool:
 
 def kinds(value: Any, source: str | None) -> tuple[str, ...]:
     """Return each kind as `EXT=KIND`, sorted, with the extension as a shard spells it."""
+    if not (specs := _as_tuple(value)):
+        return ()  # without loading NumPy, so that the scan starts sooner
     from packer import media
 
     names = [kind.name for kind in media.all_kinds()]
     by_extension: dict[str, str] = {}
-    for spec in _as_tuple(value):
+    for spec in specs:
         match = re.fullmatch(r"\*?\.?([A-Za-z0-9]{1,10})=(\w+)", spec)
         if not match or match[2] not in names:
             raise UsageError(

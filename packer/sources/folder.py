@@ -39,7 +39,7 @@ _COARSE_TICK = 2 * _SECOND
 _FILES_BEFORE_WORKERS = 500  # a small source is done before any process has to start
 _FILES_PER_TASK = 20_000
 _TASKS_PER_WORKER = 8
-_HEAD_START_SECONDS = 0.1  # about as long as importing the rest of a build takes
+_HEAD_START_SECONDS = 0.25  # about as long as importing NumPy and the rest of a build takes
 _FILES_PER_PROGRESS_UPDATE = 8192
 
 # Without O_NONBLOCK, opening a pipe that took a file's place would block forever.

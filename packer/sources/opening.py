@@ -9,14 +9,16 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from contextlib import ExitStack
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from packer.base.errors import UsageError
 from packer.options import Options
 from packer.sources import Source
-from packer.sources.scratch import Scratch
 from packer.sources.tars.locate import is_pattern
 from packer.storage import is_url, open_store, same_place
+
+if TYPE_CHECKING:
+    from packer.sources.scratch import Scratch
 
 
 def open_source(
@@ -33,6 +35,8 @@ def open_source(
     """
 
     def new_scratch() -> Scratch:
+        from packer.sources.scratch import Scratch
+
         return Scratch(None if is_url(out) else out, stack)
 
     if not isinstance(given, str | bytes | os.PathLike):

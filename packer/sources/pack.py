@@ -18,7 +18,8 @@ from packer.pack.changes import SampleTable, key_order
 from packer.pack.history import History
 from packer.pack.index import Rows
 from packer.pack.reading.shards import ShardReader
-from packer.pack.reading.texts import Texts, TextsBuilder
+from packer.pack.reading.texts import Texts
+from packer.pack.reading.texts_builder import TextsBuilder
 from packer.pack.snapshot import Field
 from packer.sources.scratch import Scratch
 from packer.storage import Store
@@ -101,7 +102,7 @@ class PackSource:
                 f"A build takes no derived field from another pack: {', '.join(derived)}. Run "
                 "packer.derive on the new pack, or use `packer copy`, which keeps them."
             )
-        listed = listing.finish(layout=self._layout(files, class_ids, metadata.finish()))
+        listed = listing.finish(layout=self._layout(files, class_ids, Texts.built(metadata)))
         self._save_locations(listed.paths, files)
         return listed
 

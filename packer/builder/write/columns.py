@@ -20,7 +20,6 @@ from packer.pack.ledger import Ledger
 from packer.pack.reading.shards import ShardReader
 from packer.pack.reading.texts import Texts
 from packer.pack.snapshot import Column, ColumnShard, Content, FileNames, Shard
-from packer.sources.tars.samples import key_of
 from packer.storage import Store
 
 _PLAIN_MAGIC = b"PACKCOL1"  # starts the file of a column that is not a derived field
@@ -111,6 +110,8 @@ def _write_shard(
 ) -> Sequence[int]:
     """Write the values under the keys that a stock reader finds in their owner."""
     if samples.adopted:
+        from packer.sources.tars.samples import key_of
+
         names = (f"{key_of(each, samples.adopted)}.{extension}" for each in samples.paths)
         named = zip(values, names, strict=True)
         return wds.write_named(path, ((name, value) for value, name in named if value is not None))

@@ -11,8 +11,6 @@ from typing import Any
 import click
 
 from packer.cli import flags, output
-from packer.cli.bench.summary import summary
-from packer.cli.bench.user_code import explaining_failures, load_function
 
 _FUNCTION_FLAGS = ("transform", "map", "collate")
 
@@ -77,6 +75,8 @@ def bench(pack: str, as_json: bool, **options: Any) -> None:
     It times reading, decoding, transforming and collating, then whole loaders, on the pack and
     on its source folder. MODULE is imported from the current folder, or is a path to a .py file.
     """
+    from packer.cli.bench.summary import summary
+    from packer.cli.bench.user_code import explaining_failures, load_function
     from packer.pack.history import History
     from packer.storage import open_store
 

@@ -9,7 +9,6 @@ from __future__ import annotations
 import io
 import shutil
 import signal
-import subprocess
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -246,6 +245,8 @@ def _tile(data: bytes) -> bytes:
 
     Any file that `jpeg` cannot splice is returned as it is.
     """
+    import subprocess  # which few builds need
+
     if jpeg.parse(data) is None:
         return data
     command = [_find_jpegtran(), "-copy", "all", "-optimize", "-restart", "1B"]

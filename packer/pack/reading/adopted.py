@@ -7,7 +7,6 @@ a changed label or an appended sample.
 
 from __future__ import annotations
 
-import logging
 import os
 from contextlib import suppress
 from functools import lru_cache
@@ -101,6 +100,8 @@ def _whole_digest(path: str, stamp: Stamp) -> str:
 
 @lru_cache
 def _warn_once_of_hashing(folder: str) -> None:
+    import logging  # which no build needs
+
     logging.getLogger("readers").warning(
         "Tars in %s have new times, as after a copy, so each is read whole to compare it. "
         "Run `packer index` again to do that once for all readers.",

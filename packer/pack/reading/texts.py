@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import operator
-from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from io import BytesIO
-from itertools import chain, islice
+from itertools import chain
 from typing import Any, overload
 
 import numpy as np
 
-from packer.base.arrays import BATCH, groups, slices
+from packer.base.arrays import groups, slices
+from packer.pack.reading.texts_builder import TextsBuilder
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +30,16 @@ class Texts(Sequence[bytes]):
         """Copy texts into a buffer that holds nothing else."""
         builder = TextsBuilder()
         builder.extend(texts)
-        return builder.finish()
+        return cls.built(builder)
+
+    @classmethod
+    def built(cls, builder: TextsBuilder) -> Texts:
+        """Return the texts that a builder has collected, without a copy."""
+        data, lengths = builder.contents()
+        bounds = np.zeros(len(lengths) + 1, np.int64)
+        bounds[1:] = lengths
+        bounds.cumsum(out=bounds)
+        return cls(data, bounds[:-1], bounds[1:])
 
     @classmethod
     def like(cls, texts: Sequence[bytes]) -> Texts:
@@ -50,7 +58,7 @@ class Texts(Sequence[bytes]):
         """Pickle only these texts, and not the rest of a buffer that they share with others."""
         builder = TextsBuilder()
         builder.extend(self)
-        return TextsBuilder.finish, (builder,)
+        return Texts.built, (builder,)
 
     def __len__(self) -> int:
         return len(self.starts)
@@ -159,36 +167,6 @@ class Texts(Sequence[bytes]):
             tied, high = tied[go_on], high[go_on]
             starts, left = starts[go_on] + width, left[go_on] - width
         return ranks
-
-
-class TextsBuilder:
-    """Collects texts one after another. `finish` turns them into `Texts`."""
-
-    def __init__(self) -> None:
-        self._data = BytesIO()  # unlike a bytearray, it becomes bytes without a copy
-        self._lengths = array("I")
-
-    def __len__(self) -> int:
-        return len(self._lengths)
-
-    def append(self, text: bytes) -> None:
-        self._lengths.append(self._data.write(text))
-
-    def extend(self, texts: Iterable[bytes] | TextsBuilder) -> None:
-        if isinstance(texts, TextsBuilder):
-            self._data.write(texts._data.getvalue())
-            self._lengths += texts._lengths
-            return
-        remaining = iter(texts)
-        while batch := list(islice(remaining, BATCH)):
-            self._data.write(b"".join(batch))
-            self._lengths.fromlist(list(map(len, batch)))
-
-    def finish(self) -> Texts:
-        bounds = np.zeros(len(self) + 1, np.int64)
-        bounds[1:] = self._lengths
-        bounds.cumsum(out=bounds)
-        return Texts(self._data.getvalue(), bounds[:-1], bounds[1:])
 
 
 def _run_starts(values: np.ndarray) -> np.ndarray:

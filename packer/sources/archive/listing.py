@@ -6,6 +6,7 @@ from packer.base.problems import Outcome
 from packer.base.text import common_prefix, count, decode_path, printable
 from packer.layout.listing import Listing, ListingBuilder
 from packer.layout.splits import is_split
+from packer.pack.reading.texts import Texts
 from packer.sources import ignored_part
 from packer.sources.archive.entries import Entry, Link, Member
 from packer.sources.scratch import Scratch
@@ -31,7 +32,7 @@ def list_files(entries: list[Entry], shown: str, scratch: Scratch) -> Listing:
         else:
             listing.leave_out(path, Outcome.BAD, member)
     if locations:
-        scratch.save_locations(listing.paths.finish(), *zip(*locations))
+        scratch.save_locations(Texts.built(listing.paths), *zip(*locations))
     return listing.finish(wrapper=wrapper)
 
 

@@ -20,6 +20,7 @@ from packer.options import normal_column
 from packer.pack import formats
 from packer.pack.index import to_json
 from packer.pack.labels import NO_LABEL
+from packer.pack.reading.texts import Texts
 from packer.pack.snapshot import Field
 from packer.sources.objects.encode import encode
 from packer.sources.objects.values import is_a, is_number, plain_value
@@ -73,7 +74,7 @@ class ValueCollector:
     def finish(self, class_names: Any) -> Listing:
         """Return the files and the samples. `class_names` are the dataset's, if it has any."""
         layout = self._unlabelled_layout()
-        self._scratch.save_locations(self._listing.paths.finish(), self._offsets)
+        self._scratch.save_locations(Texts.built(self._listing.paths), self._offsets)
         if any(label is not None for label in self._labels):
             layout = self._with_labels(layout, class_names)
         return self._listing.finish(

@@ -25,6 +25,7 @@ from packer.layout.splits import ordered
 from packer.options import Options
 from packer.pack.labels import NO_LABEL, numbered_classes
 from packer.pack.reading.adopted import stamp_of
+from packer.pack.reading.texts import Texts
 from packer.sources.archive import SPOOLED, Archive, Entry, Link, Member
 from packer.sources.scratch import Scratch, read_at
 from packer.sources.tars import locate, samples, schema
@@ -174,7 +175,7 @@ def _list_samples(tars: Sequence[_GroupedTar], scratch: Scratch, source: str) ->
                     # Four numbers, since `Archive.read` may be the one that looks them up.
                     locations.append((member.storage, member.offset, tar_number, 0))
     if locations:
-        scratch.save_locations(listing.paths.finish(), *zip(*locations))
+        scratch.save_locations(Texts.built(listing.paths), *zip(*locations))
     layout = SampleLayout(
         fields=tar_schema.fields,
         classes=numbered_classes(tar_schema.classes),

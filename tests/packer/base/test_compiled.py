@@ -122,6 +122,14 @@ def test_a_change_in_another_file_is_compiled(places, run_afresh):
     assert run_afresh("# a comment\n" + CALLEE) == (24, 0)
 
 
+@pytest.mark.slow
+def test_a_terminal_is_told_of_compiling_once_and_not_of_loading(tmp_path):
+    job = f"import sys; sys.stderr.isatty = lambda: True{ALLOCATING}length(np.int8(3))"
+    env = {"PACKER_KERNEL_DIR": str(tmp_path / "kernels")}
+    said = [python("-c", job, env=env).stderr for _ in range(2)]
+    assert [text.count("Compiling packer's kernels") for text in said] == [1, 0]
+
+
 def test_a_damaged_entry_is_compiled_again(places, run_afresh):
     run_afresh()
     for entry in places[0].iterdir():

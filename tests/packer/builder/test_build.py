@@ -309,10 +309,10 @@ def test_a_scan_that_starts_during_the_imports_gives_the_same_pack(tmp_path, sec
     files = {**numbers(30), "c0/deeper/30.bin": b"30", "c1/.hidden": b""}
     expected = pack_of(tmp_path, files)
     job = f"""
-import packer, packer.sources.folder as folder
+import sys, packer, packer.sources.folder as folder
 folder._HEAD_START_SECONDS, start_scan = {seconds}, folder.Folder.start_scan
-folder.Folder.start_scan = lambda *arguments: print("started", start_scan(*arguments))
+folder.Folder.start_scan = lambda *arguments: print("numpy" in sys.modules, start_scan(*arguments))
 print(packer.build("source", out="early", workers=2).ignored)
 """
-    assert python("-c", job, cwd=tmp_path).stdout == "started None\n['c1/.hidden']\n"
+    assert python("-c", job, cwd=tmp_path).stdout == "False None\n['c1/.hidden']\n"
     assert tree(tmp_path / "early/.packer/indexes") == tree(expected / ".packer/indexes")

@@ -4,7 +4,8 @@ import random
 import numpy as np
 import pytest
 
-from packer.pack.reading.texts import Texts, TextsBuilder
+from packer.pack.reading.texts import Texts
+from packer.pack.reading.texts_builder import TextsBuilder
 
 
 @pytest.mark.parametrize("seed", range(30))
@@ -41,7 +42,7 @@ def test_built_texts_are_a_sequence():
     first.append(values[0])
     second.extend(iter(values[1:]))
     first.extend(pickle.loads(pickle.dumps(second)))
-    texts = first.finish()
+    texts = Texts.built(first)
 
     assert list(texts) == values
     assert (len(texts), texts[4097], texts[-1]) == (len(values), values[4097], b"")
@@ -49,7 +50,7 @@ def test_built_texts_are_a_sequence():
     assert texts.index(values[8000]) == values.index(values[8000])
     assert texts.index(values[8000], 4000) == 8000
     assert values[5] in texts and b"absent" not in texts
-    assert not TextsBuilder().finish()
+    assert not Texts.built(TextsBuilder())
 
     pickled = pickle.dumps(texts.take([7, 3]))
     assert list(pickle.loads(pickled)) == [values[7], values[3]]

@@ -7,6 +7,7 @@ compile results in the way that Numba's own cache does.
 
 from __future__ import annotations
 
+import functools
 import os
 import pickle
 import sys
@@ -58,7 +59,17 @@ class CachedDispatcher(CPUDispatcher):
             if is_known or cache.load(self._entries.key(sig)):
                 return super().compile(sig)
             with cache.turn_to_compile(self._entries.key(sig)):
-                return super().compile(sig)  # which looks in the cache again
+                if not cache.load(self._entries.key(sig)):  # or another process has just done it
+                    _announce_compiling()
+                return super().compile(sig)
+
+
+@functools.cache  # once for each process
+def _announce_compiling() -> None:
+    """Explain the wait on a terminal, in place of any progress bar that is on the last line."""
+    if sys.stderr is not None and sys.stderr.isatty():
+        message = "Compiling packer's kernels. This takes some seconds, once on each machine."
+        print(f"\r\x1b[K{message}", file=sys.stderr, flush=True)
 
 
 class _Entries(NullCache):
