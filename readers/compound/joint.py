@@ -27,7 +27,14 @@ from readers.images.augment.steps import load_kernels
 from readers.images.geometry.moves import Boxes, CropMove, Move, RepeatableDraws, WarpMove
 from readers.images.geometry.step import Pair, UniformDraws
 from readers.images.pipeline import Fused, Operations
-from readers.images.pixel_batch import Images, PixelBatch, SampleType, as_batches, as_samples
+from readers.images.pixel_batch import (
+    Images,
+    PixelBatch,
+    SampleType,
+    as_batches,
+    as_samples,
+    from_arrays,
+)
 from readers.images.recognise.joint import ImageForm, JointStep, joint_steps
 from readers.images.recycling import recycled_empty
 from readers.images.render import EncodedImage, GrowingBatch, Renderer
@@ -143,9 +150,7 @@ class JointRun:
             images.add(pixels, is_in_place=pixels is place)
             moved_masks.append([_moved(mask, self.leading_moves, draws) for mask in masks])
             moved_boxes.append([_moved_boxes(its, self._box_steps[0], draws) for its in boxes])
-        rendered = images.result()
-        parts = [image[None] for image in rendered] if isinstance(rendered, list) else [rendered]
-        batches = [PixelBatch(torch.from_numpy(part), self._form.sample_type) for part in parts]
+        batches = from_arrays(images.result(), self._form.sample_type)
         return TakenOut(samples, batches, moved_masks, moved_boxes)
 
     def take_out(self, samples: list[Sample]) -> TakenOut | None:
@@ -174,7 +179,7 @@ class JointRun:
             for number, (pixels, sample_type) in enumerate(images):
                 draws = RepeatableDraws(source)
                 moved = move.move_image(pixels.numpy()[0], draws)
-                images[number] = _batch_of_one(moved, sample_type)
+                (images[number],) = from_arrays([moved], sample_type)
                 taken.masks[number] = [_moved(mask, [move], draws) for mask in taken.masks[number]]
                 taken.boxes[number] = [
                     _moved_boxes(b, box_steps, draws) for b in taken.boxes[number]
@@ -376,10 +381,6 @@ def _moved_boxes(boxes: Boxes, moves: Sequence[BoxStep], draws: RepeatableDraws)
     for move in moves:
         boxes = move.move_boxes(*boxes, draws)
     return boxes
-
-
-def _batch_of_one(pixels: np.ndarray, sample_type: SampleType) -> PixelBatch:
-    return PixelBatch(torch.from_numpy(with_plain_strides(pixels[None])), sample_type)
 
 
 def _one_by_one(images: Images) -> list[PixelBatch]:

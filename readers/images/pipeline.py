@@ -17,7 +17,7 @@ from readers.images.augment.steps import load_kernels
 from readers.images.convert import Conversion, ConversionChain
 from readers.images.convert.to_float import Scaling
 from readers.images.geometry.step import UniformDraws
-from readers.images.pixel_batch import Images, PixelBatch, SampleType, as_one_batch, as_samples
+from readers.images.pixel_batch import Images, SampleType, as_one_batch, as_samples, from_arrays
 from readers.images.render import Renderer
 
 Transform = Callable[..., Any]
@@ -116,10 +116,7 @@ class Fused:
 
     def transform_rendered(self, pixels: np.ndarray | list[np.ndarray]) -> Tensor | list[Any]:
         """Do the part of `load` that follows the `Renderer`. This may overwrite the pixels."""
-        parts = [image[None] for image in pixels] if isinstance(pixels, list) else [pixels]
-        decoded = self._operations(
-            [PixelBatch(torch.from_numpy(part), SampleType.PIL) for part in parts]
-        )
+        decoded = self._operations(from_arrays(pixels, SampleType.PIL))
 
         batch = as_one_batch(decoded)
         conversions, erasing = self._final_conversions, self._final_erasing

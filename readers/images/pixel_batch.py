@@ -10,6 +10,8 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from readers.images.resample import with_plain_strides
+
 
 class SampleType(Enum):
     """The type that an image would have at some point of the original pipeline.
@@ -57,6 +59,12 @@ class PixelBatch(NamedTuple):
 
 # A batch on its way through a pipeline. Each item is a `PixelBatch`, or one sample of any type.
 Images = list[Any]
+
+
+def from_arrays(pixels: np.ndarray | list[np.ndarray], sample_type: SampleType) -> list[PixelBatch]:
+    """Return N x C x H x W pixels as one batch, or a list of C x H x W as a batch for each."""
+    parts = [image[None] for image in pixels] if isinstance(pixels, list) else [pixels]
+    return [PixelBatch(torch.from_numpy(with_plain_strides(part)), sample_type) for part in parts]
 
 
 def as_samples(images: Images) -> list[Any]:

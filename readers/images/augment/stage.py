@@ -11,7 +11,14 @@ import torch
 
 from readers.images.augment.steps import Augmentation, augment
 from readers.images.geometry.step import GeometryStep, UniformDraws
-from readers.images.pixel_batch import Images, PixelBatch, SampleType, as_batches, as_samples
+from readers.images.pixel_batch import (
+    Images,
+    PixelBatch,
+    SampleType,
+    as_batches,
+    as_samples,
+    from_arrays,
+)
 from readers.images.resample import with_plain_strides
 
 # The dtype of the tensors that a transform receives, or None for Pillow images.
@@ -55,5 +62,4 @@ class TransformStage:
         sample_type = batch.sample_type
         if sample_type is SampleType.TV_IMAGE and not self.keeps_tv_image:
             sample_type = SampleType.TENSOR
-        parts = [image[None] for image in result] if isinstance(result, list) else [result]
-        return [PixelBatch(torch.from_numpy(with_plain_strides(p)), sample_type) for p in parts]
+        return from_arrays(result, sample_type)

@@ -84,6 +84,8 @@ def test_hue_equals_pillows_for_colours_of_every_kind():
     colours = np.random.default_rng(0).integers(0, 256, (400, 500, 3), np.uint8)
     for turns in (0.1, -0.45):
         assert difference(v2.ColorJitter(hue=(turns, turns)), Image.fromarray(colours)).max() == 0
+    rare = Image.new("RGB", (1, 1), (254, 227, 126))  # whose blue is a hair from a rounding border
+    assert difference(v2.ColorJitter(hue=(-0.3, -0.3)), rare).max() <= 1
 
 
 @both
