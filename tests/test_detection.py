@@ -299,6 +299,23 @@ def test_flags_polygons_and_keypoints_are_kept(tmp_path):
     assert moved["area"].tolist() == [106] and moved["segmentation"] == [first["segmentation"]]
 
 
+def test_an_image_without_objects_has_the_entries_of_the_others(tmp_path):
+    found = scenes(2)
+    content = detection.coco(found)
+    content["annotations"] = [content["annotations"][-1] | {"keypoints": [12, 8, 2]}]
+    build(tmp_path, images_of(found) | {"b.json": json.dumps(content).encode()}, "b.json")
+    steps = [
+        v2.RandomHorizontalFlip(1),
+        v2.Resize((32, 32)),
+        v2.RandomRotation(5),
+        v2.CenterCrop(30),
+    ]
+    ds = readers.open_dataset(tmp_path / "pack", map=readers.fuse(v2.Compose(steps)))
+    for bucket_by in None, readers.aspect_buckets(shapes=[(32, 32)]):
+        ((_, its_targets),) = readers.Loader(ds, 2, bucket_by=bucket_by)
+        assert its_targets[0].keys() == its_targets[1].keys() >= {"keypoints"}
+
+
 def test_faults_are_counted_and_named(tmp_path):
     found = scenes(3)
     content = detection.coco(found | {"gone": found["s1"]})

@@ -67,7 +67,10 @@ def apply_boxes(
 ) -> SampleLayout:
     """Return only the annotated samples, with the pack's class ids. `reserved` keep theirs."""
     if (kind := layout.fields[0].kind) != media.IMAGE.name:
-        raise UsageError(f"--boxes needs images, but the samples are {kind} files.")
+        raise UsageError(
+            f"--boxes needs images, but the samples are {kind} files. With --field, name the "
+            "images first, as in --field image=images --field mask=masks."
+        )
     sample_paths = list(map(decode_path, layout.first_paths(paths)))
     matches = _match(annotations, sample_paths, layout.problems.paths(Outcome.EXCLUDED))
     layout = _set_splits(layout, sample_paths, matches, annotations, options, guesses)
@@ -84,6 +87,7 @@ def apply_boxes(
         unwanted[sample] = False
         if image.objects is not None and not image.error:
             targets[sample] = _label(image, class_ids, options.boxes_on, annotations.faults)
+    _give_empty_labels_all_entries([label for label in targets if label])
 
     layout = layout.with_labels("boxes", classes, targets, "boxes")
     layout = layout.with_labelled_splits(layout.has_label())
@@ -237,6 +241,15 @@ def _label(
                 label[name] = values
     optional = {"size": image.size, "relative": image.is_relative, "frame": frame}
     return label | {name: value for name, value in optional.items() if value}
+
+
+def _give_empty_labels_all_entries(all_labels: Sequence[boxes.Label]) -> None:
+    """Give images without objects empty keypoints and polygons, if other images have some."""
+    for name in ("keypoints", "segmentation"):
+        if any(name in label for label in all_labels):
+            for label in all_labels:
+                if not label["boxes"]:
+                    label[name] = []
 
 
 def _usable_objects(

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 from packer.base.errors import BadSample
 from packer.media.image import decode, raw
+from packer.media.image.origin import shape_of
 
 # The width and the height of the upright image, and whether its pixels lie on their side.
 ImageSize = tuple[int, int, bool]
@@ -49,7 +50,7 @@ def sizes_of(files: Iterable[bytes]) -> list[ImageSize]:
 def size_of(data: bytes) -> ImageSize:
     """Return the size that decoding gives, or `UNKNOWN` if the header cannot be read."""
     try:
-        return _plain_size(data) or _size_from_pillow(data)
+        return _plain_size(data) or _any_size(data)
     except (BadSample, struct.error):
         return UNKNOWN
 
@@ -80,9 +81,6 @@ def _segment_offset(data: bytes, markers: frozenset[int]) -> int:
     return 0
 
 
-def _size_from_pillow(data: bytes) -> ImageSize:
-    with decode.pillow(data) as image:
-        # Pillow turns a TIFF upright by itself.
-        on_its_side = image.format != "TIFF" and decode.image_orientation(image) > 4
-        width, height = image.size[::-1] if on_its_side else image.size
-        return width, height, on_its_side
+def _any_size(data: bytes) -> ImageSize:
+    shape = shape_of(data)
+    return shape.width, shape.height, shape.orientation > 4 and not shape.always_upright
