@@ -210,7 +210,7 @@ def _is_limited_by_copying(part: SelectionPart, decoder: SampleDecoder, rows: Ro
     own_fields = [field for field in decoder.fields if field < len(part.fields)]
     if not own_fields or not (keeps_bytes or takes_pixels):
         return False
-    return part.shards.cached(rows, own_fields)
+    return part.shards.cached(rows, own_fields, if_unknown=True)
 
 
 def _float_image_reader(

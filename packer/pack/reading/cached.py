@@ -137,7 +137,7 @@ class CachedFiles(ShardFiles):
         ranges = ByteRanges(base + bounds[:, 0], base + bounds[:, 1], _DESCRIPTION_GAP_ALLOWANCE)
         return self._read_ranges(ranges, bypass_cache)
 
-    def cached(self, rows: Rows, fields: Sequence[int]) -> bool:
+    def cached(self, rows: Rows, fields: Sequence[int], if_unknown: bool) -> bool:
         """Guess from up to 256 of these samples. A wrong guess costs only a wait."""
         ranges = self._field_ranges(rows[:: len(rows) // 256 + 1], fields)
         return not ranges or not self._cache.missing(ranges)

@@ -64,7 +64,7 @@ class ShardFiles(Protocol):
     def descriptions(self, rows: Rows, bypass_cache: bool = False) -> list[bytes]:
         """Return these samples' descriptions from their indexes."""
 
-    def cached(self, rows: Rows, fields: Sequence[int]) -> bool:
+    def cached(self, rows: Rows, fields: Sequence[int], if_unknown: bool) -> bool:
         """Guess, from some of these samples, whether all can be read without waiting."""
 
     def read_ahead(self, rows: Rows, fields: Sequence[int]) -> None:

@@ -87,12 +87,12 @@ class MappedFiles(ShardFiles):
         bounds = pairs.view("<i8").reshape(-1, 2) + self._sections.descriptions[rows.shard, None]
         return _read(self._indexes, rows.shard, bounds[:, 0], bounds[:, 1], bypass_cache)
 
-    def cached(self, rows: Rows, fields: Sequence[int]) -> bool:
+    def cached(self, rows: Rows, fields: Sequence[int], if_unknown: bool) -> bool:
         """Guess from up to eight of these samples whether all are in the page cache."""
         some = rows[:: len(rows) // 8 + 1]
         offsets = some.offsets(fields[0]).tolist()
         names = (self._shards[position].names[SHARD] for position in some.shard.tolist())
-        return all(map(self._store.in_page_cache, names, offsets))
+        return all(self._store.in_page_cache(*place, if_unknown) for place in zip(names, offsets))
 
     def read_ahead(self, rows: Rows, fields: Sequence[int]) -> None:
         self._data.read_ahead(*rows.byte_ranges(fields), self._max_gap)

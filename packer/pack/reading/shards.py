@@ -207,9 +207,12 @@ class ShardReader:
         *paths, metadata = (Texts(text, starts, ends) for starts, ends in parts)
         return paths, metadata
 
-    def cached(self, rows: Rows, fields: Sequence[int]) -> bool:
-        """Guess whether these samples can be read without waiting for the disk or the network."""
-        return self._files.cached(rows, fields)
+    def cached(self, rows: Rows, fields: Sequence[int], if_unknown: bool = False) -> bool:
+        """Guess whether these samples can be read without waiting for the disk or the network.
+
+        `if_unknown` is the answer on a file system that cannot tell.
+        """
+        return self._files.cached(rows, fields, if_unknown)
 
     def read_ahead(self, rows: Rows, fields: Sequence[int]) -> None:
         """Start loading samples that are about to be read."""

@@ -78,11 +78,17 @@ class LocalStore(Store):
     def digest(self, name: str) -> str:
         return digest_file(self.path(name))
 
-    def in_page_cache(self, name: str, offset: int) -> bool:
-        """Return whether this byte is known to be in the page cache. Only Linux can tell."""
+    def in_page_cache(self, name: str, offset: int, if_unknown: bool) -> bool:
+        """Return whether this byte is in the page cache.
+
+        Only Linux can tell, and not on every file system: tmpfs, for one, cannot.
+        """
         with suppress(OSError, AttributeError), open(self.path(name), "rb", buffering=0) as file:
-            return os.preadv(file.fileno(), [bytearray(1)], offset, os.RWF_NOWAIT) == 1
-        return False
+            try:
+                return os.preadv(file.fileno(), [bytearray(1)], offset, os.RWF_NOWAIT) == 1
+            except BlockingIOError:
+                return False
+        return if_unknown
 
     def temporary_name(self) -> str:
         return f"tmp/{leftovers.new_name(self._writer)}"
