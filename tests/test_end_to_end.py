@@ -51,6 +51,7 @@ def test_real_images_pack_unpack_and_train(request, data, fmt, tmp_path, monkeyp
 
 @pytest.mark.slow
 @pytest.mark.parametrize("own_folder", [False, True])
+@pytest.mark.thinned
 def test_the_demo_trains_until_the_loss_falls(tmp_path, own_folder):
     flat = {path.replace("/", "-"): data for path, data in images(20).items()}
     folder = [write(tmp_path, flat)] if own_folder else []

@@ -17,6 +17,7 @@ def usual_run(items):
 
     A test marked `every_format` guards a promise, so with fewer cases it runs each on all formats.
     """
+    items = _thinned([item for item in items if not item.get_closest_marker("exhaustive")])
     chosen = {item for item in items if _format_of(item) is None}
     for first_turn, cases in enumerate(_cases_by_test(items)):
         marker = cases[0][0].get_closest_marker
@@ -34,15 +35,28 @@ def quick_run(items):
 
     Those tests build packs, so their cases are dear. The cases of other tests are mostly cheap.
     """
-    quick = [item for item in items if not _is_slow(item)]
+    quick = _thinned([item for item in items if not _is_slow(item)])
     chosen = {item for item in quick if _format_of(item) is None}
     for turn, cases in enumerate(_cases_by_test(quick)):
         chosen.update(_in_turn(cases[0], turn))
     return chosen
 
 
+def _thinned(items):
+    """Keep every third case of the tests that are marked `thinned`, in all its formats."""
+    cases, kept = collections.defaultdict(dict), []
+    for item in items:
+        if item.get_closest_marker("thinned"):
+            seen = cases[item.path, item.originalname]
+            name = item.callspec.id.replace(_format_of(item) or "", "", 1)
+            if seen.setdefault(name, len(seen)) % 3:
+                continue
+        kept.append(item)
+    return kept
+
+
 def _is_slow(item):
-    is_marked = item.get_closest_marker("slow") is not None
+    is_marked = any(map(item.get_closest_marker, ("slow", "exhaustive")))
     return is_marked or not SLOW_FIXTURES.isdisjoint(item.fixturenames)
 
 

@@ -276,6 +276,7 @@ def test_a_source_of_another_shape_needs_reconfigure(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.long
+@pytest.mark.exhaustive
 def test_a_year_of_nights_leaves_few_shards(tmp_path, fmt, monkeypatch):
     monkeypatch.setattr(os, "fsync", lambda _: None)
     monkeypatch.setattr("packer.sources.folder._FINE_TICK", 0)

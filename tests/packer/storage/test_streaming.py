@@ -59,7 +59,9 @@ def test_a_resume_fetches_only_what_is_left(large, web):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("method", ["fork", "forkserver", "spawn"])
+@pytest.mark.parametrize(
+    "method", ["fork", pytest.param("forkserver", marks=pytest.mark.exhaustive), "spawn"]
+)
 def test_workers_make_their_own_clients(small, s3, cache, method):
     data = dataset(s3.publish(small), storage_options=s3.options, cache_dir=cache)
     next(iter(data))
@@ -128,6 +130,7 @@ def test_damage_is_named_with_its_url_and_can_be_skipped(tmp_path, fmt, web):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.thinned
 def test_leaving_early_is_quiet(small, s3, workers):
     url, s3.delay = s3.publish(small), 0.02
     code = f"""

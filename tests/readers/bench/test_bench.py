@@ -211,6 +211,7 @@ def test_blames_a_slow_step_and_tries_several_worker_counts(tmp_path):
     assert all(words in out for words in ("0 workers", "1 worker", "2 workers", "source folder"))
 
 
+@pytest.mark.exhaustive
 def test_samples_of_unequal_size_get_code_that_works(tmp_path):
     def npy(rows):
         np.save(out := io.BytesIO(), np.ones((rows, 2)))

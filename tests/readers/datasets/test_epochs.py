@@ -67,6 +67,7 @@ def test_order_changes_by_itself_and_repeats_for_a_seed(numbered, kind, persiste
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["plain", "Loader"])
 @pytest.mark.parametrize("persistent", [False, True])
+@pytest.mark.thinned
 def test_spawned_workers(numbered, kind, persistent):
     ds = dataset(numbered(203))
     next(iter(ds))

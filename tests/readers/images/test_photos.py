@@ -48,6 +48,7 @@ def test_photos_in_every_orientation_come_out_upright(exif_photos):
 
 @pytest.mark.skipif(not shutil.which("jpegtran"), reason="needs jpegtran")
 @pytest.mark.timeout(600)  # it runs a ResNet on one thread, beside other tests
+@pytest.mark.exhaustive
 def test_a_pretrained_model_loses_under_one_point_against_imagefolder(imagenet):
     timm = pytest.importorskip("timm")
     model = timm.create_model("resnet18.a1_in1k", pretrained=True).eval()

@@ -50,6 +50,7 @@ def crop_features(batch):
 @pytest.mark.slow
 @both
 @pytest.mark.parametrize("size", [(60, 80), (200, 100), (30, 250)])
+@pytest.mark.thinned
 def test_random_resized_crops_and_flips_have_the_same_distribution(t, size):
     steps = [t.RandomResizedCrop(16), t.RandomHorizontalFlip(), t.RandomVerticalFlip(0.2)]
     compose, image = t.Compose([*steps, t.PILToTensor()]), coordinates(*size)
@@ -72,6 +73,7 @@ def test_random_resized_crops_and_flips_have_the_same_distribution(t, size):
     ],
     ids=str,
 )
+@pytest.mark.thinned
 def test_random_crops_give_the_same_results_equally_often(t, options, batch_size):
     compose = t.Compose([t.RandomCrop(**options), t.RandomHorizontalFlip(), t.PILToTensor()])
     image = picture(6, 7)

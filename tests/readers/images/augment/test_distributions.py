@@ -41,6 +41,7 @@ def containers(t):
     ],
     ids=lambda transform: f"{type(transform).__module__[23:]}.{type(transform).__name__}",
 )
+@pytest.mark.thinned
 def test_results_have_the_same_distribution(transform):
     assert_same_distribution(transform, IMAGE)
 
@@ -60,6 +61,7 @@ def test_the_comparison_notices_a_slightly_different_transform():
     ],
     ids=["RandAugment", "TrivialAugmentWide", "AutoAugment"],
 )
+@pytest.mark.thinned
 def test_a_policy_gives_only_images_that_the_fused_one_gives(t, make):
     """These have few outcomes, so a wrong magnitude or direction shows exactly."""
     compose = pipeline(make(t))

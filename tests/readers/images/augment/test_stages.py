@@ -238,6 +238,7 @@ assert loaded() == before and len(set(before)) == len(before), (before, loaded()
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_fuse_loads_just_the_kernels_that_its_pipeline_uses():
     """Forked workers then inherit them."""
     python("-c", LOADED_KERNELS)
