@@ -25,6 +25,7 @@ for format in ("wds", "lmdb", "hdf5"):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_main_job_needs_no_call_that_macos_lacks(tmp_path):
     write(tmp_path / "images", images(20))
     assert python("-c", WITHOUT_LINUX, cwd=tmp_path).stdout.split() == ["20"] * 3

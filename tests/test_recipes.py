@@ -184,6 +184,7 @@ def test_time_series_come_in_augmented_windows(run, fmt):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_spoken_digits_reach_85_percent(run, tmp_path_factory):
     Path("digits").symlink_to(unpacked(tmp_path_factory, "digits.tar.gz"))
     found = run("Spoken digits", "hdf5")
@@ -251,6 +252,7 @@ def test_a_speech_model_trains_on_a_length_budget_and_resumes(run, fmt, digits):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_balancing_finds_the_rare_class(run):
     wanted = {"train/ship": 2000, "train/frog": 50, "test/ship": 200, "test/frog": 200}
     with tarfile.open(shared_file("cifar.tar.gz"), "r|gz") as archive:

@@ -91,6 +91,8 @@ def test_equal_stems_and_dotted_names_stay_apart(tmp_path, fmt):
 
 
 @pytest.mark.parametrize("size", [(16, 16), (300, 300)])
+@pytest.mark.thinned
+@pytest.mark.long
 def test_shards_are_identical_for_any_workers(tmp_path, fmt, size):
     source = write(tmp_path / "source", {f"c{i % 3}/{i}.jpg": picture(i, size) for i in range(90)})
     for shard_size in (None, "1GB"):

@@ -518,6 +518,7 @@ def test_a_fault_at_every_write(tmp_path, fmt, fault, accept, monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("accept", [False, True])
+@pytest.mark.exhaustive
 def test_a_kill_at_every_write_to_s3(tmp_path, fmt, accept, s3, cache, monkeypatch):
     old, new = labelled(numbers(6)), labelled(numbers(6) | {"c0/0.bin": b"edited"})
     store_class = type(open_store(s3.url))

@@ -4,7 +4,7 @@ import numpy as np
 
 from packer.base import arrays
 from packer.builder.compare import match
-from packer.pack.reading import texts
+from packer.pack.reading import texts_builder
 from tests.support.helpers import rebuild, stored, tree, write
 
 OPTIONS = {"check": "none", "split": "val=0.3", "exclude": "*/7.*", "shard_size": 10_000}
@@ -32,7 +32,7 @@ def test_the_size_of_the_parts_changes_nothing(tmp_path, monkeypatch):
     assert len(samples) == 29 and len(shards) > 10
 
     monkeypatch.setattr(arrays.slices, "__defaults__", (2,))
-    monkeypatch.setattr(texts, "BATCH", 3)
+    monkeypatch.setattr(texts_builder, "_JOINED_AT_ONCE", 3)
     monkeypatch.setattr(match, "_LEDGERS_AT_ONCE", 2)
     assert build_and_rebuild(tmp_path / "parts") == (counts, samples, shards)
 

@@ -97,6 +97,7 @@ def test_builds_on_a_running_ray(tmp_path, ray_env):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_job_starts_ray_and_stops_it(tmp_path, ray_env):
     write(tmp_path / "source", files := numbers(30))
     (tmp_path / "jobs.toml").write_text('[jobs.a]\nsource = "source"\nengine = "ray"\nworkers = 2')

@@ -70,6 +70,7 @@ def test_a_file_that_met_a_shortage_is_packed_next_time(
 
 @pytest.mark.slow
 @pytest.mark.parametrize("extension", ["png", "webp"])
+@pytest.mark.exhaustive
 def test_a_large_image_under_a_real_cap_on_memory(tmp_path, extension):
     source = write(tmp_path / "source", images(3))
     Image.new("L", (9000, 9000)).convert("RGB").save(

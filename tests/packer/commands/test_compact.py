@@ -117,6 +117,7 @@ def test_stock_tools_find_nothing_until_compact(tmp_path):
 @pytest.mark.parametrize("fault", ["kill", "interrupt", "full"])
 @pytest.mark.parametrize("command", ["build", "compact"])
 @pytest.mark.thinned
+@pytest.mark.long
 def test_a_fault_at_every_write(tmp_path, fmt, command, fault, monkeypatch):
     monkeypatch.setattr(os, "fsync", lambda _: None)
     pack, saved = start(tmp_path, padded(24), fmt, shard_size="50kB"), tmp_path / "saved"

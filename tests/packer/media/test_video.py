@@ -39,6 +39,7 @@ def read(data, numbers, **options):
 
 
 @pytest.mark.parametrize("name", FILES)
+@pytest.mark.thinned
 def test_any_clip_has_ffmpegs_frames(name):
     data = FILES[name]()
     expected, whole = reference(data), VIDEO.decode(data, DecodeOptions())

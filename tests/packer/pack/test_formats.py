@@ -177,6 +177,7 @@ def build_in_little_address_space(source, pack, fmt):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("fmt", ["lmdb", "hdf5"])
+@pytest.mark.exhaustive
 def test_many_tiny_files_need_no_size_flag(tiny_files, tmp_path, fmt):
     assert build_in_little_address_space(tiny_files, tmp_path, fmt) < 100_000 * 64
     assert all(b"%020d" % int(path[:-4]) == data for path, (data, _) in stored(tmp_path).items())

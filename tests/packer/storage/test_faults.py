@@ -28,10 +28,11 @@ def is_data(request):
 @pytest.mark.parametrize("fault", ["reset", 503, "stall", "cut"])
 def test_faults_are_retried_and_then_name_the_shard(small, server, monkeypatch, tmp_path, fault):
     monkeypatch.setenv("PACKER_TIMEOUT", "0.5" if fault == "stall" else "30")
+    monkeypatch.setenv("PACKER_RETRIES", "6")  # a reset can also hit a connection that is reused
     url, tries = server.publish(small), collections.Counter()
 
     def twice(request):
-        asked = request.path, *re.findall(rb"bytes=\S+", request.head)
+        asked = request.path.partition("?")[0], *re.findall(rb"bytes=\S+", request.head)
         tries[asked] += 1
         return fault if tries[asked] <= 2 and (fault != "stall" or is_data(request)) else None
 

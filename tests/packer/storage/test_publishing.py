@@ -155,6 +155,7 @@ def test_copies_go_both_ways_and_send_only_what_is_missing(tmp_path, fmt, s3):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_prefix_of_several_pages_is_a_source(tmp_path, s3):
     files = padded(1050) | {"c0/a b+é%41?.bin": b"odd", "c1/empty.bin": b""}
     litter = {".DS_Store": b"", "c0/.hidden/1.bin": b"1", "old/.packer/lock": b"", "old/a.tar": b""}

@@ -100,6 +100,8 @@ except packer.DamagedPack as error:
 
 @pytest.mark.slow
 @pytest.mark.parametrize("part, workers", [("shard", 0), ("shard", 2), ("index", 0)])
+@pytest.mark.thinned
+@pytest.mark.long
 def test_a_file_cut_under_a_loader_is_named(tmp_path, fmt, part, workers):
     files = {path: data.ljust(8000) for path, data in numbers(400).items()}
     pack = pack_of(tmp_path, files, fmt)

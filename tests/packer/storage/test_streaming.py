@@ -16,6 +16,7 @@ pytestmark = [pytest.mark.every_format, pytest.mark.usefixtures("cache")]
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_batches_equal_the_local_ones(large, server):
     url = server.publish(large)
     remote, local = loader(url, 64, 2), loader(large, 64)
@@ -36,6 +37,7 @@ def test_the_first_batch_waits_for_little_more_than_itself(large, web):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_each_rank_fetches_little_more_than_its_share(heavy, web, tmp_path):
     url, shares = web.publish(heavy), []
     for rank in range(4):
@@ -59,9 +61,8 @@ def test_a_resume_fetches_only_what_is_left(large, web):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "method", ["fork", pytest.param("forkserver", marks=pytest.mark.exhaustive), "spawn"]
-)
+@pytest.mark.parametrize("method", ["fork", "forkserver", "spawn"])
+@pytest.mark.thinned
 def test_workers_make_their_own_clients(small, s3, cache, method):
     data = dataset(s3.publish(small), storage_options=s3.options, cache_dir=cache)
     next(iter(data))
@@ -130,7 +131,7 @@ def test_damage_is_named_with_its_url_and_can_be_skipped(tmp_path, fmt, web):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("workers", [0, 2])
-@pytest.mark.thinned
+@pytest.mark.exhaustive
 def test_leaving_early_is_quiet(small, s3, workers):
     url, s3.delay = s3.publish(small), 0.02
     code = f"""

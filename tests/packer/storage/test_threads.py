@@ -21,6 +21,7 @@ def test_requests_go_on_after_a_thread_could_not_start(monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_requests_end_under_any_cap_on_memory():
     # A new process, since threads that have ended here leave stacks for others to use.
     python("-c", f"from {__name__} import sweep_memory; sweep_memory()")

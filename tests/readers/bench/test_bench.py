@@ -166,6 +166,7 @@ def test_blames_a_slow_collate_function_and_asks_for_workers(tmp_path):
         ((1000, 800), 2, ["--max-side 512", "--quality 90"]),  # it has entry points
     ],
 )
+@pytest.mark.thinned
 def test_blames_slow_decoding_and_names_build_options(
     tmp_path, monkeypatch, size, version, options
 ):
@@ -236,6 +237,7 @@ def test_a_fused_pipeline_is_timed_and_not_fused_twice(tmp_path):
     assert [run["source"] for run in result["throughput"]] == ["pack", "folder"]
 
 
+@pytest.mark.exhaustive
 def test_audio_of_several_rates_with_numeric_labels(tmp_path):
     files = {"l.csv": b"file,label\n8000.wav,0.5\n16000.wav,1.5"}
     for rate in (8000, 16000):

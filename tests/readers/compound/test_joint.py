@@ -149,12 +149,14 @@ FIXED = {
 
 
 @pytest.mark.parametrize("name", FIXED)
+@pytest.mark.thinned
 def test_equals_the_pipeline_as_written(pack, name):
     assert_as_written(pack, FIXED[name], levels=3)
     assert_as_written(pack, FIXED[name], batches=False, levels=3, decode={"image": "pil"})
 
 
 @pytest.mark.parametrize("mask", MASKS)
+@pytest.mark.thinned
 def test_masks_keep_their_ids(tmp_path, mask):
     pack = pack_of(tmp_path, scenes(mask, SIZES[:2]), field=FIELDS)
     steps = [v2.ToImage(), DTYPES, v2.Resize((37, 150)), v2.Pad(3, fill={Mask: 255, "others": 0})]
@@ -208,6 +210,7 @@ RANDOM = {
 
 @pytest.mark.parametrize("decode", ["tensor", "pil"])
 @pytest.mark.parametrize("name", RANDOM)
+@pytest.mark.thinned
 def test_a_mask_shows_where_its_image_came_from(coordinates, name, decode):
     def disagreement(function):
         """The share of pixels that are border in only one of the two, and the others' distances."""

@@ -42,6 +42,8 @@ def test_once_per_epoch_with_any_workers(numbered, kind, shard_size):
 @pytest.mark.parametrize("kind", ["plain", "Loader"])
 @pytest.mark.parametrize("persistent", [False, True])
 @pytest.mark.parametrize("method", ["fork", "forkserver"])
+@pytest.mark.thinned
+@pytest.mark.long
 def test_order_changes_by_itself_and_repeats_for_a_seed(numbered, kind, persistent, method):
     def run(seed):
         ds = dataset(numbered(203), seed=seed)
@@ -68,6 +70,7 @@ def test_order_changes_by_itself_and_repeats_for_a_seed(numbered, kind, persiste
 @pytest.mark.parametrize("kind", ["plain", "Loader"])
 @pytest.mark.parametrize("persistent", [False, True])
 @pytest.mark.thinned
+@pytest.mark.long
 def test_spawned_workers(numbered, kind, persistent):
     ds = dataset(numbered(203))
     next(iter(ds))
@@ -138,6 +141,7 @@ def test_unshuffled_lines_up_with_paths_and_targets(numbered):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_shuffle_is_as_good_as_a_permutation(tmp_path, fmt):
     def labels(added):
         source = zipped(tmp_path / "source.zip", added)
@@ -182,6 +186,7 @@ def test_a_read_only_pack_and_another_user(numbered):
 
 @pytest.mark.slow
 @pytest.mark.long
+@pytest.mark.exhaustive
 def test_many_epochs_with_killed_workers_leak_nothing(numbered):
     ds, me, opened = dataset(numbered(50)), psutil.Process(), []
     for epoch in range(70):
@@ -200,6 +205,7 @@ def test_many_epochs_with_killed_workers_leak_nothing(numbered):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_more_shards_than_open_files(numbered):
     code = "import sys, readers; print(len({*readers.open_dataset(sys.argv[1], shuffle=True)}))"
     limit = resource.RLIMIT_NOFILE, (64, 64)

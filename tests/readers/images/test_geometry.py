@@ -52,6 +52,7 @@ def resizing_geometry(t):
 @both
 @pytest.mark.parametrize("size", [LARGE, SMALL])
 @pytest.mark.parametrize("kind", STORED)
+@pytest.mark.thinned
 def test_crops_and_flips_are_exact_and_resizes_within_one_level(t, kind, size):
     images = files(kind, size)
     for tolerance, pipelines in enumerate([exact_geometry(t), resizing_geometry(t)]):
@@ -69,6 +70,7 @@ def test_other_filters_are_within_two_levels(kernel):
         assert_matches(v1.Compose(steps), files("tiled"), 2)
 
 
+@pytest.mark.exhaustive
 def test_seeded_chains_of_geometry_match():
     rng = random.Random(0)
     for case in range(300):

@@ -79,6 +79,7 @@ def test_plain_ddp(tmp_path, fmt):
         ("StatefulDataLoader", "hdf5"),
     ],
 )
+@pytest.mark.thinned
 def test_frameworks(tmp_path, recipe, fmt):
     check(recipe, tmp_path, fmt, [STEPS, 2])  # after an epoch's last batch, then mid-epoch
 

@@ -29,6 +29,7 @@ def restored(state, *arguments, **options):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("workers", [0, 4])
+@pytest.mark.thinned
 def test_restore_at_every_step(numbered, workers):
     setup = (numbered(50), 4)
     unbroken = loader(*setup, workers, transform=augment)

@@ -62,6 +62,7 @@ def test_a_fault_at_every_write(tmp_path, fmt, fault, monkeypatch):
     assert computed_again == {0, 2, 4}
 
 
+@pytest.mark.exhaustive
 def test_a_fault_at_every_write_on_s3(tmp_path, fmt, s3, cache, monkeypatch):
     """From one write on, the server is out of reach, as it is for a process that was killed."""
     url, computed_again = s3.publish(pack_of(tmp_path, numbers(4), fmt)), set()

@@ -81,6 +81,7 @@ def test_each_operation_is_within_one_level(interpolation):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("policy", ["rand-m9-mstd0.5-inc1", "rand-m7-mstd101-tweights-p0.9", "v0"])
+@pytest.mark.thinned
 def test_policies_have_timms_distribution(policy):
     is_rand = policy.startswith("rand")
     make = policies.rand_augment_transform if is_rand else policies.auto_augment_transform
