@@ -579,7 +579,7 @@ def test_the_page_runs_and_its_scoring_is_right(tmp_path, monkeypatch):
     def command(*arguments):
         cli(*arguments, "--workers", 1)
 
-    names = run_page("detection.md", {"640": "60"}, {"model": perfect_model}, command)
+    names = run_page("guide/tasks/detection.md", {"640": "60"}, {"model": perfect_model}, command)
     assert names["scoring"].stats[1] > 0.99  # the precision at an overlap of a half
 
 

@@ -14,26 +14,32 @@ from tests.support.pages import PAGES, Block, blocks, commands, parse, path_of, 
 
 # Pages whose examples need more than `run_page`: the test file, and the languages that it runs.
 OWN_WAY = {
-    "batches.md": ("readers/selection/test_choosing.py", "python"),
-    "commands.md": ("test_docs.py", "bash"),
-    "distributed.md": ("readers/loading/test_frameworks.py", "python"),
-    "datasets.md": ("packer/layout/test_published_datasets.py", "sh"),
-    "tables.md": ("packer/layout/test_layout_docs.py", "sh"),
-    "format.md": ("packer/pack/test_formats.py", "sh python"),
-    "layouts.md": ("packer/layout/test_layout_docs.py", "sh python"),
-    "nightly.md": ("packer/commands/test_run.py", "toml"),
-    "recipes.md": ("test_recipes.py", "python"),
-    "sampling.md": ("readers/selection/test_choosing.py", "python"),
-    "tars.md": ("packer/builder/test_adoption.py", "sh python"),
+    "reference/reading/loader.md": ("readers/selection/test_choosing.py", "python"),
+    "reference/commands.md": ("test_docs.py", "bash"),
+    "guide/several-gpus.md": ("readers/loading/test_frameworks.py", "python"),
+    "guide/published-datasets.md": ("packer/layout/test_published_datasets.py", "sh"),
+    "reference/packing/label-tables.md": ("packer/layout/test_layout_docs.py", "sh"),
+    "internals/format.md": ("packer/pack/test_formats.py", "sh python"),
+    "reference/packing/layouts.md": ("packer/layout/test_layout_docs.py", "sh python"),
+    "guide/nightly-job.md": ("packer/commands/test_run.py", "toml"),
+    "guide/tasks/recipes.md": ("test_recipes.py", "python"),
+    "guide/sampling.md": ("readers/selection/test_choosing.py", "python"),
+    "guide/existing-tars.md": ("packer/builder/test_adoption.py", "sh python"),
 }
-BY_HEADING = ("distributed.md", "recipes.md")
+BY_HEADING = ("guide/several-gpus.md", "guide/tasks/recipes.md")
 # Single commands are exempted in `pages.EXEMPT`. These are whole blocks, by page and language.
 EXEMPT_BLOCKS = {
-    ("benchmarks.md", "sh"): "installs the benchmark's peers, and runs it",
-    ("derived.md", "toml"): "a jobs file; derive/test_commands.py runs it after the page",
-    ("nightly.md", "cron"): "a scheduler's file; test_run.py runs its command",
-    ("nightly.md", "ini"): "a scheduler's file; test_run.py has systemd check it",
-    ("nightly.md", "yaml"): "a scheduler's file; test_run.py checks it against the schema",
+    ("internals/benchmarks.md", "sh"): "installs the benchmark's peers, and runs it",
+    (
+        "reference/operating/derived-fields.md",
+        "toml",
+    ): "a jobs file; derive/test_commands.py runs it after the page",
+    ("guide/nightly-job.md", "cron"): "a scheduler's file; test_run.py runs its command",
+    ("guide/nightly-job.md", "ini"): "a scheduler's file; test_run.py has systemd check it",
+    (
+        "guide/nightly-job.md",
+        "yaml",
+    ): "a scheduler's file; test_run.py checks it against the schema",
 }
 TESTS = {
     path.relative_to(ROOT / "tests").as_posix(): path.read_text()
@@ -48,6 +54,13 @@ def is_covered(page, block):
         return True
     if any(re.search(rf'run_page\(\s*"{page}"', source) for source in TESTS.values()):
         return block.language in ("python", "sh", "console")
+    # Otherwise a test must ask `blocks` for it: for the whole page, or for its section.
+    call = rf'blocks\(\s*"{page}",\s*"{block.language}"'
+    for source in TESTS.values():
+        if re.search(call + r"\s*\)", source):
+            return True
+        if re.search(call, source) and f'"{block.heading}"' in source:
+            return True
     file, languages = OWN_WAY.get(page, (None, ""))
     return (
         block.language in languages.split()
@@ -64,7 +77,12 @@ def test_no_example_is_left_out(page):
 
 @pytest.mark.parametrize(
     ("page", "language"),
-    [("new.md", "python"), ("recipes.md", "python"), ("batches.md", "sh"), ("README.md", "")],
+    [
+        ("new.md", "python"),
+        ("guide/tasks/recipes.md", "python"),
+        ("reference/reading/loader.md", "sh"),
+        ("README.md", ""),
+    ],
 )
 def test_an_example_that_nothing_runs_is_noticed(page, language):
     assert not is_covered(page, Block("A new heading", language, "packer info pack\n"))
@@ -99,10 +117,10 @@ def files(tmp_path, monkeypatch):
 
 
 def test_building_reading_and_fast_images(files):
-    run_page("building.md")
+    run_page("reference/packing/builds.md")
     assert stored("images-wds") == labelled(files)
-    assert run_page("reading.md")["images"].shape == (6, 3, 16, 16)
-    found = run_page("images.md", {"num_workers=4": "num_workers=0"})
+    assert run_page("reference/reading/datasets.md")["images"].shape == (6, 3, 16, 16)
+    found = run_page("reference/reading/images.md", {"num_workers=4": "num_workers=0"})
     assert next(iter(found["loader"]))[0].shape == (6, 3, 224, 224)
 
 
@@ -110,9 +128,15 @@ def test_compiled_augmentations(files, capsys):
     pytest.importorskip("timm")
     cli("build", "images", "--out", "images-wds")
     capsys.readouterr()
-    assert next(iter(run_page("augmentations.md")["ds"]))[0].shape == (3, 224, 224)
+    assert next(iter(run_page("reference/reading/augmentations.md")["ds"]))[0].shape == (
+        3,
+        224,
+        224,
+    )
     [shown] = [
-        b.code for b in parse(path_of("augmentations.md").read_text()) if b.language == "text"
+        b.code
+        for b in parse(path_of("reference/reading/augmentations.md").read_text())
+        if b.language == "text"
     ]
     assert re.fullmatch(
         re.escape(shown.strip()).replace(r"\.\.\.", ".*"), capsys.readouterr().out.strip()
@@ -124,13 +148,13 @@ def test_views_and_masks(files):
     for number in range(8):
         mask = picture(number, format="PNG")
         write("scenes", {f"images/{number}.jpg": picture(number), f"masks/{number}.png": mask})
-    found = run_page("views.md")
+    found = run_page("reference/reading/views.md")
     assert [view.shape[-1] for view in found["views"]] == [224, 224, 96, 96]
     assert (found["images"].shape, found["masks"].dtype) == ((8, 3, 128, 128), torch.int64)
 
 
 def test_moving_from_imagefolder(files):
-    found = run_page("imagefolder.md")
+    found = run_page("guide/first-pack.md")
     for (old, old_label), (new, label) in zip(found["before"], found["after"], strict=True):
         assert torch.equal(old, new) and old_label == label
     assert found["images"].shape == (6, 3, 224, 224)
@@ -150,12 +174,12 @@ def test_inspecting(files, tmp_path, monkeypatch):
             return cli(*arguments).stdout
         assert "Bottleneck: " in cli(*arguments, "--seconds", 0.2, "--workers", 0).stdout
 
-    run_page("inspecting.md", {"train:augment": "pet_train:augment"}, command=command)
+    run_page("guide/checking-data.md", {"train:augment": "pet_train:augment"}, command=command)
     assert (tmp_path / "fish.html").read_text().count("<img") >= 57
 
 
 def test_completion_in_bash():
-    (line,) = blocks("commands.md", "bash")
+    (line,) = blocks("reference/commands.md", "bash")
     typed = "COMP_WORDS=(packer ver) COMP_CWORD=1; _packer_completion packer; echo $COMPREPLY"
     path = os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"]
     env = os.environ | {"PATH": path}

@@ -1,4 +1,4 @@
-"""Run each recipe in docs/recipes.md from the page, and check what it claims."""
+"""Run each recipe in docs/guide/tasks/recipes.md from the page, and check what it claims."""
 
 import csv
 import io
@@ -35,7 +35,7 @@ def run(tmp_path, monkeypatch):
         build = partial(packer.build, format=fmt, workers=1)
         with monkeypatch.context() as patch:
             patch.setattr(packer, "build", build)
-            for code in blocks("recipes.md", "python", heading):
+            for code in blocks("guide/tasks/recipes.md", "python", heading):
                 exec(compile(code, f"recipes.md, {heading}", "exec"), given)
         return given
 
@@ -97,7 +97,7 @@ def test_a_detector_trains_on_two_ranks_resumes_and_learns_the_first_class(tmp_p
     files = detection.images_of(found) | {"train.json": json.dumps(detection.coco(found)).encode()}
     source = write(tmp_path / "cells", files)
     packer.build(source, fmt, tmp_path / "cells-pack", boxes="train.json", workers=1)
-    (code,) = blocks("recipes.md", "python", "Detection")
+    (code,) = blocks("guide/tasks/recipes.md", "python", "Detection")
     (steps, guess, classes), (other_steps, _, _) = run_ranks(
         detection.train_detector, code, tmp_path, 4
     )
@@ -198,7 +198,7 @@ def test_spoken_digits_reach_85_percent(run, tmp_path_factory):
 def whole_and_resumed(folder, heading, changes, steps):
     """On one rank, train in one go, and again with a stop. Return each run's weights and losses."""
     os.chdir(folder)
-    (code,), names = blocks("recipes.md", "python", heading), {}
+    (code,), names = blocks("guide/tasks/recipes.md", "python", heading), {}
     for old, new in {"steps=1000": "steps=0", "num_workers=2": "num_workers=0", **changes}.items():
         assert old in code
         code = code.replace(old, new)
@@ -219,7 +219,7 @@ def whole_and_resumed(folder, heading, changes, steps):
 
 
 def check_bucket_recipe(heading, fmt, steps, changes=()):
-    section = path_of("recipes.md").read_text().partition(f"## {heading}\n")[2]
+    section = path_of("guide/tasks/recipes.md").read_text().partition(f"## {heading}\n")[2]
     cli(
         *shlex.split(re.search(r"`packer (build .*?)`", section)[1]),
         "--format",

@@ -1,1 +1,1 @@
-"""The stored format of a pack, which docs/format.md specifies."""
+"""The stored format of a pack, which docs/internals/format.md specifies."""

@@ -1,9 +1,9 @@
 """The `boxes` label: one image's objects as they were published, and where they lie on its pixels.
 
-docs/format.md lists the entries of the label, which is a JSON object. Its coordinates belong to a
-*frame*: the image as the annotator saw it, which has a size and is either upright or as stored.
-The label does not depend on the image's bytes, so an edit to it is a relabel like any other.
-Readers move the boxes to the pixels that they deliver, with a `BoxPlacement`.
+docs/internals/format.md lists the entries of the label, which is a JSON object. Its coordinates
+belong to a *frame*: the image as the annotator saw it, which has a size and is either upright or as
+stored. The label does not depend on the image's bytes, so an edit to it is a relabel like any
+other. Readers move the boxes to the pixels that they deliver, with a `BoxPlacement`.
 """
 
 from __future__ import annotations

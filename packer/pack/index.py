@@ -2,7 +2,7 @@
 
 An index file has a header, one fixed-size *row* for each sample, and then each sample's
 *description*: its source paths and its metadata. A row carries its own check value, so any rows
-can be read and trusted without the others. docs/format.md specifies the bytes.
+can be read and trusted without the others. docs/internals/format.md specifies the bytes.
 
 This is the only module that knows the columns of a row. All other code goes through `Rows`.
 """

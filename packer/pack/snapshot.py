@@ -1,4 +1,4 @@
-"""The records in a pack's `snapshots` folder, as docs/format.md specifies them.
+"""The records in a pack's `snapshots` folder, as docs/internals/format.md specifies them.
 
 A *snapshot* lists the shards that made up the pack at one time. Stored files never change, so a
 reader that has opened a snapshot is not disturbed by later ones. The names of the fields in this

@@ -30,7 +30,8 @@ def pad_collate(
 
     Dict samples give a dict with `lengths` added. `sequences` names the entries to pad, by key or
     position; the default is the first that is a sequence. Without `samples`, this returns a
-    collate function that has the other arguments set. docs/batches.md has the details.
+    collate function that has the other arguments set. docs/reference/reading/loader.md has the
+    details.
     """
     if samples is None:
         return partial(pad_collate, padding_value=padding_value, sequences=sequences)

@@ -54,7 +54,9 @@ def raise_bad_sample(number: int, position: int, error: BadSample) -> NoReturn:
 
 @dataclass(eq=False, repr=False)
 class SampleOptions:
-    """The arguments that say what a sample looks like. docs/reading.md describes them.
+    """The arguments that say what a sample looks like.
+
+    docs/reference/reading/datasets.md describes them.
 
     Datasets inherit from this, so users read and set the arguments as attributes.
     """

@@ -1,7 +1,7 @@
 """Makes the *target* of a detection sample: the dict that torchvision's models and v2 take.
 
-docs/detection.md lists its entries. This module imports torchvision, so import it only for a pack
-that has boxes.
+docs/guide/tasks/detection.md lists its entries. This module imports torchvision, so import it only
+for a pack that has boxes.
 """
 
 from __future__ import annotations

@@ -99,7 +99,9 @@ def _each_sample_once(whole_split: SelectionPart) -> PartSpec:
 
 
 class SinglePackDataset(SnapshotDataset, SampleOptions):
-    """A dataset of one split of one pack. docs/reading.md describes the arguments.
+    """A dataset of one split of one pack.
+
+    docs/reference/reading/datasets.md describes the arguments.
 
     A subclass may give `_choose_samples`, which checks its own arguments against the whole split
     and says how samples are drawn from it, and `_rank_arguments`.
@@ -194,7 +196,7 @@ class SinglePackDataset(SnapshotDataset, SampleOptions):
     ) -> Self:
         """Return a dataset of the samples that meet every condition, or with `invert` of the rest.
 
-        Only the index is read, and class ids stay as they are. See docs/sampling.md.
+        Only the index is read, and class ids stay as they are. See docs/guide/sampling.md.
         """
         shared, part = self._shared_snapshot, self._part
         whole_split = SelectionPart(part.store, part.snapshot, part.split.name)

@@ -36,7 +36,7 @@ def mix(
     """Stream datasets of any formats as one, with classes matched by name.
 
     Each gets a part of the epoch in proportion to its weight, or without weights to its size.
-    docs/sampling.md has the details.
+    docs/guide/sampling.md has the details.
     """
     members = _checked_datasets(datasets)
     options = MixOptions(

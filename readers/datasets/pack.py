@@ -25,9 +25,9 @@ from readers.selection.spec import PartSpec
 class PackDataset(SinglePackDataset, StreamingDataset):
     """Streams each sample of a pack once per pass, split across ranks and DataLoader workers.
 
-    docs/reading.md and docs/sampling.md describe the arguments. `options` are those that
-    `MapDataset` has too, such as `split`, `transform` and `decode`. `shuffle` is off unless
-    samples are balanced or weighted.
+    docs/reference/reading/datasets.md and docs/guide/sampling.md describe the arguments. `options`
+    are those that `MapDataset` has too, such as `split`, `transform` and `decode`. `shuffle` is off
+    unless samples are balanced or weighted.
     """
 
     format: ClassVar[str | None] = None  # the only one that a subclass opens
@@ -95,7 +95,7 @@ def open_dataset(
 ) -> PackDataset:
     """Open a pack of any format. It takes the arguments of `WdsDataset`.
 
-    Tars without an index give a dataset that can only be iterated; see docs/tars.md.
+    Tars without an index give a dataset that can only be iterated; see docs/guide/existing-tars.md.
     """
     if not isinstance(pack, str | os.PathLike) or names_tars(pack):
         return cast(PackDataset, TarStream(pack, **arguments))

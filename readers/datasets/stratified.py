@@ -25,7 +25,7 @@ class StratifiedBatchSampler(Sampler[list[int]]):
     """Gives batches of indices with at least `min_per_class` of each class, for `batch_sampler=`.
 
     `labels` is a list of them, or a dataset with `targets`. Ranks, epochs and saved states work
-    as in `Loader`. docs/sampling.md has the details.
+    as in `Loader`. docs/guide/sampling.md has the details.
     """
 
     def __init__(

@@ -64,7 +64,10 @@ def share_of(slices: Sequence[TarSlice], reader: int, readers: int) -> list[TarS
 
 
 class TarStream(SampleOptions, IterableDataset[Any]):
-    """Streams each sample once per pass, split across ranks and workers. See docs/tars.md."""
+    """Streams each sample once per pass, split across ranks and workers.
+
+    See docs/guide/existing-tars.md.
+    """
 
     def __init__(
         self,

@@ -38,8 +38,9 @@ from readers.sync.progress import PassPlan, Position, Progress
 class Loader(DataLoader[Any]):
     """Delivers the batches of a dataset from `open_dataset` or `mix`.
 
-    It takes DataLoader's arguments. `shuffle` and `seed` default to the dataset's. docs/batches.md,
-    docs/buckets.md and docs/distributed.md have the details.
+    It takes DataLoader's arguments. `shuffle` and `seed` default to the dataset's.
+    docs/reference/reading/loader.md, docs/reference/reading/buckets.md and
+    docs/guide/several-gpus.md have the details.
     """
 
     dataset: StreamingDataset

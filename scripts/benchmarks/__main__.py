@@ -1,4 +1,4 @@
-"""Measure packer against its peers, and rewrite docs/benchmarks.md and its plot."""
+"""Measure packer against its peers, and rewrite docs/internals/benchmarks.md and its plot."""
 
 import argparse
 import importlib

@@ -1,4 +1,4 @@
-"""Draw the README's plot and table from docs/benchmarks.md, so that they always agree."""
+"""Draw the README's plot and table from docs/internals/benchmarks.md, so that they always agree."""
 
 from matplotlib.figure import Figure
 

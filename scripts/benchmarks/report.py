@@ -1,4 +1,4 @@
-"""Tables and targets as Markdown, and their blocks in docs/benchmarks.md."""
+"""Tables and targets as Markdown, and their blocks in docs/internals/benchmarks.md."""
 
 import datetime
 import importlib.metadata
@@ -13,7 +13,7 @@ import psutil
 
 from benchmarks.settings import CORES, ROOT, Settings
 
-PAGE = ROOT / "docs" / "benchmarks.md"
+PAGE = ROOT / "docs" / "internals" / "benchmarks.md"
 DISK = "Read from disk, MB"
 
 

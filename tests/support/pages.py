@@ -6,7 +6,9 @@ from typing import NamedTuple
 
 from tests.support.helpers import ROOT, cli
 
-PAGES = ["README.md", *sorted(path.name for path in (ROOT / "docs").glob("*.md"))]
+# A page is named by its path under docs/.
+DOCS = ROOT / "docs"
+PAGES = ["README.md", *sorted(path.relative_to(DOCS).as_posix() for path in DOCS.rglob("*.md"))]
 
 EXEMPT = {
     r"(sudo apt-get|\S*pip) install ": "an install, which needs the network",
@@ -27,7 +29,7 @@ class Block(NamedTuple):
 
 
 def path_of(page):
-    return ROOT / page if page == "README.md" else ROOT / "docs" / page
+    return ROOT / page if page == "README.md" else DOCS / page
 
 
 def parse(text):

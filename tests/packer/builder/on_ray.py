@@ -241,7 +241,7 @@ def the_command_joins_at_the_address():
 
 def the_documented_command_works():
     write("images", files := images(2))
-    run_page("cluster.md")
+    run_page("guide/ray-cluster.md")
     assert stored("images-wds") == labelled(files)
 
 

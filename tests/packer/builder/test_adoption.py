@@ -419,10 +419,10 @@ def test_the_examples_in_the_docs(tmp_path, monkeypatch):
     monkeypatch.chdir(write(tmp_path, {"classes.txt": b"ant\nbee\ncat\n"}))
     for folder, suffix in (("data", "tar"), ("zipped", "tar.gz")):
         write_shards(tmp_path / folder, map(sample, range(24)), 8, f"train-%03d.{suffix}")
-    for line in "".join(blocks("tars.md", "sh")).splitlines():
+    for line in "".join(blocks("guide/existing-tars.md", "sh")).splitlines():
         assert cli_json(*shlex.split(line)[1:], "--workers", 1)["samples"] == 24
     names = {}
-    for block in blocks("tars.md", "python"):
+    for block in blocks("guide/existing-tars.md", "python"):
         exec(block, names)
     before, after = (
         sorted((x.numpy().tobytes(), int(y)) for batch in names[n] for x, y in zip(*batch))

@@ -347,6 +347,6 @@ def test_the_documented_commands(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     cli("build", write("images", images(16)), "--workers", 1)
     move("images", "cat/0.jpg", "dog/0.jpg")
-    run_page("deferred.md")
+    run_page("reference/operating/deferred-rewrites.md")
     assert head("images-wds").action == "compact"
     assert stock_view("images-wds") == true_view("images-wds")

@@ -1,4 +1,4 @@
-"""After the steps of docs/erasing.md, no file holds anything of the sample."""
+"""After the steps of docs/reference/operating/erasing.md, no file holds anything of the sample."""
 
 import os
 import shutil
@@ -96,7 +96,7 @@ def test_nothing_is_left(tmp_path, fmt, defer, web, cache, monkeypatch):
         assert arguments[0] != "gc" or said.endswith("Keeping 1 snapshot.\n")
 
     delete_its_files()
-    run_page("erasing.md", names={"describe": describe}, command=command)
+    run_page("reference/operating/erasing.md", names={"describe": describe}, command=command)
     shutil.rmtree(cache)
     assert len(list(readers.open_dataset(url, fields=["image", "caption"], as_dict=True))) == 41
     assert traces_in(tree(tmp_path)) == traces_in(tree(cache)) == {}

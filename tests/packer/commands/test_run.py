@@ -142,7 +142,10 @@ def test_a_file_saved_on_windows_and_run_without_a_locale(tmp_path, encoding):
 
 
 def test_the_documented_jobs_file_and_cron_line(tmp_path):
-    (text,), (cron,) = blocks("nightly.md", "toml"), blocks("nightly.md", "cron")
+    (text,), (cron,) = (
+        blocks("guide/nightly-job.md", "toml"),
+        blocks("guide/nightly-job.md", "cron"),
+    )
     write(tmp_path, {"jobs.toml": text.replace('"/', f'"{tmp_path}/').encode()})
     for source in re.findall(r'source = "/(.*?)"', text):
         write(tmp_path / source, numbers(6))
@@ -154,7 +157,7 @@ def test_the_documented_systemd_units(tmp_path):
     if not shutil.which("systemd-analyze"):
         pytest.skip("needs systemd-analyze")
     units = [tmp_path / "packer.service", tmp_path / "packer.timer"]
-    for unit, text in zip(units, blocks("nightly.md", "ini"), strict=True):
+    for unit, text in zip(units, blocks("guide/nightly-job.md", "ini"), strict=True):
         unit.write_text(text.replace("/opt/packer/bin/packer", shutil.which("true")))
     run = subprocess.run(["systemd-analyze", "verify", *units], capture_output=True, text=True)
     assert run.returncode == 0
@@ -164,6 +167,6 @@ def test_the_documented_systemd_units(tmp_path):
 def test_the_documented_cronjob():
     import kubernetes_validate
 
-    (text,) = blocks("nightly.md", "yaml")
+    (text,) = blocks("guide/nightly-job.md", "yaml")
     version = kubernetes_validate.utils.latest_version()
     assert kubernetes_validate.validate(yaml.safe_load(text), version, strict=True)

@@ -1,4 +1,4 @@
-"""Every tree and command in docs/layouts.md and docs/tables.md."""
+"""Every tree and command in layouts.md and label-tables.md."""
 
 import re
 import shlex
@@ -13,7 +13,9 @@ CONTENT = {"jpg": picture(0), "png": picture(0, format="PNG"), "wav": tone(), "j
 def test_each_layout_builds_with_its_command(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     found = {}
-    text = (ROOT / "docs/layouts.md").read_text() + (ROOT / "docs/tables.md").read_text()
+    text = (ROOT / "docs/reference/packing/layouts.md").read_text() + (
+        ROOT / "docs/reference/packing/label-tables.md"
+    ).read_text()
     for language, block in re.findall(r"(?s)```(\w+)\n(.*?)```", text):
         if language == "text":  # what stands right of the names is the first file's content
             root, *rows = (line.split() for line in block.splitlines())

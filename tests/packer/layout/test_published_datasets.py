@@ -1,4 +1,4 @@
-"""Every command in docs/datasets.md, with the published tables where the shared data has them."""
+"""The commands for published data sets, with their tables where the shared data has them."""
 
 import re
 import shlex
@@ -15,7 +15,7 @@ from tests.support.pages import blocks, path_of
 from tests.support.samples import by_path
 from tests.support.tars import write_tar
 
-PAGE = "datasets.md"
+PAGE = "guide/published-datasets.md"
 STAND_INS = {
     **dict.fromkeys(("jpg", "JPEG"), picture(0, (8, 8))),
     "png": picture(0, (8, 8), "PNG"),

@@ -233,9 +233,9 @@ def test_the_format_pages_examples(tmp_path, monkeypatch):
     write("images", images(20))
     for fmt in FORMATS:
         cli("build", "images", "--format", fmt, "--workers", 1)
-    for command in blocks("format.md", "sh"):
+    for command in blocks("internals/format.md", "sh"):
         assert tool(*command.split())
-    for code in blocks("format.md", "python"):
+    for code in blocks("internals/format.md", "python"):
         exec(code, names := {})
         assert names["image"]
         assert names["label"] in (0, 1)

@@ -239,7 +239,7 @@ def test_a_released_pack_of_plain_files_stays_so_until_the_flag_asks(tmp_path):
 def test_the_page(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write("videos", videos())
-    found = run_page("video.md", {"--kind mp4=video": "--kind mp4=video --workers 1"})
+    found = run_page("guide/tasks/video.md", {"--kind mp4=video": "--kind mp4=video --workers 1"})
     assert found["clips"].shape == (3, 16, 3, 112, 112)
     derived = readers.open_dataset("videos-wds", fields=["video", "colours"])
     for video, colours, _ in derived:

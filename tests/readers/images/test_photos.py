@@ -1,4 +1,4 @@
-"""The tolerances that docs/images.md states, on real photos."""
+"""The tolerances that docs/reference/reading/images.md states, on real photos."""
 
 import csv
 import shutil

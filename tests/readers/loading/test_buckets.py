@@ -314,7 +314,7 @@ def test_the_page_runs(tmp_path, monkeypatch):
         out = io.BytesIO()
         soundfile.write(out, np.zeros(8000 + 2000 * i), 8000, format="WAV")
         write("clips", {f"c{i % 2}/{i}.wav": out.getvalue()})
-    found = run_page("buckets.md", {"-pack\n": "-pack --workers 1\n"})
+    found = run_page("reference/reading/buckets.md", {"-pack\n": "-pack --workers 1\n"})
     assert found["images"].shape[2:] in found["buckets"].shapes
     assert {(448, 576), (640, 384)} <= set(found["buckets"].shapes)
     assert found["size_and_crop"].shape[1] == 4

@@ -1,4 +1,4 @@
-"""The recipes in docs/distributed.md, killed and resumed on two ranks."""
+"""The recipes in docs/guide/several-gpus.md, killed and resumed on two ranks."""
 
 import os
 import signal
@@ -36,7 +36,7 @@ def train(recipe, folder, die_at):
         inputs.append(arguments[0].tolist())
 
     model.register_forward_pre_hook(watch)
-    (code,) = blocks("distributed.md", "python", recipe)
+    (code,) = blocks("guide/several-gpus.md", "python", recipe)
     exec(code, {"make_model": lambda: model, "tf": augment, "__name__": "recipe"})
     dist.barrier()
     return model.weight.tolist(), inputs

@@ -82,7 +82,7 @@ def test_numeric_targets(tmp_path, fmt):
         readers.Loader(ds, 8, min_per_class=1)
 
 
-@pytest.mark.parametrize("page", ["sampling.md", "batches.md"])
+@pytest.mark.parametrize("page", ["guide/sampling.md", "reference/reading/loader.md"])
 def test_the_examples_in_the_docs_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for fmt in ("wds", "lmdb"):

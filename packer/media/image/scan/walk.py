@@ -2,7 +2,7 @@
 
 A file's entry points are evenly spaced among its units, and the first is at unit 0. So their number
 tells their spacing. Each has 64 bits: the position in its low 31 bits, and then 11 bits for each
-channel's last DC value, plus 1024. docs/format.md specifies them.
+channel's last DC value, plus 1024. docs/internals/format.md specifies them.
 """
 
 from __future__ import annotations

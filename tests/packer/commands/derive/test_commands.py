@@ -1,4 +1,4 @@
-"""Derived fields in the other commands, in jobs, in stock readers and in docs/derived.md."""
+"""Derived fields in the other commands, in jobs, in stock readers and in derived-fields.md."""
 
 import io
 import json
@@ -198,11 +198,11 @@ def test_the_page(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", os.path.dirname(sys.executable), prepend=os.pathsep)
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     write("images", images(4))
-    found = run_page("derived.md")
+    found = run_page("reference/operating/derived-fields.md")
     assert np.array_equal(found["thumbnail"], found["image"].resize((8, 8)))
     assert found["probe"](found["latents"]).argmax(1).tolist() == found["labels"].tolist()
 
-    (jobs,) = blocks("derived.md", "toml")
+    (jobs,) = blocks("reference/operating/derived-fields.md", "toml")
     functions = b"thumbnails = latents = lambda images: [image.width for image in images]"
     write(".", {"jobs.toml": jobs.encode(), "embed.py": functions})
     assert [entry["computed"] for entry in cli_json("run", "jobs.toml")["jobs"][0]["derived"]] == [

@@ -1,4 +1,4 @@
-"""For equal parameters, each kernel is as close to torchvision as docs/augmentations.md says."""
+"""For equal parameters, each kernel is as close to torchvision as augmentations.md says."""
 
 import numpy as np
 import pytest
