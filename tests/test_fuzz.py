@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 import packer
-from packer.pack import snapshot
+from packer.pack.snapshot.digests import digest_of
 from readers.sync import state
 from tests import frozen
 from tests.support.helpers import cli
@@ -134,7 +134,7 @@ def test_snapshots_with_a_right_checksum_and_wrong_values(pack, tmp_path):
         plain = json.loads(data)
         del plain["checksum"]
         plain = altered(plain, rng)
-        return json.dumps(plain | {"checksum": snapshot._digest(plain)}).encode()
+        return json.dumps(plain | {"checksum": digest_of(plain)}).encode()
 
     def check():
         for command in ("info", "log", "shards"):

@@ -252,7 +252,7 @@ def test_the_source_does_not_use_unittest():
 
 def test_only_the_index_knows_the_columns_of_a_row():
     users = {module for module, node in nodes(ast.Attribute) if node.attr == "_words"}
-    assert users == {"packer.pack.index"}
+    assert users == {"packer.pack.index.rows"}
 
 
 def test_no_code_switches_on_the_name_of_a_kind():

@@ -14,6 +14,7 @@ import numpy as np
 from packer import media
 from packer.base.errors import DamagedPack
 from packer.base.pool import Pool
+from packer.base.text.texts import Texts
 from packer.builder.plan.content import make_content
 from packer.builder.plan.groups import cut, in_link_order, shard_limit
 from packer.builder.plan.rewrites import is_small
@@ -23,13 +24,11 @@ from packer.builder.write.shard import write_shard
 from packer.builder.write.task import ShardTask, WriteSettings
 from packer.layout.wanted import PackSchema
 from packer.options import Options
-from packer.pack.changes import key_order
 from packer.pack.history import History, Overtaken, retrying
-from packer.pack.index import Rows
+from packer.pack.index import Rows, key_order
 from packer.pack.ledger import Ledger
 from packer.pack.reading.damage import damaged_among
 from packer.pack.reading.shards import ShardReader
-from packer.pack.reading.texts import Texts
 from packer.pack.snapshot import Content, Field, FileNames, Shard, Snapshot, Split
 from packer.storage import Store, explained
 

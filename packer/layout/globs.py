@@ -11,9 +11,9 @@ import numpy as np
 from packer.base.errors import PackerError, UsageError
 from packer.base.problems import SKIPPED, Problem, Problems
 from packer.base.text import count, decode_path, printable
+from packer.base.text.texts import Texts
 from packer.layout.listing import Listing, compose_accents
 from packer.options import Options
-from packer.pack.reading.texts import Texts
 
 # A pattern consists of wildcards, sets of characters such as `[!a-z]`, and single characters.
 _TOKEN = re.compile(r"\*\*/|\*\*|\[!?\]?[^\]]*\]|.", re.DOTALL)

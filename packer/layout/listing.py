@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING, Any, Protocol
 from packer.base.guesses import Guess
 from packer.base.problems import Outcome, Problem, Problems
 from packer.base.text import decode_path, encode_path
-from packer.pack.reading.texts_builder import TextsBuilder
+from packer.base.text.texts_builder import TextsBuilder
 
 if TYPE_CHECKING:  # a scan can start before all of this is imported
     import numpy as np
 
+    from packer.base.text.texts import Texts
     from packer.layout.samples import SampleLayout
-    from packer.pack.reading.texts import Texts
 
 UNREAD = 0  # the stamp of a file that cannot be read just now, and whose packed copy stays
 
@@ -103,7 +103,7 @@ class ListingBuilder:
         """`details` are the `wrapper`, the `layout` and the `guesses` of the listing."""
         import numpy as np
 
-        from packer.pack.reading.texts import Texts
+        from packer.base.text.texts import Texts
 
         return Listing(
             Texts.built(self.paths),

@@ -11,8 +11,8 @@ import msgspec
 import numpy as np
 
 from packer.base.problems import Outcome, Problem, Problems, problems_for
+from packer.base.text.texts import Texts
 from packer.pack.labels import NO_LABEL, is_class_id
-from packer.pack.reading.texts import Texts
 from packer.pack.snapshot import Field, LabelType
 
 NO_FILE = -1  # in `SampleLayout.files`, where a sample lacks a field

@@ -10,14 +10,14 @@ import numpy as np
 from packer.base.arrays import narrow, slices
 from packer.base.guesses import Guess
 from packer.base.problems import Problems
+from packer.base.text.texts import Texts
 from packer.layout.arrange import arrange
 from packer.layout.listing import Listing
 from packer.layout.samples import NO_FILE, SampleLayout
 from packer.layout.tables.documents import DocumentReader
 from packer.options import Options
 from packer.pack import index
-from packer.pack.changes import key_order
-from packer.pack.reading.texts import Texts
+from packer.pack.index import key_order
 from packer.pack.snapshot import Field, LabelType, Snapshot
 
 

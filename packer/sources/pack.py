@@ -11,15 +11,15 @@ import numpy as np
 from packer import media
 from packer.base.pool import Pool
 from packer.base.progress import advance
+from packer.base.text.texts import Texts
+from packer.base.text.texts_builder import TextsBuilder
 from packer.layout.listing import Listing, ListingBuilder
 from packer.layout.samples import NO_FILE, SampleLayout
 from packer.pack import formats, labels
-from packer.pack.changes import SampleTable, key_order
+from packer.pack.changes import SampleTable
 from packer.pack.history import History
-from packer.pack.index import Rows
+from packer.pack.index import Rows, key_order
 from packer.pack.reading.shards import ShardReader
-from packer.pack.reading.texts import Texts
-from packer.pack.reading.texts_builder import TextsBuilder
 from packer.pack.snapshot import Field
 from packer.sources.scratch import Scratch
 from packer.storage import Store

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from packer.base.text import decode_path
-from packer.pack.reading.texts import Texts
+from packer.base.text.texts import Texts
 from readers.selection.part import SelectionPart
 
 

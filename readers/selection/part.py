@@ -13,12 +13,12 @@ from xxhash import xxh3_64
 
 from packer.base.errors import DamagedPack, PackerError, UsageError
 from packer.base.text import decode_path
+from packer.base.text.texts import Texts
 from packer.pack import index, labels
 from packer.pack.history import History, record_name
 from packer.pack.index import Rows
 from packer.pack.reading.columns import ColumnReader
 from packer.pack.reading.shards import ShardReader
-from packer.pack.reading.texts import Texts
 from packer.pack.snapshot import Field, Snapshot, Split
 from packer.sources.tars.samples import key_of
 from packer.storage import Store

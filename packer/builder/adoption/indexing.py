@@ -13,13 +13,13 @@ from packer.base.errors import PackerError
 from packer.base.problems import Problem
 from packer.base.progress import advance
 from packer.base.text import decode_path
+from packer.base.text.texts import Texts
 from packer.builder.adoption.notes import IndexedTar, MemberPlace, TarMembers, TarNotes, TarSummary
 from packer.builder.adoption.scan import scan_tar
 from packer.builder.write.indexes import write_index
 from packer.pack import index
 from packer.pack.index import Rows
 from packer.pack.labels import NO_LABEL
-from packer.pack.reading.texts import Texts
 from packer.pack.snapshot import FileNames, Shard, digest_in_name
 from packer.sources.tars.locate import Tar
 from packer.sources.tars.schema import TarSchema

@@ -14,7 +14,7 @@ from packer.pack.reading.adopted import FingerprintLedger, note_name
 from packer.pack.snapshot import Shard
 from packer.sources.tars.samples import SampleCounts, TarSamples
 
-MemberPlace = tuple[int, int, int, int]  # its offset, size, checksum and `index.extent`
+MemberPlace = tuple[int, int, int, int]  # its offset, size, checksum and extent; see `index`
 # For each sample its members' paths and places by extension, and for each sample its class id.
 TarMembers = tuple[list[dict[bytes, tuple[bytes, MemberPlace]]], list[int]]
 

@@ -14,13 +14,13 @@ import numpy as np
 from packer.base.errors import DamagedPack
 from packer.base.problems import Outcome, Problem, Problems
 from packer.base.text import encode_path
+from packer.base.text.texts import Texts
 from packer.builder.context import BuildContext
 from packer.layout.listing import UNREAD, Listing
 from packer.layout.wanted import PackSchema
 from packer.pack.ledger import FinishedShard, Ledger
 from packer.pack.reading.damage import damaged_among
 from packer.pack.reading.shards import ShardReader
-from packer.pack.reading.texts import Texts
 from packer.pack.snapshot import Content, GcRecord, Shard
 from packer.storage import Store
 

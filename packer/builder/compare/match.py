@@ -10,8 +10,7 @@ import numpy as np
 from packer.base.arrays import narrow, slices
 from packer.builder.compare.existing import ExistingSamples
 from packer.layout.wanted import WantedSamples
-from packer.pack.changes import find_sorted_keys
-from packer.pack.index import Rows
+from packer.pack.index import Rows, find_sorted_keys
 from packer.pack.ledger import Ledger
 from packer.pack.reading.shards import ShardReader
 

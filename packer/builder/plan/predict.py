@@ -88,7 +88,7 @@ def _predict_changes(context: BuildContext, comparison: Comparison) -> tuple[Cha
     packed = SampleTable.of(comparison.existing.reader)
     after, opened = _samples_after(comparison, packed), comparison.read.opened
     before, splits_before = _samples_before(context, comparison, packed)
-    match = changes.find_keys(after.keys, before.keys)
+    match = index.find_keys(after.keys, before.keys)
     some_paths_are_gone = np.count_nonzero(match >= 0) < len(before)
     if some_paths_are_gone:  # only their bytes tell moved files from new ones
         unread = ((match < 0) & usable)[:, None] & (after.source_hashes == 0)

@@ -11,6 +11,7 @@ from xxhash import xxh3_64_intdigest
 
 from packer import media
 from packer.base.limits import Limits
+from packer.base.text.texts import Texts
 from packer.builder.encode import measure_unchecked
 from packer.builder.write.indexes import check_and_hash, write_index
 from packer.pack import formats, index, labels
@@ -18,7 +19,6 @@ from packer.pack.formats import wds
 from packer.pack.index import Rows
 from packer.pack.ledger import Ledger
 from packer.pack.reading.shards import ShardReader
-from packer.pack.reading.texts import Texts
 from packer.pack.snapshot import Column, ColumnShard, Content, FileNames, Shard
 from packer.storage import Store
 

@@ -10,9 +10,9 @@ import numpy as np
 from xxhash import xxh3_64_intdigest, xxh3_128
 
 from packer.base.errors import DamagedPack
+from packer.base.text.texts import Texts
 from packer.pack import index
 from packer.pack.index import Rows
-from packer.pack.reading.texts import Texts
 from packer.pack.snapshot import FileNames, Shard, digest_in_name
 from packer.storage import Store, map_file
 from packer.storage.local.files import start_writing_back

@@ -8,12 +8,12 @@ import msgspec
 import numpy as np
 
 from packer.base.progress import advance
+from packer.base.text.texts import Texts
 from packer.builder.write.indexes import write_index
 from packer.pack import index
 from packer.pack.index import Rows
 from packer.pack.ledger import Ledger
 from packer.pack.reading.shards import ShardReader
-from packer.pack.reading.texts import Texts
 from packer.pack.snapshot import FileNames, Shard, digest_in_name
 
 

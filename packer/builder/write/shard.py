@@ -7,6 +7,7 @@ from contextlib import ExitStack
 import numpy as np
 
 from packer.base.problems import SKIPPED
+from packer.base.text.texts import Texts
 from packer.builder.write.collect import SampleCollector
 from packer.builder.write.entry_points.spool import EntryPointSpool
 from packer.builder.write.indexes import check_and_hash, write_index
@@ -14,7 +15,6 @@ from packer.builder.write.task import ShardResult, ShardTask
 from packer.pack import formats, index
 from packer.pack.index import Rows
 from packer.pack.ledger import FinishedShard, Ledger
-from packer.pack.reading.texts import Texts
 from packer.pack.snapshot import Shard
 
 

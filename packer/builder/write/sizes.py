@@ -19,8 +19,7 @@ from packer.builder.write.indexes import SizePolicy, write_index
 from packer.layout.wanted import SampleFiles
 from packer.media.image.size import ImageSize, size_of, sizes_of
 from packer.pack import index
-from packer.pack.changes import find_sorted_keys
-from packer.pack.index import Rows
+from packer.pack.index import Rows, find_sorted_keys
 from packer.pack.ledger import Ledger
 from packer.pack.reading.shards import ShardReader
 from packer.pack.reading.transfer import on_local_disk
@@ -128,7 +127,7 @@ def _index_anew(task: _SizesTask) -> Shard:
 
 
 def _measured(reader: ShardReader, rows: Rows, task: _SizesTask) -> Rows:
-    rows = rows[np.arange(len(rows))]  # a copy, which may be changed
+    rows = rows.copy()
     for field in image_fields(task.fields):
         present = np.flatnonzero(rows.present(field))
         images, originals = rows[present], task.originals

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from packer.base.problems import Problem
+from packer.base.text.texts import Texts
 from packer.builder.write.entry_points.choose import EntryPointPlan
 from packer.builder.write.indexes import SizePolicy
 from packer.options import Options
 from packer.pack.reading.shards import ShardReader
-from packer.pack.reading.texts import Texts
 from packer.pack.snapshot import Field, FileNames, Shard
 from packer.sources import Source
 from packer.storage import Store

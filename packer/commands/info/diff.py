@@ -14,12 +14,12 @@ from packer.options import flag
 from packer.pack.changes import (
     ComparedSamples,
     compare,
-    find_keys,
     shards_in_splits,
     shards_only_in,
 )
 from packer.pack.changes.tracing import LabelledSamples, ids_keep_meaning, trace
 from packer.pack.history import History
+from packer.pack.index import find_keys
 from packer.pack.labels import label_type_of, read_named_labels
 from packer.pack.ledger import HeldBuild, find_held_build
 from packer.pack.snapshot import Content, GcRecord, Snapshot

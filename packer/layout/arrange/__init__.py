@@ -19,6 +19,7 @@ from packer.base.guesses import Guesses
 from packer.base.limits import OverLimit
 from packer.base.problems import Outcome, Problem, problems_for
 from packer.base.text import decode_path, printable
+from packer.base.text.texts import Texts
 from packer.layout import folders, globs
 from packer.layout.arrange.inputs import Inputs, read_inputs
 from packer.layout.arrange.own_layout import adapt_own_layout
@@ -35,7 +36,6 @@ from packer.layout.tables.documents import Document as Document
 from packer.layout.tables.documents import DocumentReader
 from packer.options import Options
 from packer.pack import labels
-from packer.pack.reading.texts import Texts
 from packer.pack.snapshot import Snapshot
 from packer.pack.warnings import missing_field_warning
 

@@ -7,9 +7,9 @@ from dataclasses import replace
 import numpy as np
 
 from packer import media
+from packer.base.text.texts import Texts
 from packer.layout.samples import NO_FILE, SampleLayout
 from packer.options import Options
-from packer.pack.reading.texts import Texts
 from packer.pack.snapshot import Field
 
 

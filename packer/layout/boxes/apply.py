@@ -16,6 +16,7 @@ from packer.base.errors import PackerError, UsageError
 from packer.base.guesses import Answer, Guesses, Question
 from packer.base.problems import Outcome, Problem, problems_for
 from packer.base.text import count, decode_path, first_few, printable
+from packer.base.text.texts import Texts
 from packer.layout.boxes.annotations import AnnotatedImage, AnnotatedObject, AnnotationFault, Faults
 from packer.layout.boxes.files import is_image, stem
 from packer.layout.boxes.matching import (
@@ -29,7 +30,6 @@ from packer.layout.samples import NO_SPLIT, SampleLayout
 from packer.layout.splits import ordered
 from packer.options import Options
 from packer.pack import boxes, labels
-from packer.pack.reading.texts import Texts
 from packer.pack.snapshot import Field
 
 SPLITS = Question("splits", "splits of boxes", "--boxes SPLIT=PATH or --split-column none")

@@ -5,10 +5,10 @@ from __future__ import annotations
 from packer.base.errors import PackerError, UsageError
 from packer.base.guesses import Guesses
 from packer.base.text import count, decode_path, first_few, printable
+from packer.base.text.texts import Texts
 from packer.layout.samples import SampleLayout, has_label_field
 from packer.layout.tables.labels import parse_column
 from packer.layout.tables.labels.patterns import capture_labels
-from packer.pack.reading.texts import Texts
 
 
 def label_by_paths(

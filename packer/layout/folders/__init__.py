@@ -13,6 +13,7 @@ import numpy as np
 
 from packer.base.guesses import Guesses
 from packer.base.text import decode_path
+from packer.base.text.texts import Texts
 from packer.layout.folders.fields import pair_fields
 from packer.layout.folders.file_types import note_undecoded_fields, with_joining_types
 from packer.layout.folders.masks import with_masks
@@ -22,7 +23,6 @@ from packer.layout.folders.sidecars import pair_sidecars
 from packer.layout.listing import has_tar_suffix
 from packer.layout.samples import SampleLayout
 from packer.options import Options
-from packer.pack.reading.texts import Texts
 
 
 def find_samples(

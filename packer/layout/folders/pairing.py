@@ -20,12 +20,12 @@ import numpy as np
 from packer import media
 from packer.base.problems import Outcome, Problem, Problems, problems_for
 from packer.base.text import common_prefix, decode_path
+from packer.base.text.texts import Texts
 from packer.layout.folders import roles
 from packer.layout.folders.roles import FileRole
 from packer.layout.samples import NO_FILE
 from packer.pack import index
-from packer.pack.changes import find_keys
-from packer.pack.reading.texts import Texts
+from packer.pack.index import find_keys
 from packer.pack.snapshot import Field
 
 _AMBIGUOUS = -2  # in place of a partner, where several files could be it

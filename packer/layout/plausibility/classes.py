@@ -8,10 +8,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from packer.base.text import count, first_few, printable
+from packer.base.text.texts import Texts
 from packer.layout.samples import NO_FILE, SampleLayout
 from packer.options import Options
 from packer.pack.labels import NO_LABEL, is_class_id
-from packer.pack.reading.texts import Texts
 
 _FEW_CLASSES = 20
 _USUAL_IDS = 1001  # a small part of ImageNet still has ids up to 1,000

@@ -10,10 +10,10 @@ import numpy as np
 
 from packer.base.arrays import spot_check
 from packer.base.text import count, first_few, printable
+from packer.base.text.texts import Texts
 from packer.layout.samples import SampleLayout
 from packer.layout.splits import SPLIT_FLAG_NAME
 from packer.options import Options
-from packer.pack.reading.texts import Texts
 from packer.pack.snapshot import Snapshot
 
 # The start of a file's name, if that names the photo, the recording or the person it comes from.

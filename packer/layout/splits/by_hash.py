@@ -17,10 +17,10 @@ from xxhash import xxh3_64_intdigest
 from packer.base.errors import PackerError, UsageError
 from packer.base.guesses import Answer, Guesses, Question
 from packer.base.text import decode_path, encode_path, printable
+from packer.base.text.texts import Texts
 from packer.layout.samples import NO_SPLIT, SampleLayout, metadata_name
 from packer.layout.splits import is_training_split, ordered
 from packer.options import Options, normal_column, parse_split
-from packer.pack.reading.texts import Texts
 from packer.pack.snapshot import Snapshot
 
 DRAW_ORDER = Question("splits", "order of drawing")

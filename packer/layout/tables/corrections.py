@@ -16,6 +16,7 @@ import numpy as np
 from packer.base.errors import PackerError
 from packer.base.guesses import Guesses
 from packer.base.text import first_few, printable
+from packer.base.text.texts import Texts
 from packer.layout.samples import SampleLayout
 from packer.layout.tables.columns import TableColumns, show_names
 from packer.layout.tables.columns.label import named_like_labels
@@ -27,7 +28,6 @@ from packer.layout.tables.matching.steps import read_and_match
 from packer.layout.tables.read import clean
 from packer.options import Options
 from packer.pack import labels
-from packer.pack.reading.texts import Texts
 
 _CORRECTED_NAME = re.compile(r"(?:correct(?:ed)?|new|fixed|true|right)_?(?:label|class)|correction")
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 
+from packer.base.text.texts import Texts
 from packer.layout.tables.documents import DocumentReader
 from packer.layout.tables.matching.steps import read_and_match
 from packer.options import Options
-from packer.pack.reading.texts import Texts
 
 
 def listed_samples(file: str, paths: Sequence[bytes]) -> tuple[list[int], list[str]]:

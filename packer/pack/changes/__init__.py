@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from packer.base.arrays import combine_hashes, is_in_sorted, pair_equal, slices
+from packer.base.arrays import combine_hashes, is_in_sorted, pair_equal
 from packer.base.errors import DamagedPack
-from packer.pack.index import Rows
+from packer.pack.index import Rows, find_keys
 from packer.pack.reading.shards import ShardReader
 from packer.pack.snapshot import Changes, Content, Shard, Snapshot
 from packer.storage import Store
@@ -234,40 +234,3 @@ class _Fingerprinted(NamedTuple):
         shard_of = np.arange(len(masks), dtype=np.int32).repeat(list(map(np.count_nonzero, masks)))
         table = SampleTable.of(self.reader, np.concatenate([np.empty(0, bool), *masks]))
         return table, SampleSplits(self.splits, shard_of)
-
-
-def key_order(keys: np.ndarray) -> np.ndarray:
-    """Return the order that sorts keys, with equal ones left as they are."""
-    order = keys[:, 0].argsort()
-    high_words = keys[order, 0]
-    if (high_words[1:] == high_words[:-1]).any():  # rare, and sorting by both words is slow
-        return np.lexsort(keys.T[::-1])
-    return order
-
-
-def find_keys(keys: np.ndarray, among: np.ndarray) -> np.ndarray:
-    """Return the first position of each key among others, or -1 for a key that is absent."""
-    order = key_order(among)
-    high, low = among[order, 0], among[order, 1]
-    positions = np.full(len(keys), -1)
-    search_order = keys[:, 0].argsort()  # searching in order is several times faster
-    for part in slices(len(keys)):
-        searched = search_order[part]
-        found = find_sorted_keys(keys[searched], high, low)
-        positions[searched[found >= 0]] = order[found[found >= 0]]
-    return positions
-
-
-def find_sorted_keys(keys: np.ndarray, high: np.ndarray, low: np.ndarray) -> np.ndarray:
-    """Like `find_keys`, among keys that are in order, and are given as their two columns."""
-    positions = np.full(len(keys), -1)
-    searching, candidate = np.arange(len(keys)), high.searchsorted(keys[:, 0])
-    while len(searching):  # one more round for each key that shares its high word with another
-        in_range = candidate < len(high)
-        searching, candidate = searching[in_range], candidate[in_range]
-        same_high = high[candidate] == keys[searching, 0]
-        equal = same_high & (low[candidate] == keys[searching, 1])
-        positions[searching[equal]] = candidate[equal]
-        go_on = same_high & ~equal
-        searching, candidate = searching[go_on], candidate[go_on] + 1
-    return positions

@@ -13,13 +13,13 @@ from packer.base.arrays import groups
 from packer.base.errors import DamagedPack
 from packer.base.system.shortages import memory_caps
 from packer.base.text import printable
+from packer.base.text.texts import Texts
 from packer.media.image import raw
 from packer.pack import index
 from packer.pack.index import Rows
 from packer.pack.reading.damage import INDEX, SHARD, damaged
 from packer.pack.reading.files import ShardFiles
 from packer.pack.reading.mapped import MappedFiles
-from packer.pack.reading.texts import Texts
 from packer.pack.snapshot import Shard, digest_in_name
 from packer.storage import CacheSettings, LocalStore, Store
 
@@ -114,7 +114,7 @@ class ShardReader:
 
     def with_image_sizes(self, rows: Rows) -> Rows:
         """Return these rows with the image sizes that their shards state once for all samples."""
-        rows = rows[np.arange(len(rows))]  # a copy
+        rows = rows.copy()
         for shard, members in groups(rows.shard):
             for field, *size in self.shards[shard].common_sizes:
                 if field < self.fields:

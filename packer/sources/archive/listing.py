@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from packer.base.problems import Outcome
 from packer.base.text import common_prefix, count, decode_path, printable
+from packer.base.text.texts import Texts
 from packer.layout.listing import Listing, ListingBuilder
 from packer.layout.splits import is_split
-from packer.pack.reading.texts import Texts
 from packer.sources import ignored_part
 from packer.sources.archive.entries import Entry, Link, Member
 from packer.sources.scratch import Scratch

@@ -13,6 +13,7 @@ from xxhash import xxh3_64_intdigest
 from packer import media
 from packer.base.errors import BadSample, PackerError
 from packer.base.guesses import Guesses
+from packer.base.text.texts import Texts
 from packer.layout.listing import Listing, ListingBuilder
 from packer.layout.samples import NO_FILE, SampleLayout, has_label_field, metadata_name
 from packer.layout.tables.labels import ParsedLabels, parse_column
@@ -20,7 +21,6 @@ from packer.options import normal_column
 from packer.pack import formats
 from packer.pack.index import to_json
 from packer.pack.labels import NO_LABEL
-from packer.pack.reading.texts import Texts
 from packer.pack.snapshot import Field
 from packer.sources.objects.encode import encode
 from packer.sources.objects.values import is_a, is_number, plain_value

@@ -19,13 +19,13 @@ from packer.base.guesses import Answer, Guess, Question
 from packer.base.pool import Pool
 from packer.base.problems import Problem, Problems
 from packer.base.text import decode_path, encode_path
+from packer.base.text.texts import Texts
 from packer.layout.listing import Listing, ListingBuilder
 from packer.layout.samples import NO_FILE, SampleLayout
 from packer.layout.splits import ordered
 from packer.options import Options
 from packer.pack.labels import NO_LABEL, numbered_classes
 from packer.pack.reading.adopted import stamp_of
-from packer.pack.reading.texts import Texts
 from packer.sources.archive import SPOOLED, Archive, Entry, Link, Member
 from packer.sources.scratch import Scratch, read_at
 from packer.sources.tars import locate, samples, schema

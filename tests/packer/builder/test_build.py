@@ -9,7 +9,7 @@ import pytest
 
 import packer
 from packer.base.errors import PackerError
-from packer.pack.reading.texts import Texts
+from packer.base.text.texts import Texts
 from tests.support.helpers import (
     cli,
     cli_json,

@@ -9,8 +9,8 @@ import pytest
 import packer
 import readers
 from packer.builder.plan.rewrites import files_to_rewrite
-from packer.pack.changes import key_order
 from packer.pack.history import History
+from packer.pack.index import key_order
 from packer.pack.reading.shards import ShardReader
 from packer.storage import open_store
 from tests.support.deferring import (

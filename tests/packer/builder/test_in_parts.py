@@ -3,8 +3,8 @@
 import numpy as np
 
 from packer.base import arrays
+from packer.base.text import texts_builder
 from packer.builder.compare import match
-from packer.pack.reading import texts_builder
 from tests.support.helpers import rebuild, stored, tree, write
 
 OPTIONS = {"check": "none", "split": "val=0.3", "exclude": "*/7.*", "shard_size": 10_000}

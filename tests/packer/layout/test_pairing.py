@@ -5,9 +5,9 @@ import random
 import numpy as np
 import pytest
 
+from packer.base.text.texts import Texts
 from packer.layout.folders.pairing import _AMBIGUOUS, FileTable, find_partners, named_like_a_lead
 from packer.layout.samples import NO_FILE
-from packer.pack.reading.texts import Texts
 
 
 def without_extension(path):

@@ -7,9 +7,9 @@ import random
 import numpy as np
 import pytest
 
+from packer.base.text.texts import Texts
 from packer.layout.tables.matching import index, matcher
 from packer.layout.tables.read import clean, delimited
-from packer.pack.reading.texts import Texts
 
 
 def random_text(rng, pieces, most):

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from packer.pack.changes import find_keys
+from packer.pack.index import find_keys
 from tests.support.helpers import cli, pack_of, rebuild, write
 
 KEYS = st.lists(st.tuples(st.integers(0, 3), st.integers(0, 3)))

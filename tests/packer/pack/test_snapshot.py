@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from packer.base.errors import DamagedPack, PackerError
 from packer.pack import snapshot
 from packer.pack.snapshot import Changes, Content, Field, RecordDecoder, Shard, Snapshot, Split
+from packer.pack.snapshot.digests import digest_of
 
 SHARDS = tuple(Shard(f"{n:032x}.tar", f"{n + 9:032x}", 1, 2, 3, ("jpg",)) for n in range(3))
 USUAL_OPTIONS = ["plain", 'a "b" \\ \n\0', "é猫\U0001f408\u2028", 0.1, 2**64 - 1, [None, True]]
@@ -24,7 +25,7 @@ def record(option="", shards=SHARDS):
 def decode_simply(data):
     try:
         plain = json.loads(data)
-        if plain.pop("checksum") == snapshot._digest(plain):
+        if plain.pop("checksum") == digest_of(plain):
             return msgspec.convert(plain, snapshot.Record)
     except (ValueError, LookupError):
         return None
@@ -37,7 +38,7 @@ def test_any_value_comes_back(option):
 
 def test_usual_values_are_parsed_only_once(monkeypatch):
     data = snapshot.encode(record(USUAL_OPTIONS))
-    monkeypatch.delattr(snapshot, "_digest")
+    monkeypatch.delattr(snapshot.encoding, "digest_of")
     assert RecordDecoder().decode(data, "") == record(USUAL_OPTIONS)
 
 

@@ -6,12 +6,12 @@ from array import array
 from collections.abc import Iterable, Iterator
 from typing import BinaryIO
 
+from packer.base.text.texts import Texts
 from packer.builder.write.columns import ColumnSamples, write_column
 from packer.builder.write.task import WriteSettings
 from packer.media.image import entry_points
 from packer.pack import formats
 from packer.pack.index import Rows
-from packer.pack.reading.texts import Texts
 from packer.pack.snapshot import Column, ColumnShard
 
 _ABSENT = -1  # in place of a length, for a sample that lacks the field

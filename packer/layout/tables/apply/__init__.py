@@ -14,6 +14,7 @@ from dataclasses import replace
 import numpy as np
 
 from packer.base.text import count, first_few
+from packer.base.text.texts import Texts
 from packer.layout.samples import NO_SPLIT, SampleLayout
 from packer.layout.tables.apply.labels import set_labels
 from packer.layout.tables.apply.metadata import set_metadata
@@ -23,7 +24,6 @@ from packer.layout.tables.documents import Document, DocumentReader
 from packer.layout.tables.matching.rows import MatchedTable
 from packer.layout.tables.matching.steps import read_and_match
 from packer.options import Options
-from packer.pack.reading.texts import Texts
 
 
 @contextmanager

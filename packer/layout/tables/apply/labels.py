@@ -10,6 +10,7 @@ import numpy as np
 
 from packer.base.errors import PackerError, UsageError
 from packer.base.guesses import Guesses
+from packer.base.text.texts import Texts
 from packer.layout.samples import SampleLayout, has_label_field
 from packer.layout.tables.labels import ParsedLabels, parse_column
 from packer.layout.tables.labels.cells import Locate, to_cell
@@ -19,7 +20,6 @@ from packer.layout.tables.matching.rows import MatchedTable, conflict, first_row
 from packer.layout.tables.read import clean
 from packer.options import Options
 from packer.pack.labels import NO_LABEL
-from packer.pack.reading.texts import Texts
 
 
 def set_labels(

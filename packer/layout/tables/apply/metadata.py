@@ -13,10 +13,10 @@ import numpy as np
 from packer.base.arrays import slices
 from packer.base.guesses import Answer, Guesses, Question
 from packer.base.text import count, first_few
+from packer.base.text.texts import Texts
 from packer.layout.samples import SampleLayout, metadata_name
 from packer.layout.tables.matching.rows import MatchedTable, TableRow, conflict, first_rows
 from packer.pack.index import to_json
-from packer.pack.reading.texts import Texts
 
 LIST_COLUMNS = Question("columns", "list columns")
 

@@ -9,12 +9,12 @@ import numpy as np
 
 from packer.base.errors import PackerError
 from packer.base.guesses import Answer, Guesses, Question
+from packer.base.text.texts import Texts
 from packer.layout.samples import NO_SPLIT, SampleLayout
 from packer.layout.splits import is_split, is_training_split, purpose_of_split
 from packer.layout.tables.columns.split import split_named_by
 from packer.layout.tables.matching.rows import MatchedTable, conflict, first_rows, row_among
 from packer.options import Options
-from packer.pack.reading.texts import Texts
 
 TABLE_SPLIT = Question("splits", "split of table", "--labels SPLIT=FILE")
 UNLISTED = Question("splits", "unlisted samples", "--labels train=FILE")

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from packer.base.arrays import is_in_sorted, narrow, search_sorted, slices
-from packer.pack.reading.texts import Texts
+from packer.base.text.texts import Texts
 
 ABSENT = -1  # no text is equal to the one that was looked up
 SEVERAL = -2  # more than one may be

@@ -12,9 +12,9 @@ import numpy as np
 
 from packer.base.arrays import slices
 from packer.base.text import encode_path
+from packer.base.text.texts import Texts
 from packer.layout.tables.matching.index import ABSENT, SEVERAL
 from packer.layout.tables.matching.sample_paths import SamplePaths, path_as_text
-from packer.pack.reading.texts import Texts
 
 _BATCH = 1 << 15  # cells that are looked up together
 _TRIAL_NAMES = 20  # if none of so many is a file's, an index of names may not be needed

@@ -7,10 +7,10 @@ from functools import cached_property
 import numpy as np
 
 from packer.base.arrays import narrow
+from packer.base.text.texts import Texts
 from packer.layout.listing import compose_accents
 from packer.layout.tables.matching.index import TextFilter, TextIndex, are_equal
 from packer.media.text import WINDOWS_1252
-from packer.pack.reading.texts import Texts
 
 
 class SamplePaths:

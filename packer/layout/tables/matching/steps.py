@@ -8,6 +8,7 @@ from functools import partial
 
 import numpy as np
 
+from packer.base.text.texts import Texts
 from packer.layout.tables.columns.header import name_columns
 from packer.layout.tables.documents import Document, DocumentReader
 from packer.layout.tables.matching.joins import NamedTable, join_tables, name_for_file
@@ -15,7 +16,6 @@ from packer.layout.tables.matching.matcher import PathMatcher
 from packer.layout.tables.matching.rows import MatchedTable, match_rows
 from packer.layout.tables.read import read_table
 from packer.options import Options, normal_column
-from packer.pack.reading.texts import Texts
 
 
 def read_and_match(

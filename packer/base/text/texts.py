@@ -11,7 +11,7 @@ from typing import Any, overload
 import numpy as np
 
 from packer.base.arrays import groups, slices
-from packer.pack.reading.texts_builder import TextsBuilder
+from packer.base.text.texts_builder import TextsBuilder
 
 
 @dataclass(frozen=True, eq=False)

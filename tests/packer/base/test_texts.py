@@ -4,8 +4,8 @@ import random
 import numpy as np
 import pytest
 
-from packer.pack.reading.texts import Texts
-from packer.pack.reading.texts_builder import TextsBuilder
+from packer.base.text.texts import Texts
+from packer.base.text.texts_builder import TextsBuilder
 
 
 @pytest.mark.parametrize("seed", range(30))

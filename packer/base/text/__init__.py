@@ -1,6 +1,7 @@
 """Helpers for paths as text, and for the phrases that many messages share.
 
 Source paths are bytes throughout packer, because a file's name need not be valid in any encoding.
+`texts` keeps many of them in one buffer, and `texts_builder` collects them for that.
 """
 
 from __future__ import annotations
