@@ -1,6 +1,11 @@
 """Stream packs into PyTorch."""
 
 import packer.base.system.posix  # noqa: F401
+from packer.base.system.libraries import why_torch_is_missing as _why_torch_is_missing
+
+if _reason := _why_torch_is_missing("`import readers`"):
+    raise ModuleNotFoundError(_reason, name="torch")
+
 from readers.batches.padding import pad_collate
 from readers.compound.clips import clips
 from readers.compound.views import views

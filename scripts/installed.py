@@ -1,6 +1,12 @@
-"""The two halves of scripts/wheel: `lend ENV` before an install, and `try` in ENV after it."""
+"""The Python half of scripts/wheel.
+
+`lend ENV` runs before an install. `try` and `try-without-torch` run in ENV after it.
+"""
 
 import importlib.util
+import os
+import shlex
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -78,9 +84,58 @@ def main_job(folder: Path) -> None:
     assert "packer[ray]" in command("build", source, "--engine", "ray", code=1)
 
 
+def every_command_without_torch(folder: Path) -> None:
+    import numpy
+    from PIL import Image
+
+    import packer
+    from packer.cli import main
+
+    assert not importlib.util.find_spec("torch") and not importlib.util.find_spec("torchvision")
+    assert Path(packer.__file__).is_relative_to(sys.prefix)
+    os.chdir(folder)
+    for number in range(12):
+        Path(f"images/c{number % 2}").mkdir(parents=True, exist_ok=True)
+        Image.new("RGB", (24, 24), (number * 9, 0, 0)).save(f"images/c{number % 2}/{number}.jpg")
+    tried = set()
+
+    def run(line: str, code: int = 0) -> str:
+        tried.add(line.split()[0])
+        return command(*shlex.split(line), code=code)
+
+    for format in ("wds", "lmdb", "hdf5"):
+        run(f"build images --format {format} --out {format} --workers 1")
+    Path("tars").mkdir()
+    for shard in run("shards wds").split():
+        shutil.copy(shard, "tars")
+    run("index tars")
+    run("build 'tars/*.tar' --out converted")
+
+    run("build images --out pack --defer-rewrites")
+    run("tag pack first")
+    Path("images/c0/0.jpg").rename("images/c1/0.jpg")
+    run("update pack")
+    packer.derive("pack", "mean", lambda images: [numpy.mean(its, (0, 1)) for its in images])
+    for line in ("diff", "log", "info", "table", "preview", "compact", "verify", "gc"):
+        run(f"{line} pack")
+    run("copy pack copied")
+    run("unpack copied unpacked")
+    assert Path("unpacked/c1/0.jpg").read_bytes() == Path("images/c1/0.jpg").read_bytes()
+    run("rollback pack first")
+    Path("jobs.toml").write_text('[jobs.nightly]\nsource = "images"\nout = "nightly"\n')
+    run("run jobs.toml")
+
+    refusal = run("bench pack", code=1)
+    assert "needs torch" in refusal and "Traceback" not in refusal
+    assert tried == set(main.commands), set(main.commands) - tried
+    reading = subprocess.run([sys.executable, "-c", "import readers"], capture_output=True)
+    assert b"ModuleNotFoundError: `import readers` needs torch" in reading.stderr
+
+
 if __name__ == "__main__":
     if sys.argv[1] == "lend":
         lend(Path(sys.argv[2]))
     else:
+        trial = {"try": main_job, "try-without-torch": every_command_without_torch}[sys.argv[1]]
         with tempfile.TemporaryDirectory() as scratch:
-            main_job(Path(scratch))
+            trial(Path(scratch))

@@ -12,6 +12,7 @@ PAGES = ["README.md", *sorted(path.relative_to(DOCS).as_posix() for path in DOCS
 
 EXEMPT = {
     r"(sudo apt-get|\S*pip) install ": "an install, which needs the network",
+    r"python scripts/without_torch\.py": "an install; scripts/wheel runs it",
     r"scripts/check\b": "installs, and then runs these very tests",
     r"scripts/demo\b": "installs; test_end_to_end.py runs the program that it then starts",
     r"scripts/bench\b|cd scripts && python -m benchmarks": "a benchmark, which takes minutes",

@@ -75,11 +75,15 @@ def bench(pack: str, as_json: bool, **options: Any) -> None:
     It times reading, decoding, transforming and collating, then whole loaders, on the pack and
     on its source folder. MODULE is imported from the current folder, or is a path to a .py file.
     """
+    from packer.base.errors import PackerError
+    from packer.base.system.libraries import why_torch_is_missing
     from packer.cli.bench.summary import summary
     from packer.cli.bench.user_code import explaining_failures, load_function
     from packer.pack.history import History
     from packer.storage import open_store
 
+    if reason := why_torch_is_missing("`packer bench`"):
+        raise PackerError(reason)
     # Fail before the seconds that torch takes.
     store = open_store(pack)
     History(store).resolve(options["snapshot"])
