@@ -148,6 +148,12 @@ def mapping_like(original: Mapping[Any, Any], items: dict[Any, Any]) -> Mapping[
         return items
 
 
+def sequence_like(original: list[Any] | tuple[Any, ...], items: list[Any]) -> Any:
+    """Return new items in a list, a tuple or a named tuple of the original's type."""
+    # `_make` is how a named tuple is made from a list. It is documented, despite its name.
+    return getattr(type(original), "_make", type(original))(items)
+
+
 def _collate_entry(values: list[Any]) -> Any:
     are_lists_of_strings = all(
         type(value) is list and all(type(item) is str for item in value) for value in values
@@ -179,7 +185,7 @@ def _is_array_of_non_numbers(value: Any) -> bool:
 
 
 def _explain_failure(items: list[Any], message: str) -> str | None:
-    """Return why torch could not collate these items and how to mend that, if it is known."""
+    """Return why torch could not collate these items and how to fix that, if it is known."""
     types = sorted({type(item).__name__ for item in items})
     if len(types) > 1:
         return f"some are {types[0]} and some {types[1]}. Make them alike with map="

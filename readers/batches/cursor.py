@@ -3,23 +3,22 @@
 from __future__ import annotations
 
 import logging
-import warnings
 from collections.abc import Iterator
 from typing import Any
 
-from packer.base.errors import PackerError, UsageError
-from readers.batches import own_generators, seeding
+from packer.base.errors import PackerError
+from readers.batches import seeding
 from readers.batches.collate import CollatedBatch
 from readers.batches.maker import BatchMaker, CollateFunction
+from readers.batches.seeding import own_generators
 from readers.order.buckets import BucketShare
 from readers.order.shares import Arranger, Pass, Share
-from readers.order.shuffle import derive
 from readers.selection.rows import SelectedRows
 from readers.selection.selection import Selection
 
 _CHUNK_SAMPLES, _CHUNK_BYTES = 8192, 32 << 20  # the most that are located at once, beyond a window
 _READ_SAMPLES, _READ_BYTES = 64, 4 << 20  # the most that a stream of single samples reads at once
-_STAND_IN_TRIES = 256
+_SUBSTITUTE_TRIES = 256
 
 log = logging.getLogger("readers")
 
@@ -28,8 +27,10 @@ class Cursor:
     """Gives the batches or the samples of a share, in any order of steps.
 
     Rows are located a *chunk* of the share at a time, and one chunk early, so that the disk or the
-    network can start on their files. `finishes` says that the caller finishes each batch at once.
-    A share of `buckets` takes the place of the plain one.
+    network can start on their files.
+
+    `finishes` says that the caller runs each batch's last conversions at once, on the CPU.
+    `buckets` is this rank's share if the loader has buckets. Otherwise a plain `Share` is made.
     """
 
     def __init__(
@@ -51,21 +52,21 @@ class Cursor:
         self._chunks: dict[int, SelectedRows] = {}  # by number
         self._needs_prefetch = False  # whether a remote sample was found not to be in the cache
         self._prefetched_to = 0  # a position in the share
-        self._next_prefetch_at = 0  # and the one from which more samples are due
+        self._next_prefetch_at = 0  # the position at which to prefetch again
         self._pipelines: list[Any] | None = None  # of albumentations; found at the first batch
 
     def batch(self, step: int, collate_fn: CollateFunction | None = None) -> CollatedBatch | None:
-        """Return a step's batch, or None if all its samples were skipped and this rank is alone."""
+        """Return a step's batch, or None if all its samples were skipped and there is one rank."""
         rows = self.rows(*self.share.span(step))
         extras = self.share.extras(step)
         if extras is not None:
             rows = SelectedRows.join([rows, self._selection.locate(extras)])
         if collate_fn is None and not self.maker.runs_user_code:
-            return self._batch_or_stand_in(step, rows, collate_fn)
+            return self._batch_or_substitute(step, rows, collate_fn)
         if self._pipelines is None:
             self._pipelines = own_generators.find([*self.maker.user_functions, collate_fn])
-        with seeding.seeded(batch_seed(self._pass, step), self._pipelines):
-            return self._batch_or_stand_in(step, rows, collate_fn)
+        with seeding.seeded(seeding.batch_seed(self._pass, step), self._pipelines):
+            return self._batch_or_substitute(step, rows, collate_fn)
 
     def samples(self, worker: int, workers: int, skip: int) -> Iterator[Any]:
         """Yield one worker's samples after the first `skip`, with `SKIPPED` for each bad one."""
@@ -132,19 +133,19 @@ class Cursor:
         ids = self.share.samples(start, self._prefetched_to)
         self._selection.prefetch(ids, self.maker.stored_fields, owner=self)
 
-    def _batch_or_stand_in(
+    def _batch_or_substitute(
         self, step: int, rows: SelectedRows, collate_fn: CollateFunction | None
     ) -> CollatedBatch | None:
         batch = self.maker.batch(rows, collate_fn)
         if batch is None and self._pass.stages[-1].ranks > 1:
-            return self._stand_in(step, collate_fn)
+            return self._substitute(step, collate_fn)
         return batch
 
-    def _stand_in(self, step: int, collate_fn: CollateFunction | None) -> CollatedBatch:
+    def _substitute(self, step: int, collate_fn: CollateFunction | None) -> CollatedBatch:
         """Return a batch of one good sample, since other ranks would hang on a missed step."""
         size = self.share.size
         _, after_batch = self.share.span(step)
-        for offset in range(0, size, max(1, size // _STAND_IN_TRIES)):
+        for offset in range(0, size, max(1, size // _SUBSTITUTE_TRIES)):
             position = (after_batch + offset) % size
             row = self._selection.locate(self.share.samples(position, position + 1))
             batch = self.maker.batch(row, collate_fn)
@@ -158,36 +159,3 @@ class Cursor:
             f"Rank {self._pass.rank} finds no readable sample in {self._selection.name}. "
             "Run `packer verify` on it."
         )
-
-
-def check_shares(selection: Selection, this_pass: Pass, share: Share) -> None:
-    """Raise or warn where the ranks cannot both take equal steps and see every sample."""
-    stage, total = this_pass.stages[-1], share.deal.total
-    if selection.total < stage.ranks:
-        raise UsageError(
-            f"{selection.name} gives {selection.total} samples, too few for {stage.ranks} ranks. "
-            "Use fewer ranks, or world_size=1 to read all of it on each."
-        )
-    if not share.steps and len(this_pass.stages) == 1:
-        warnings.warn(
-            f"This pass is empty: drop_last=True, and a rank's {total // stage.ranks:,} samples do "
-            f"not fill a batch of {stage.batch_size:,}.",
-            stacklevel=2,
-        )
-    if share.deal.uneven:
-        left_over = total % stage.ranks
-        if this_pass.shuffle:
-            outcome = f"this pass leaves out {left_over} of them"
-        else:
-            outcome = f"{left_over} of the ranks take one more step, so avoid collectives"
-        warnings.warn(
-            f"{total:,} samples, one to a step, do not divide among {stage.ranks} ranks: "
-            f"{outcome}.",
-            stacklevel=2,
-        )
-
-
-def batch_seed(this_pass: Pass, step: int) -> int:
-    """Return the seed of one step's augmentations. What goes into it, and how, is frozen."""
-    stages = [tuple(stage) for stage in this_pass.stages]
-    return derive(this_pass.seed, this_pass.epoch, this_pass.turn, stages, this_pass.rank, step)

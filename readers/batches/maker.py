@@ -16,8 +16,9 @@ from packer.pack.index import Rows
 from packer.pack.labels import label_type_of
 from readers.batches import mixing
 from readers.batches.collate import CollatedBatch
+from readers.batches.options import SampleOptions, user_functions
 from readers.batches.read import PackReader, RawBatch
-from readers.batches.samples import SKIPPED, SampleDecoder, SampleOptions, user_functions
+from readers.batches.samples import SKIPPED, SampleDecoder
 from readers.compound.views import Views
 from readers.images import Fused
 from readers.selection.derived import derived_among, require_values

@@ -17,8 +17,8 @@ from packer import media
 from packer.base.arrays import groups
 from packer.base.errors import UsageError
 from readers.batches.collate import CollatedBatch, collate
-from readers.batches.decoders import Transform
-from readers.batches.samples import SampleDecoder, SampleOptions, copy_options
+from readers.batches.options import SampleOptions, Transform, copy_options
+from readers.batches.samples import SampleDecoder
 from readers.images import Fused
 from readers.selection.part import SelectionPart
 from readers.selection.rows import SelectedRows

@@ -2,40 +2,39 @@
 
 from __future__ import annotations
 
-import dataclasses
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
-import numpy as np
-import torch
 from torch.utils.data import get_worker_info
 
 from packer import media
-from packer.base.errors import BadSample, UsageError, require_choice
+from packer.base.errors import BadSample, require_choice
 from packer.base.limits import Limits
 from packer.media.image import decode as image_decoding
-from packer.pack import labels
 from packer.pack.snapshot import Field
-from readers.batches import own_generators
 from readers.batches.collate import (
     CollatedBatch,
-    Target,
     collate,
     collate_as_lists,
     collate_mapped,
     collate_metadata,
     mapping_like,
+    sequence_like,
 )
-from readers.batches.decoders import (
-    PerField,
+from readers.batches.decoders import field_decoder, joint_transform
+from readers.batches.decoders.base import FieldDecoder
+from readers.batches.decoders.labels import LabelColumn, LabelDecoder
+from readers.batches.decoders.video import require_videos_for_clips
+from readers.batches.options import (
+    SampleOptions,
     Transform,
-    field_decoder,
-    joint_transform,
-    require_videos_for_clips,
+    chosen_fields,
+    user_functions,
 )
 from readers.batches.read import RawBatch
+from readers.batches.seeding import own_generators
 from readers.images import Fused
 from readers.images.geometry.step import UniformDraws
 from readers.selection.part import SelectionPart
@@ -52,62 +51,31 @@ def raise_bad_sample(number: int, position: int, error: BadSample) -> NoReturn:
     raise error
 
 
-@dataclass(eq=False, repr=False)
-class SampleOptions:
-    """The arguments that say what a sample looks like.
-
-    docs/reference/reading/datasets.md describes them.
-
-    Datasets inherit from this, so users read and set the arguments as attributes.
-    """
-
-    transform: Transform | None
-    target_transform: Transform | None
-    map: Transform | None
-    fields: Sequence[str] | None
-    as_dict: bool
-    decode: PerField
-    mode: PerField
-    exif: bool
-    on_error: str
-    sample_rate: int | None = None
-
-
-SAMPLE_OPTION_NAMES = frozenset(field.name for field in dataclasses.fields(SampleOptions))
-
-
-def copy_options(options: SampleOptions, **changes: Any) -> SampleOptions:
-    """Return a dataset's options alone, with some changed."""
-    return SampleOptions(**{name: getattr(options, name) for name in SAMPLE_OPTION_NAMES} | changes)
-
-
-def user_functions(options: SampleOptions) -> list[Transform]:
-    """Return the user's functions that run on each sample."""
-    functions = (options.transform, options.target_transform, options.map)
-    return [function for function in functions if function is not None]
-
-
 @dataclass(slots=True)
 class DecodedColumns:
     """A `RawBatch` after decoding and transforming, still by column."""
 
     fields: list[Any]  # what each field's `decode_column` returned, or a list with gaps
-    labels: np.ndarray | list[Any] | None
+    labels: LabelColumn | None
     details: dict[str, list[Any]]
 
 
 class SampleDecoder:
     """Decodes and collates the raw batches of one source, such as a pack, as `options` say.
 
-    There are two ways through it, which give the same batch:
+    There are three ways to a batch:
 
-    - `samples`, then `collate_samples`. The user's `map` and `collate_fn` need whole samples.
-    - `columns`, then `collate_columns`. That is faster, since it never makes a sample.
+    - By sample: `samples`, then `collate_samples`. The user's `map` and `collate_fn` need this.
+    - By column: `columns`, then `collate_columns`. That is faster, since it never makes a sample.
+    - Jointly: `joint_batch`. That is for `map=fuse(...)`, whose fast form is `joint`.
 
-    If the `map` is fused, `joint` decodes the image, and `joint_batch` is the faster way.
+    The last two may leave some conversions to `finish`.
 
     `source_fields` and `metadata_columns` are all that the source has. `source_name` is for
     messages. Its `derived_fields` are read only if the options name them.
+
+    In the methods, a *field* is a number among the source's fields, and a *position* is a number
+    among those that are read. So `fields[position]` is a field.
     """
 
     def __init__(
@@ -123,60 +91,55 @@ class SampleDecoder:
     ) -> None:
         require_choice("on_error", options.on_error, "raise", "skip")
         self.options = options
-        self._label_type = label_type
-        self._class_count = class_count
-        by_default = [field.name for field in source_fields]
-        source_fields = [*source_fields, *derived_fields]
-        source_names = [field.name for field in source_fields]
-        self.names = _chosen_fields(options, by_default, source_names, source_name)
-        self.fields = [source_names.index(name) for name in self.names]  # as positions
-        to_read = [source_fields[field] for field in self.fields]
-        require_videos_for_clips(options.decode, to_read, source_name)
-        image_decoding.allow(limits.max_pixels)
-        shared = media.DecodeOptions(limits, exif=options.exif, sample_rate=options.sample_rate)
-        self.field_decoders = [
-            field_decoder(
-                source_fields[field],
-                options.decode,
-                options.mode,
-                shared,
-                options.transform if position == 0 else None,
-            )
-            for position, field in enumerate(self.fields)
-        ]
+        self._label_decoder = LabelDecoder(label_type, class_count)
+        self._prepared_worker_pid: int | None = None
+
+        all_fields = [*source_fields, *derived_fields]
+        all_names = [field.name for field in all_fields]
+        self.names = chosen_fields(options, all_names[: len(source_fields)], all_names, source_name)
+        self.fields = [all_names.index(name) for name in self.names]
+        # Where a sample has each of those: under its name in a dict, or at its position in a tuple.
+        self._keys: Sequence[str | int] = self.names if options.as_dict else range(len(self.names))
+        to_read = [all_fields[field] for field in self.fields]
+        self.field_decoders = _field_decoders(to_read, options, limits, source_name)
         # Whether `columns` takes the source's first field as a `raw.FileMatrix`.
         self.accepts_matrix = any(
             field == 0 and decoder.accepts_matrix
             for field, decoder in zip(self.fields, self.field_decoders)
         )
-        # Where a sample has values as they were stored, by name or by position.
+        # The keys of metadata, text and JSON, whose lists `collate_mapped` must not transpose.
         self._stored_entries: set[str | int] = set(metadata_columns)
-        for position, decoder in enumerate(self.field_decoders):
+        for key, decoder in zip(self._keys, self.field_decoders):
             if not decoder.kind.stacks and decoder.transform is None:
-                self._stored_entries.add(self.names[position] if options.as_dict else position)
-        self._prepared_worker_pid: int | None = None
-        self._keys: Sequence[str | int] = self.names if options.as_dict else range(len(self.names))
-        # The images of a detection pack are batched as lists, also in a split without labels.
-        self.has_boxes = source_fields[0].has_boxes
-        self.make_target: Callable[[Any, Any, bool], Any]  # from a label, its image and `exif`
-        self._map, target_key = options.map, None
-        if label_type == "boxes":
-            from readers.compound import detection  # it imports torchvision
+                self._stored_entries.add(key)
 
-            self.make_target = detection.make_target
-            self._require_same_size = detection.require_same_size
+        # The images of a detection pack are batched as lists, also in a split without labels.
+        self.has_boxes = all_fields[0].has_boxes
+        self._labels_are_boxes = label_type == "boxes"
+        self._map = options.map
+        target_key = None
+        if self._labels_are_boxes:
             target_key = "label" if options.as_dict else len(self.names)
-            if self.fields[0] == 0:
-                detection.require_no_geometry(options.transform)
-            if isinstance(options.map, Fused):
-                self._map = detection.sanitizing_objects(options.map.compose, target_key)
+            self._set_up_detection(target_key)
         self.joint = None
         if isinstance(options.map, Fused) and options.target_transform is None:
             self.joint = joint_transform(options.map, self.field_decoders, self._keys, target_key)
 
+    def _set_up_detection(self, target_key: str | int) -> None:
+        """Prepare to make detection targets, and refuse a `transform` that would misplace them."""
+        from readers.compound import detection  # it imports torchvision
+
+        # It takes a stored label, the sample's encoded image and `exif`.
+        self.make_target: Callable[[Any, Any, bool], Any] = detection.make_target
+        self._require_same_size = detection.require_same_size
+        if self.fields[0] == 0:  # `transform` gets the image that the boxes belong to
+            detection.require_no_geometry(self.options.transform)
+        if isinstance(self.options.map, Fused):
+            self._map = detection.sanitizing_objects(self.options.map.compose, target_key)
+
     @property
     def cropped_field(self) -> int | None:
-        """The source's field of which only the part under a crop may be decoded, if any."""
+        """The image field that a fused crop decodes only in part, if there is one."""
         if self.joint is not None:
             return self.fields[self._keys.index(self.joint.layout.image)]
         return self.fields[0] if self.field_decoders[0].decodes_crops else None
@@ -214,7 +177,7 @@ class SampleDecoder:
         names = [*self.names, *raw.details]
         target_transform = None
         if raw.labels is not None:
-            columns.append(self._targets(raw.labels))
+            columns.append(self._label_decoder.decode(raw.labels))
             names.append("label")
             target_transform = options.target_transform
         decoders = [
@@ -223,7 +186,7 @@ class SampleDecoder:
             if not decoder.keeps_bytes and self._keys[position] != left_encoded
         ]
         stored = zip(*columns)
-        makes_targets = self._label_type == "boxes" and raw.labels is not None
+        makes_targets = self._labels_are_boxes and raw.labels is not None
         has_functions = makes_targets or target_transform is not None or map_function is not None
         if not (decoders or has_functions or options.as_dict):
             return stored
@@ -281,7 +244,10 @@ class SampleDecoder:
                 fields.append([None if data is None else decode(data) for data in files])
             else:
                 fields.append(decoder.decode_column(files))
-        return DecodedColumns(fields, self._label_column(raw.labels), raw.details)
+        labels = raw.labels
+        if labels is not None:
+            labels = self._label_decoder.decode_column(labels, self.options.target_transform)
+        return DecodedColumns(fields, labels, raw.details)
 
     def collate_columns(self, columns: DecodedColumns) -> CollatedBatch:
         """Make a batch of what `columns` returned."""
@@ -292,10 +258,7 @@ class SampleDecoder:
         values += map(collate_metadata, columns.details.values())
         if columns.labels is not None:
             names.append("label")
-            if isinstance(columns.labels, np.ndarray):
-                values.append(torch.from_numpy(columns.labels))
-            else:
-                values.append(collate(columns.labels))
+            values.append(self._label_decoder.collate(columns.labels))
         has_finish = self.field_decoders[0].finish is not None
         unfinished = has_finish and not isinstance(columns.fields[0], list)
         seed = UniformDraws().seed() if self.field_decoders[0].finish_draws else None
@@ -313,17 +276,16 @@ class SampleDecoder:
         return batch.data
 
     def apply_to_first_field(self, data: Any, function: Transform) -> Any:
-        """Return a batch with a function applied to its first field, whatever holds that."""
+        """Apply a function to the first field of a batch, which may be a dict or a tuple."""
         if isinstance(data, Mapping):
             first = self.names[0] if self.names[0] in data else next(iter(data))
             return mapping_like(data, {**data, first: function(data[first])})
         if isinstance(data, list | tuple):
-            make = getattr(type(data), "_make", type(data))  # a named tuple has `_make`
-            return make([function(data[0]), *data[1:]])
+            return sequence_like(data, [function(data[0]), *data[1:]])
         return function(data)
 
     def sample_rates(self, position: int, part: SelectionPart) -> list[int]:
-        """Return the rates at which one of the fields comes out of a part, if it has any."""
+        """Return the sample rates at which a field is delivered. Only audio has any."""
         if not self.field_decoders[position].kind.has_sample_rate:
             return []
         if self.options.sample_rate is not None:
@@ -336,46 +298,19 @@ class SampleDecoder:
             self._prepared_worker_pid = os.getpid()
             own_generators.replace(own_generators.find(user_functions(self.options)))
 
-    def _label_column(self, stored: np.ndarray | list[Any] | None) -> np.ndarray | list[Any] | None:
-        """Return a batch's transformed labels. An array of class ids stays one if it can."""
-        if stored is None:
-            return None
-        target_transform = self.options.target_transform
-        if target_transform is not None:
-            return list(map(target_transform, self._targets(stored)))
-        return stored if isinstance(stored, np.ndarray) else self._targets(stored)
 
-    def _targets(self, stored: np.ndarray | list[Any]) -> list[Any]:
-        """Return each sample's label in the form that a loss takes."""
-        if isinstance(stored, np.ndarray):
-            class_ids: list[int] = stored.tolist()
-            return class_ids
-        if self._label_type == "multi":
-            return list(map(torch.from_numpy, labels.multi_hot(stored, self._class_count)))
-        if self._label_type == "float":
-            return [torch.tensor(x) if isinstance(x, list) else Target(x) for x in stored]
-        return stored
-
-
-def _chosen_fields(
-    options: SampleOptions, by_default: list[str], known: list[str], source_name: str
-) -> list[str]:
-    """Return the names of the fields to read. Every name in the options must be `known`."""
-    given = [options.fields] if isinstance(options.fields, str) else options.fields
-    chosen = list(by_default if given is None else given)
-    if not chosen:
-        raise UsageError(
-            f"fields= must name at least one of {', '.join(known)}. For labels and metadata alone, "
-            "use the dataset's targets or table(), which read no file."
-        )
-    mentioned = list(chosen)
-    for setting in (options.decode, options.mode):
-        if isinstance(setting, Mapping):
-            mentioned += setting
-    for name in mentioned:
-        if name not in known:
-            raise UsageError(f"{source_name} has no field {name!r}. It has {', '.join(known)}.")
-    return chosen
+def _field_decoders(
+    fields: Sequence[Field], options: SampleOptions, limits: Limits, source_name: str
+) -> list[FieldDecoder]:
+    """Return a decoder for each field that is read. The first gets the user's `transform`."""
+    require_videos_for_clips(options.decode, fields, source_name)
+    image_decoding.allow(limits.max_pixels)
+    shared = media.DecodeOptions(limits, exif=options.exif, sample_rate=options.sample_rate)
+    transforms = [options.transform, *[None] * (len(fields) - 1)]
+    return [
+        field_decoder(field, options.decode, options.mode, shared, transform)
+        for field, transform in zip(fields, transforms)
+    ]
 
 
 def _has_gaps(files: list[Any]) -> bool:

@@ -15,10 +15,11 @@ from packer.base.errors import PackerError
 from packer.base.text import encode_path, printable
 from packer.media.image import decode as image_decoding
 from packer.storage import HIDDEN
-from readers.batches.decoders import FieldDecoder
+from readers.batches.decoders.base import FieldDecoder
 from readers.batches.maker import BatchMaker, CollateFunction
+from readers.batches.options import SampleOptions
 from readers.batches.read import RawBatch
-from readers.batches.samples import SampleDecoder, SampleOptions, raise_bad_sample
+from readers.batches.samples import SampleDecoder, raise_bad_sample
 from readers.bench.pipeline import Pipeline, unfused
 from readers.selection.selection import Selection
 

@@ -8,8 +8,9 @@ import numpy as np
 
 from readers.batches.cursor import Cursor
 from readers.batches.maker import BatchMaker, CollateFunction
+from readers.batches.options import SampleOptions
 from readers.batches.read import RawBatch
-from readers.batches.samples import SampleDecoder, SampleOptions
+from readers.batches.samples import SampleDecoder
 from readers.bench.pipeline import Pipeline
 from readers.order.shares import Pass, Share, Stage
 

@@ -13,9 +13,8 @@ from torchvision import transforms
 from torchvision.transforms import v2
 
 from packer import media
-from readers.batches.decoders import Transform
 from readers.batches.maker import CollateFunction
-from readers.batches.samples import SampleOptions
+from readers.batches.options import SampleOptions, Transform
 from readers.compound.views import Views
 from readers.datasets.pack import PackDataset, open_dataset
 from readers.images import Fused, fuse

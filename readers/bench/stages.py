@@ -14,10 +14,10 @@ from typing import Any, NamedTuple, Protocol, cast
 
 import numpy as np
 
-from readers.batches.decoders import Transform
 from readers.batches.maker import CollateFunction
+from readers.batches.options import SampleOptions, Transform
 from readers.batches.read import RawBatch
-from readers.batches.samples import SampleDecoder, SampleOptions, raise_bad_sample
+from readers.batches.samples import SampleDecoder, raise_bad_sample
 from readers.bench import clock
 from readers.bench.pipeline import Pipeline, is_compose, unfused
 from readers.compound.joint import JointTransform

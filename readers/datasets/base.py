@@ -16,9 +16,8 @@ from packer.base.units import parse_size
 from packer.pack.history import History
 from packer.pack.reading.damage import require_complete
 from packer.storage import CacheSettings, open_store
-from readers.batches.decoders import PerField, Transform
 from readers.batches.maker import BatchMaker
-from readers.batches.samples import SampleOptions
+from readers.batches.options import PerField, SampleOptions, Transform
 from readers.selection.derived import derived_among, latest_readable
 from readers.selection.part import SelectionPart
 from readers.selection.sampling.subset import Subset, Where

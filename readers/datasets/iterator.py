@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 from torch.utils.data import get_worker_info
 
 from packer.base.errors import UsageError
-from readers.batches.cursor import Cursor, check_shares
+from readers.batches.cursor import Cursor
 from readers.batches.samples import SKIPPED
 from readers.order.shares import Pass, Share, Stage
 from readers.sync import frameworks, state
+from readers.sync.equal_steps import check_shares
 from readers.sync.snapshot import SharedSnapshot
 
 

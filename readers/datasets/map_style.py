@@ -12,9 +12,10 @@ from torch.utils.data import Dataset
 
 from packer.base.errors import BadSample, UsageError
 from packer.pack.index import Rows
-from readers.batches.decoders import Transform, with_pil_images
+from readers.batches.decoders import with_pil_images
 from readers.batches.maker import BatchMaker
-from readers.batches.samples import SAMPLE_OPTION_NAMES, SKIPPED, copy_options
+from readers.batches.options import SAMPLE_OPTION_NAMES, Transform, copy_options
+from readers.batches.samples import SKIPPED
 from readers.datasets.base import SinglePackDataset
 from readers.selection.image_folder import image_folder_order
 from readers.selection.part import SelectionPart

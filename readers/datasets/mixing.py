@@ -9,9 +9,9 @@ from typing import Any, NoReturn
 
 from packer.base.errors import UsageError
 from packer.layout.tables.read import loosely
-from readers.batches.decoders import Transform
 from readers.batches.maker import BatchMaker
 from readers.batches.mixing import options_in_mix
+from readers.batches.options import Transform
 from readers.datasets.pack import PackDataset
 from readers.datasets.streaming import StreamingDataset
 from readers.datasets.tars import TarStream

@@ -12,7 +12,7 @@ from torch.utils.data import ConcatDataset, Dataset, IterableDataset, Sampler, S
 from packer.base.errors import UsageError
 from packer.sources.objects.datasets import class_names
 from readers.order.grouping import ClassArranger
-from readers.order.shares import Deal, Share, Stage
+from readers.order.shares import Partition, Share, Stage
 from readers.order.shuffle import Order, Stored, derive, noise
 from readers.selection.arguments import checked_batch_size
 from readers.selection.grouping import Grouping, MinPerClass, checked_min_per_class
@@ -56,7 +56,7 @@ class StratifiedBatchSampler(Sampler[list[int]]):
 
     def __len__(self) -> int:
         rank, stage = self._rank_and_stage()
-        return Deal(len(self._class_ids), stage, self.shuffle).steps(rank)
+        return Partition(len(self._class_ids), stage, self.shuffle).steps(rank)
 
     def __iter__(self) -> Iterator[list[int]]:
         return self._progress.run_pass(self._plan_pass)

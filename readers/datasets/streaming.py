@@ -10,7 +10,7 @@ from torch.utils.data import IterableDataset
 
 from readers.datasets.base import SnapshotDataset
 from readers.datasets.iterator import WorkerIterator
-from readers.order.shares import Deal, Pass, Share, Stage
+from readers.order.shares import Partition, Pass, Share, Stage
 from readers.selection.arguments import checked_batch_size
 from readers.selection.rows import SelectedRows
 from readers.selection.selection import Selection
@@ -31,7 +31,7 @@ class StreamingDataset(SnapshotDataset, IterableDataset[Any]):
     def __len__(self) -> int:
         """Return the number of this rank's samples in one epoch."""
         rank, world_size = self._shared_snapshot.rank_and_world_size()
-        return Deal(self.total, Stage(world_size, 1, False), self.shuffle).size(rank)
+        return Partition(self.total, Stage(world_size, 1, False), self.shuffle).size(rank)
 
     def __getitem__(self, index: Any) -> Any:
         raise TypeError("This dataset streams. For access by index, use readers.MapDataset.")
@@ -98,7 +98,7 @@ class _Batched(IterableDataset[Any]):
     def __len__(self) -> int:
         rank, world_size = self.dataset._shared_snapshot.rank_and_world_size()
         stage = Stage(world_size, self._batch_size, self._drop_last)
-        return Deal(self.dataset.total, stage, self.dataset.shuffle).steps(rank)
+        return Partition(self.dataset.total, stage, self.dataset.shuffle).steps(rank)
 
     def set_epoch(self, epoch: int) -> None:
         self.dataset.set_epoch(epoch)

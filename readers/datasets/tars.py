@@ -19,12 +19,12 @@ from packer.base.text import printable
 from packer.sources.tars import locate, samples, schema, stream
 from packer.sources.tars.locate import Tar
 from packer.storage import HIDDEN
-from readers.batches.decoders import PerField, Transform
+from readers.batches.options import PerField, SampleOptions, Transform
 from readers.batches.read import UnindexedReader
-from readers.batches.samples import SKIPPED, SampleDecoder, SampleOptions
+from readers.batches.samples import SKIPPED, SampleDecoder
 from readers.order.shuffle import derive
 from readers.sync import frameworks, ranks
-from readers.sync.passes import Passes
+from readers.sync.passes import PassLog
 
 _SCHEMA_SAMPLES, _SCHEMA_BYTES = 256, 16 << 20  # the most that are read to decide the fields
 _BUFFER_SAMPLES, _BUFFER_BYTES = 5000, 256 << 20  # the most that wait in the shuffle buffer
@@ -124,7 +124,7 @@ class TarStream(SampleOptions, IterableDataset[Any]):
         self.shuffle = bool(shuffle)
         self.seed = operator.index(seed)
         self._rank_arguments = rank, world_size
-        self._passes = Passes(snapshot="")
+        self._passes = PassLog(snapshot="")
         self._schema = self._decide_schema()
         self._decoder()  # wrong options should fail here, not in a worker
         this_rank, _ = self._rank_and_world_size()

@@ -18,7 +18,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 
 from readers.batches import seeding
-from readers.batches.collate import mapping_like
+from readers.batches.collate import mapping_like, sequence_like
 
 _Nested = TypeVar("_Nested")
 
@@ -142,7 +142,5 @@ def _map_tensors(value: Any, function: Callable[[Tensor], Tensor]) -> Any:
             value, {key: _map_tensors(item, function) for key, item in value.items()}
         )
     if isinstance(value, list | tuple):
-        # `_make` is how a named tuple is made from a list. It is documented, despite its name.
-        make = getattr(type(value), "_make", type(value))
-        return make([_map_tensors(item, function) for item in value])
+        return sequence_like(value, [_map_tensors(item, function) for item in value])
     return value

@@ -15,23 +15,24 @@ from packer.base.system.cores import cores
 from packer.base.text import count
 from readers.batches import seeding
 from readers.batches.collate import CollatedBatch
-from readers.batches.cursor import batch_seed, check_shares
-from readers.batches.decoders import Transform
 from readers.batches.maker import BatchMaker
+from readers.batches.options import Transform
 from readers.batches.samples import SKIPPED
+from readers.batches.seeding import batch_seed
 from readers.batches.shortages import host_shortages_explained, raise_if_host_shortage
 from readers.datasets.streaming import StreamingDataset
 from readers.loading import arguments
 from readers.loading import device as devices
-from readers.loading.buckets.request import BucketBy, SampleBuckets, check_bucket_share
+from readers.loading.buckets.request import BucketBy, SampleBuckets
 from readers.loading.pool import WorkerPool
 from readers.loading.timing import Stopwatch
 from readers.loading.worker import BatchWorker, WorkerJob, batch_maker
-from readers.order.shares import Deal, Pass, Share, Stage
+from readers.order.shares import Partition, Pass, Share, Stage
 from readers.order.shuffle import derive
 from readers.selection.grouping import Grouping, MinPerClass
 from readers.selection.selection import Selection
 from readers.sync import frameworks, ranks, state
+from readers.sync.equal_steps import check_shares
 from readers.sync.progress import PassPlan, Position, Progress
 
 
@@ -117,7 +118,7 @@ class Loader(DataLoader[Any]):
             whole_pass, _ = start.continued(self.shuffle, self.seed, rank, stage)
             steps = buckets.steps(selection, whole_pass)
         else:
-            steps = Deal(selection.total, stage, self.shuffle).steps(rank)
+            steps = Partition(selection.total, stage, self.shuffle).steps(rank)
         self._reported_lengths.add(steps)
         return steps
 
@@ -217,7 +218,7 @@ class Loader(DataLoader[Any]):
         """Return this rank's steps in the last stage of a pass, after any warnings about it."""
         if buckets := self._buckets_of(selection):
             bucket_share = buckets.share(selection, this_pass)
-            check_bucket_share(selection, this_pass, bucket_share)
+            check_shares(selection, this_pass, bucket_share)
             return bucket_share.steps
         share = Share(selection, this_pass)
         check_shares(selection, this_pass, share)

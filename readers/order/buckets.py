@@ -70,7 +70,7 @@ class BucketShare:
         self.size, self.steps = len(self._samples), len(batches)
         self.total = len(samples)  # of all ranks in this stage
         self.uneven = plan.uneven  # how many ranks have one batch more; see `_batch_counts`
-        self.starved = plan.starved  # the samples in buckets that `drop_last` leaves no batch
+        self.in_dropped_buckets = plan.in_dropped_buckets  # samples of buckets without any batch
 
     def span(self, step: int) -> tuple[int, int]:
         """Return where a step's batch starts and stops in the share."""
@@ -107,7 +107,7 @@ class _StagePlan:
             used = batch_counts * batch_sizes
         else:
             batch_counts, used = _batch_counts(counts, batch_sizes, ranks), counts
-        self.starved = int(counts[batch_counts == 0].sum())
+        self.in_dropped_buckets = int(counts[batch_counts == 0].sum())
 
         bucket = np.repeat(np.arange(len(counts)), batch_counts)  # of each batch
         place = np.arange(len(bucket)) - _starts(batch_counts)[bucket]  # within its bucket

@@ -83,7 +83,7 @@ class Arranger(Protocol):
         """Return the samples to add to a batch that has fewer than `smallest`."""
 
 
-class Deal:
+class Partition:
     """The partition of `total` positions into one share for each rank, and of shares into batches.
 
     Shares differ in size by at most one. All ranks take the same number of steps, unless `uneven`
@@ -136,7 +136,7 @@ class Deal:
 class _Leftovers:
     """The positions of a stage that its ranks had not read when it ended, joined end to end."""
 
-    def __init__(self, partition: Deal, stage: Stage) -> None:
+    def __init__(self, partition: Partition, stage: Stage) -> None:
         ranks = range(stage.ranks)
         starts = np.array([partition.start(r) + partition.taken(r, stage.steps) for r in ranks])
         stops = np.array([partition.start(r + 1) for r in ranks])
@@ -172,16 +172,19 @@ class Share:
         self._order = population.order(pass_.shuffle, pass_.seed, pass_.epoch, turn)
         self._reshuffles_shares = pass_.shuffle and pass_.turn > 0 and not single_rank
 
-        self._partitions = [Deal(population.total, pass_.stages[0], pass_.shuffle)]
+        self._partitions = [Partition(population.total, pass_.stages[0], pass_.shuffle)]
         self._leftovers: list[_Leftovers] = []
         for ended, following in zip(pass_.stages, pass_.stages[1:]):
             leftovers = _Leftovers(self._partitions[-1], ended)
             self._leftovers.append(leftovers)
-            self._partitions.append(Deal(leftovers.total, following, pass_.shuffle))
-        self.deal = self._partitions[-1]
+            self._partitions.append(Partition(leftovers.total, following, pass_.shuffle))
+        self._partition = self._partitions[-1]
         self._batch_size = pass_.stages[-1].batch_size
-        self.size = self.deal.size(pass_.rank)
-        self.steps = self.deal.steps(pass_.rank)
+        self.size = self._partition.size(pass_.rank)
+        self.steps = self._partition.steps(pass_.rank)
+        self.total = self._partition.total  # of all ranks in this stage
+        # How many ranks have one sample more, if that keeps the ranks from taking equal steps.
+        self.uneven = self.total % pass_.stages[-1].ranks if self._partition.uneven else 0
 
         self._cached_reshuffle: dict[int, Shuffle] = {}  # by rank; only the last one used
         self._cached_pools: dict[tuple[int, int, int], np.ndarray] = {}
@@ -192,11 +195,11 @@ class Share:
         if step < self.steps and stop + self.steps - step - 1 <= self.size:  # most batches are full
             return start, stop
         rank = self._pass.rank
-        return self.deal.taken(rank, step), self.deal.taken(rank, step + 1)
+        return self._partition.taken(rank, step), self._partition.taken(rank, step + 1)
 
     def samples(self, start: int, stop: int) -> np.ndarray:
         """Return the samples in a part of the share."""
-        positions = np.arange(start, stop) + self.deal.start(self._pass.rank)
+        positions = np.arange(start, stop) + self._partition.start(self._pass.rank)
         last_stage = len(self._partitions) - 1
         if self._arranger:
             return self._arranged(last_stage, positions)

@@ -66,7 +66,7 @@ class SelectionPart:
         self._strata: Strata | None = None
         self._stored_ids: np.ndarray | None = None  # each sample's id in `shards`, once narrowed
         self._class_ids: np.ndarray | None = None
-        self._ask_after = 0.0  # the time before which `successor` does not ask the store
+        self._ask_after = 0.0  # the time before which `newer_snapshot` does not ask the store
 
     def narrow(self, ids: np.ndarray) -> None:
         """Keep only these samples, and number them in this order."""
@@ -228,7 +228,7 @@ class SelectionPart:
                 column.shards.prefetch(column_ids, [0], owner)
         self.shards.prefetch(ids, own_fields, owner)  # without fields, still their index rows
 
-    def successor(self) -> int | None:
+    def newer_snapshot(self) -> int | None:
         """Return the number of the pack's latest snapshot, if its samples are not these.
 
         A store that is slow to answer is asked once a minute at most, for the sake of short epochs.

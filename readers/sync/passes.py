@@ -36,7 +36,7 @@ os.register_at_fork(
     after_in_child=_replay_lock.release,
 )
 
-_all_passes: weakref.WeakSet[Passes] = weakref.WeakSet()
+_all_passes: weakref.WeakSet[PassLog] = weakref.WeakSet()
 
 
 def _log_group_for_all() -> None:
@@ -109,7 +109,7 @@ class _LoggedState:
         return is_new
 
 
-class Passes:
+class PassLog:
     """One copy's access to the log that it shares with the copies in other processes.
 
     The attributes `snapshot` and `epoch` are as last set in this process, so in a worker they may
@@ -132,7 +132,7 @@ class Passes:
         if is_starting_process():
             self.log_group()  # a spawned worker does not inherit it
             inherited_log = for_new_process(self._log)
-        return Passes, (self.snapshot, self.epoch, inherited_log)
+        return PassLog, (self.snapshot, self.epoch, inherited_log)
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next pass the first of this epoch."""

@@ -14,7 +14,7 @@ from readers.selection.selection import Selection
 from readers.selection.spec import SelectionSpec
 from readers.sync import ranks
 from readers.sync.group_changes import after_group_change
-from readers.sync.passes import Passes
+from readers.sync.passes import PassLog
 
 # The `rank` and `world_size` that the user gave.
 RankArguments = tuple[int | None, int | None]
@@ -53,7 +53,7 @@ class SharedSnapshot:
     ) -> None:
         self.spec = spec
         self.rank_arguments = rank_arguments
-        self.passes = Passes(selection.key)
+        self.passes = PassLog(selection.key)
         self.set_epoch_calls = 0  # by which a `Loader` notices them
         self.has_loader = False
         # The same on every rank for the same dataset, so it names the questions about it.
@@ -128,7 +128,7 @@ class SharedSnapshot:
     def warn_if_superseded(self, selection: Selection) -> None:
         """Warn, once for each pack and snapshot, that a newer snapshot exists."""
         for part in selection.parts:
-            newer = part.successor()
+            newer = part.newer_snapshot()
             if newer and self.passes.first_time(f"superseded {part.key} {part.name}"):
                 warnings.warn(
                     f"Reading snapshot {part.snapshot.number} of {part.name}, which snapshot "

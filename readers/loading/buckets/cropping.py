@@ -11,7 +11,7 @@ from packer import media
 from packer.media.image import decode as image_decoding
 from packer.pack.index import Rows
 from readers.batches.collate import collate
-from readers.batches.decoders import FieldDecoder
+from readers.batches.decoders.base import FieldDecoder
 from readers.batches.maker import BatchMaker
 from readers.batches.read import RawBatch
 from readers.images import Fused

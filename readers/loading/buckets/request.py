@@ -133,29 +133,3 @@ def _warn_of_long_samples(selection: Selection, lengths: np.ndarray, budget: flo
             "with subset(paths=..., invert=True).",
             stacklevel=5,
         )
-
-
-def check_bucket_share(selection: Selection, this_pass: Pass, share: BucketShare) -> None:
-    """Raise or warn where the ranks cannot both take equal steps and see every sample."""
-    ranks = this_pass.stages[-1].ranks
-    if selection.total < ranks:
-        raise UsageError(
-            f"{selection.name} gives {selection.total} samples, too few for {ranks} ranks. "
-            "Use fewer ranks, or world_size=1 to read all of it on each."
-        )
-    if share.starved and len(this_pass.stages) == 1:
-        warnings.warn(
-            f"drop_last=True leaves out whole buckets, with {count(share.starved, 'sample')}, "
-            "since they do not fill a batch on every rank. Without it, they come in short batches.",
-            stacklevel=2,
-        )
-    if share.uneven:
-        if this_pass.shuffle:
-            outcome = f"this pass leaves out {share.uneven} of them"
-        else:
-            outcome = f"{share.uneven} of the ranks take one more step, so avoid collectives"
-        warnings.warn(
-            f"{share.total:,} samples, one to a step, do not divide among {ranks} ranks: "
-            f"{outcome}.",
-            stacklevel=2,
-        )

@@ -219,9 +219,9 @@ def test_a_superseded_reader_seldom_asks_again(tmp_path, web):
     write(tmp_path / "source", padded(6))
     rebuild(tmp_path)
     web.delay = 0.03
-    assert view.successor() == 2
+    assert view.newer_snapshot() == 2
     web.requests.clear()
-    assert view.successor() is None and not web.requests
+    assert view.newer_snapshot() is None and not web.requests
 
 
 def test_a_suspended_job_does_not_hang_those_that_share_its_cache(

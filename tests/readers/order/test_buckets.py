@@ -68,7 +68,7 @@ def test_drop_last_gives_full_batches_and_drops_other_samples_in_each_epoch():
         made = [batches_of(bucketing, [stage], rank, epoch=epoch) for rank in range(2)]
         seen = [sample for batches, _ in made for batch in batches for sample in batch]
         assert [list(map(len, batches)) for batches, _ in made] == [[4] * 8] * 2
-        assert len(set(seen)) == 64 and made[0][1].starved == 3
+        assert len(set(seen)) == 64 and made[0][1].in_dropped_buckets == 3
         ever.update(seen)
     assert ever == set(range(71))
 

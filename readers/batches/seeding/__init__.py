@@ -5,6 +5,8 @@ makes augmentations the same for any number of workers.
 
 All threads of a process share those generators, and they belong to its main thread. Seeding them
 in another, such as one that prefetches batches, would rewind the dropout of the training loop.
+
+`own_generators` extends the seeding to albumentations, which has generators of its own.
 """
 
 from __future__ import annotations
@@ -19,7 +21,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from readers.batches import own_generators
+from readers.batches.seeding import own_generators
+from readers.order.shares import Pass
+from readers.order.shuffle import derive
+
+
+def batch_seed(this_pass: Pass, step: int) -> int:
+    """Return the seed of one step's augmentations. What goes into it, and how, is frozen."""
+    stages = [tuple(stage) for stage in this_pass.stages]
+    return derive(this_pass.seed, this_pass.epoch, this_pass.turn, stages, this_pass.rank, step)
 
 
 def owns_generators() -> bool:
