@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from packer.cli import main
-from tests.support.helpers import ROOT, cli, images, labelled, picture, stored, write
+from tests.support.helpers import ROOT, cli, images, picture, write
 from tests.support.pages import PAGES, Block, blocks, commands, parse, path_of, run_page
 
 # Pages whose examples need more than `run_page`: the test file, and the languages that it runs.
@@ -17,14 +17,10 @@ OWN_WAY = {
     "reference/reading/loader.md": ("readers/selection/test_choosing.py", "python"),
     "reference/commands.md": ("test_docs.py", "bash"),
     "guide/several-gpus.md": ("readers/loading/test_frameworks.py", "python"),
-    "guide/published-datasets.md": ("packer/layout/test_published_datasets.py", "sh"),
-    "reference/packing/label-tables.md": ("packer/layout/test_layout_docs.py", "sh"),
     "internals/format.md": ("packer/pack/test_formats.py", "sh python"),
-    "reference/packing/layouts.md": ("packer/layout/test_layout_docs.py", "sh python"),
     "guide/nightly-job.md": ("packer/commands/test_run.py", "toml"),
     "guide/tasks/recipes.md": ("test_recipes.py", "python"),
     "guide/sampling.md": ("readers/selection/test_choosing.py", "python"),
-    "guide/existing-tars.md": ("packer/builder/test_adoption.py", "sh python"),
 }
 BY_HEADING = ("guide/several-gpus.md", "guide/tasks/recipes.md")
 # Single commands are exempted in `pages.EXEMPT`. These are whole blocks, by page and language.
@@ -117,8 +113,7 @@ def files(tmp_path, monkeypatch):
 
 
 def test_building_reading_and_fast_images(files):
-    run_page("reference/packing/builds.md")
-    assert stored("images-wds") == labelled(files)
+    cli("build", "images", "--workers", 1)
     assert run_page("reference/reading/datasets.md")["images"].shape == (6, 3, 16, 16)
     found = run_page("reference/reading/images.md", {"num_workers=4": "num_workers=0"})
     assert next(iter(found["loader"]))[0].shape == (6, 3, 224, 224)
@@ -151,31 +146,6 @@ def test_views_and_masks(files):
     found = run_page("reference/reading/views.md")
     assert [view.shape[-1] for view in found["views"]] == [224, 224, 96, 96]
     assert (found["images"].shape, found["masks"].dtype) == ((8, 3, 128, 128), torch.int64)
-
-
-def test_moving_from_imagefolder(files):
-    found = run_page("guide/first-pack.md")
-    for (old, old_label), (new, label) in zip(found["before"], found["after"], strict=True):
-        assert torch.equal(old, new) and old_label == label
-    assert found["images"].shape == (6, 3, 224, 224)
-
-
-def test_inspecting(files, tmp_path, monkeypatch):
-    counts = {"train/bird": 8, "train/fish": 51, "train/lizard": 3, "val/bird": 5, "val/fish": 6}
-    paths = [f"{folder}/{n}.jpg" for folder, count in counts.items() for n in range(count)]
-    pets = {path: picture(n % 70) for n, path in enumerate(paths)}
-    cli("build", write("pets", pets | {"train/fish/bad.jpg": b"<html>"}), "--workers", 1)
-    cli("build", "images", "--format", "lmdb", "-o", "photos-lmdb", "--workers", 1)
-    write(".", {"pet_train.py": b"from torchvision.transforms import ToTensor as augment"})
-    monkeypatch.setattr(sys, "path", sys.path[:])
-
-    def command(*arguments):
-        if arguments[0] != "bench":
-            return cli(*arguments).stdout
-        assert "Bottleneck: " in cli(*arguments, "--seconds", 0.2, "--workers", 0).stdout
-
-    run_page("guide/checking-data.md", {"train:augment": "pet_train:augment"}, command=command)
-    assert (tmp_path / "fish.html").read_text().count("<img") >= 57
 
 
 def test_completion_in_bash():

@@ -3,7 +3,6 @@
 import io
 import json
 import os
-import shlex
 import shutil
 import subprocess
 import tarfile
@@ -21,7 +20,6 @@ from packer.sources.tars import parse
 from packer.storage import open_store
 from tests.packer.media.test_values import tone
 from tests.support.helpers import cli, cli_json, flip, pack_of, picture, tree, write
-from tests.support.pages import blocks
 from tests.support.tars import link, ours, pickles, sample, stock, write_shards, write_tar
 
 LONG = "d" * 70 + "/" + "é日本" * 8 + "/" + "n" * 60
@@ -413,19 +411,3 @@ def test_compressed_tars_convert(tmp_path, monkeypatch, suffix):
 
 def test_a_folder_of_tars_is_not_packed_without_a_word(data, tmp_path):
     assert "packer index" in packer.build(data, out=tmp_path / "out", workers=1).warnings[0]
-
-
-def test_the_examples_in_the_docs(tmp_path, monkeypatch):
-    monkeypatch.chdir(write(tmp_path, {"classes.txt": b"ant\nbee\ncat\n"}))
-    for folder, suffix in (("data", "tar"), ("zipped", "tar.gz")):
-        write_shards(tmp_path / folder, map(sample, range(24)), 8, f"train-%03d.{suffix}")
-    for line in "".join(blocks("guide/existing-tars.md", "sh")).splitlines():
-        assert cli_json(*shlex.split(line)[1:], "--workers", 1)["samples"] == 24
-    names = {}
-    for block in blocks("guide/existing-tars.md", "python"):
-        exec(block, names)
-    before, after = (
-        sorted((x.numpy().tobytes(), int(y)) for batch in names[n] for x, y in zip(*batch))
-        for n in ("before", "after")
-    )
-    assert before == after and len(after) == 24

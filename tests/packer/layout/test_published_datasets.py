@@ -15,7 +15,6 @@ from tests.support.pages import blocks, path_of
 from tests.support.samples import by_path
 from tests.support.tars import write_tar
 
-PAGE = "guide/published-datasets.md"
 STAND_INS = {
     **dict.fromkeys(("jpg", "JPEG"), picture(0, (8, 8))),
     "png": picture(0, (8, 8), "PNG"),
@@ -60,12 +59,13 @@ def build(*arguments):
 
 
 def run(heading, number=0):
-    command = blocks(PAGE, "sh", heading)[0].splitlines()[number]
+    command = blocks("guide/published-datasets.md", "sh", heading)[0].splitlines()[number]
     return build(*shlex.split(command)[2:])
 
 
 def run_other(name):
-    (arguments,) = re.findall(rf"(?m)^\| {name} \| `(.*)` \|$", path_of(PAGE).read_text())
+    text = path_of("guide/published-datasets.md").read_text()
+    (arguments,) = re.findall(rf"(?m)^\| {name} \| `(.*)` \|$", text)
     return build(*shlex.split(arguments))
 
 
