@@ -25,7 +25,7 @@ UNMEASURED = Measurement()
 
 @dataclass(frozen=True)
 class DecodeOptions:
-    """A reader's wishes for one field. Each kind heeds those that apply to it."""
+    """A reader's options for one field. Each kind uses those that apply to it."""
 
     limits: Limits = Limits()  # noqa: RUF009  it is immutable
     mode: str = "RGB"  # a Pillow mode, or "unchanged"
@@ -54,12 +54,17 @@ class Kind:
     priority = 50  # where a sample has files of several kinds, those with lower numbers come first
     stacks = False  # whether readers turn the decoded arrays into tensors and stack a batch of them
     has_sample_rate = False
-    has_frames = False  # whether it measures a frame rate and a size, which takes format 2
+    has_frames = False  # whether it measures a frame rate and a size, which needs format version 2
     length_title: str | None = None  # of the preview's chart of `Measurement.length`, if it has one
     tiles_per_page = 1000  # as many as the preview can hold and still open quickly
 
     def __repr__(self) -> str:
         return f"<kind {self.name}>"
+
+    @property
+    def has_length(self) -> bool:
+        """Whether its files have a `Measurement.length`. Those of a kind that measures do."""
+        return type(self).measure is not Kind.measure
 
     def require_libraries(self) -> None:
         """Raise `PackerError` if an optional package that this kind needs is missing."""

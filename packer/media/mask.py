@@ -22,6 +22,7 @@ class MaskKind(ImageKind):
     name = "mask"
     extensions = joining_extensions = ()
     is_media = False
+    has_length = False  # although it measures a mask that is an array
     priority = 40
 
     def check(self, data: bytes, limits: Limits) -> Measurement:

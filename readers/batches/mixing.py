@@ -67,7 +67,7 @@ class BatchMerger:
         self._same_transform = all(transform is transforms[0] for transform in transforms)
         self._has_transform = any(transform is not None for transform in transforms)
         self._has_labels = selection.label_type is not None
-        # Otherwise the mix is batched sample by sample. The two ways draw random numbers in
+        # If not, the mix is batched sample by sample. The two ways draw random numbers in
         # another order, so a change to this rule would change the augmentations of a seed.
         self.is_worthwhile = all(map(_gains_from_columns, selection.parts, decoders))
 
@@ -119,7 +119,7 @@ def _gains_from_columns(part: SelectionPart, decoder: SampleDecoder) -> bool:
     if transform is not None and not isinstance(transform, Fused):
         return False
     for field in decoder.fields:
-        kind = media.kind_named([*part.fields, *part.derived_fields][field].kind)
+        kind = part.kind_of(field)
         is_one_array = isinstance(kind, media.ImageKind) or kind.has_sample_rate
         if kind.stacks and not is_one_array:
             return False

@@ -123,7 +123,7 @@ class PackReader:
         if shard.adopted:
             fix = "`packer build` converts these tars and leaves out such files."
         else:
-            fix = "Mend or remove the file and run `packer build` again, with its checks on."
+            fix = "Fix or remove the file and run `packer build` again, with its checks on."
         return f"Cannot decode {self.sample_name(row, field)} in {shard_path}: {error}. {fix}"
 
 

@@ -1,6 +1,10 @@
-"""Fused transforms that give a sample several pictures. They are made of the parts of `images`.
+"""Transforms for samples that have more than one picture, or a picture and its annotations.
+
+They are made of the parts of `readers.images`.
 
 - `clips` chooses the frames of a video, and gives them one geometry.
 - `views` makes several views of an image from one decode.
-- `joint` gives an image and its masks one geometry, for `map=fuse(...)`.
+- `joint` gives an image, its masks and its boxes one geometry, for `map=fuse(...)`.
+- `detection` makes the target dict of an image with boxes.
+- `entries` changes a sample, whether that is a dict or a tuple.
 """

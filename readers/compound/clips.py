@@ -13,7 +13,7 @@ import torch
 
 from packer.base.errors import BadSample, UsageError
 from packer.base.limits import MAX_VIDEO_FRAMES
-from packer.media.video import ChooseFrames
+from packer.media.video.decode import ChooseFrames
 from readers.images import Fused
 from readers.images.geometry.step import UniformDraws
 from readers.images.render import EncodedImage, GrowingBatch, Renderer

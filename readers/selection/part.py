@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_64
 
+from packer import media
 from packer.base.errors import DamagedPack, PackerError, UsageError
 from packer.base.text import decode_path
 from packer.base.text.texts import Texts
@@ -39,7 +40,7 @@ class SelectionPart:
     while it is being made. A sample's *id* is its position among the `count` samples of the part.
 
     Methods name a field by its position. The pack's own `fields` come first, then its derived
-    fields, and then packer's other columns. The snapshot was chosen to have all of `derived`.
+    fields, and then packer's other columns. `derived` names the derived fields that are read.
     """
 
     def __init__(
@@ -58,7 +59,7 @@ class SelectionPart:
         self.shards = ShardReader(store, self.split.shards, len(self.fields))
         self.count = len(self.shards)
         self.mean_sample_bytes = self.shards.size / self.count
-        self.digest = ""  # of which samples there are and how often they come; empty for all, once
+        self.digest = ""  # identifies the subset and the weights; empty if there are none
         self.epoch_size: int | None = None  # None while an epoch has each sample once
         self.weighted = False  # whether the user gave weights
         self._derived = derived
@@ -103,6 +104,10 @@ class SelectionPart:
         if field < len(self.fields):
             return self.shards.read(rows, field)
         return self._column_reader(field).read(rows)
+
+    def kind_of(self, field: int) -> media.Kind:
+        """Return the kind of one of the pack's own or derived fields."""
+        return media.kind_named([*self.fields, *self.derived_fields][field].kind)
 
     def entry_points_of(self, field: int) -> int | None:
         """Return the position of the column that has a field's entry points, if there is one."""
@@ -204,7 +209,7 @@ class SelectionPart:
     def read_ahead(self, rows: Rows, fields: Sequence[int], blocks_of: np.ndarray | None) -> bool:
         """Start loading samples that are read soon, or return True if they need `prefetch`.
 
-        `blocks_of` may hold their ids. Then their whole blocks are loaded.
+        If `blocks_of` has the ids of these samples, their whole blocks are loaded.
         """
         is_remote = self.shards.prefetch_samples > 0
         with suppress(DamagedPack):  # reading the sample reports it
@@ -298,7 +303,7 @@ def _find_split(store: Store, snapshot: Snapshot, name: str | None) -> Split:
 
 
 def _label_type(snapshot: Snapshot, split: Split) -> str | None:
-    """Return "class", "multi", "float", or None. To a reader, an "index" label is a class."""
+    """Return the split's label type, or None. To a reader, an "index" label is a "class"."""
     if not split.labelled:
         return None
     stored_type = snapshot.content.label_type

@@ -66,7 +66,7 @@ class Selection:
         self.split_name = part.split.name
         self.classes = part.classes
         self._reserved_classes = part.snapshot.class_ids  # also those that a rollback took away
-        self.digest = part.digest  # of which samples there are and how often they come
+        self.digest = part.digest  # identifies the subset and the weights
         if part.epoch_size:
             self.weighted_order = WeightedOrder(
                 part.strata, part.epoch_size, self.block, self.window, part.weighted
@@ -248,7 +248,7 @@ def _common_label_type(parts: Sequence[SelectionPart]) -> str | None:
         if part.label_type != first.label_type:
             raise UsageError(
                 f"{first.name} and {part.name} cannot be mixed, since their labels differ "
-                f"in kind: {first.label_type} and {part.label_type}. Label both the same way."
+                f"in type: {first.label_type} and {part.label_type}. Label both the same way."
             )
     return first.label_type
 

@@ -103,7 +103,8 @@ def joint_transform(
     (key, image), *rest = others
     if image.kind is not media.IMAGE or any(its.kind not in _LEFT_ALONE for _, its in rest):
         return None
-    from readers.compound.joint import JointLayout, JointTransform  # it imports torchvision
+    from readers.compound.joint import JointTransform  # it imports torchvision
+    from readers.compound.joint.layout import JointLayout
 
     sample_type = SampleType.PIL if isinstance(image, PilDecoder) else SampleType.TENSOR
     layout = JointLayout(key, tuple(masks), target)

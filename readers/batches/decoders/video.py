@@ -9,7 +9,7 @@ import numpy as np
 
 from packer import media
 from packer.base.errors import UsageError, require_choice
-from packer.media import video
+from packer.media.video.decode import PIXEL_FORMATS, read_frames
 from packer.pack.snapshot import Field
 from readers.batches.decoders.base import FieldDecoder
 from readers.batches.options import PerField, Transform, setting_for
@@ -23,7 +23,7 @@ class VideoDecoder(FieldDecoder):
         self, options: media.DecodeOptions, transform: Transform | None, clips: Clips | None
     ) -> None:
         super().__init__(media.VIDEO, options, transform)
-        require_choice("A video's mode", options.mode, *video.PIXEL_FORMATS)
+        require_choice("A video's mode", options.mode, *PIXEL_FORMATS)
         self._clips = clips
         self._untransformed, self._transformed = ClipTransform(None), ClipTransform(transform)
         if clips is not None:
@@ -37,7 +37,7 @@ class VideoDecoder(FieldDecoder):
 
     def _frames(self, data: bytes) -> list[np.ndarray]:
         choose = range if self._clips is None else self._clips.draw()
-        return video.read_frames(data, choose, self.options)
+        return read_frames(data, choose, self.options)
 
 
 def require_videos_for_clips(decode: PerField, fields: Sequence[Field], source_name: str) -> None:

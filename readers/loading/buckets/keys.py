@@ -40,7 +40,7 @@ def bucketed_image(part: SelectionPart, decoder: SampleDecoder) -> int:
         content.field_position(part.columns[f - own].source) for f in decoder.fields if f >= own
     ]
     for field in [*decoder.fields, *sources, *range(own)]:
-        if field < own and media.kind_named(part.fields[field].kind) is media.IMAGE:
+        if field < own and part.kind_of(field) is media.IMAGE:
             return field
     raise UsageError(
         f"aspect_buckets needs images, and {part.name} has none. To batch arrays by their shape, "
@@ -53,23 +53,24 @@ def image_sizes(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return each image's height and width as it is decoded, and as it was before `--max-side`."""
     rows = part.shards.with_image_sizes(rows)
-    is_lacking = rows.present(field) & ~rows.has_image_size(field)
-    if is_lacking.any():
-        if part.split.shards[rows.shard[is_lacking][0]].adopted:
-            fix = "Convert these tars with `packer build`, which notes them."
+    lacks_size = rows.present(field) & ~rows.has_image_size(field)
+    if lacks_size.any():
+        if part.split.shards[rows.shard[lacks_size][0]].adopted:
+            fix = "Convert these tars with `packer build`, which records the sizes."
         else:
             fix = f"Run `packer update {part.store.given} --upgrade`, and open it again."
         raise UsageError(f"The index of {part.name} lacks the sizes of its images. {fix}")
-    noted = rows.image_sizes(field)
-    original = noted[:, [1, 0]]
-    if not exif:
-        original = np.where(noted[:, 2:], noted[:, :2], original)
+    width, height, lies_on_side = rows.image_sizes(field).T
+    if not exif:  # the index has the upright size, and this reader does not turn the image
+        height, width = np.where(lies_on_side, (width, height), (height, width))
+    original = np.column_stack([height, width])
     return ImageOptions(part.snapshot.options.get("max_side")).stored_sizes(original), original
 
 
 def by_aspect(
     selection: Selection, decoders: Sequence[SampleDecoder], buckets: AspectBuckets
 ) -> np.ndarray:
+    """Number the samples by the aspect bucket that is nearest to their image's shape."""
     pieces = []
     for part, decoder in zip(selection.parts, decoders):
         field, exif = bucketed_image(part, decoder), decoder.options.exif
@@ -90,9 +91,9 @@ def by_shape(selection: Selection, decoders: Sequence[SampleDecoder], position: 
 def _shape_keys(
     part: SelectionPart, rows: Rows, decoder: SampleDecoder, position: int
 ) -> np.ndarray:
-    """Return a number for each file that only files of its shape, or its length, have."""
+    """Return a number for each file. Files get the same one if they have the same shape."""
     field = decoder.fields[position]
-    kind = _kind_of(part, field)
+    kind = part.kind_of(field)
     if kind is media.IMAGE and field < len(part.fields):
         sizes, _ = image_sizes(part, rows, field, decoder.options.exif)
         keys: np.ndarray = sizes[:, 0] << 32 | sizes[:, 1]
@@ -102,10 +103,11 @@ def _shape_keys(
         bits = _lengths(part, rows, decoder, position, "bucket_by=").view(np.uint64)
         return combine_hashes(bits, *own_rows.frame_sizes(own_field).T).view(np.int64)
     keys = own_rows.shape_hashes(own_field)
-    unnoted = np.flatnonzero(own_rows.present(own_field) & (keys == 0))  # any but derived arrays
+    # The index has the shapes of derived arrays only. The others must be read from their files.
+    not_in_index = np.flatnonzero(own_rows.present(own_field) & (keys == 0))
     limits = Limits.from_recorded(part.snapshot.options)
-    for start in range(0, len(unnoted), _FILES_AT_ONCE):
-        some = unnoted[start : start + _FILES_AT_ONCE]
+    for start in range(0, len(not_in_index), _FILES_AT_ONCE):
+        some = not_in_index[start : start + _FILES_AT_ONCE]
         shapes = (kind.shape(file, limits) or () for file in part.read(rows[some], field))
         keys[some] = np.array(list(map(index.shape_extent, shapes)), np.uint64).view(np.int64)
     return keys
@@ -124,8 +126,8 @@ def lengths(selection: Selection, decoders: Sequence[SampleDecoder], position: i
 def _lengths(
     part: SelectionPart, rows: Rows, decoder: SampleDecoder, position: int, argument: str
 ) -> np.ndarray:
-    kind = _kind_of(part, decoder.fields[position])
-    if type(kind).measure is media.Kind.measure or isinstance(kind, media.ImageKind):
+    kind = part.kind_of(decoder.fields[position])
+    if not kind.has_length:
         raise UsageError(
             f"{argument} needs a field with a length, such as audio, an array or text, but "
             f"{decoder.names[position]} of {part.name} is of the kind {kind.name}. Name another "
@@ -143,10 +145,6 @@ def _lengths(
     return np.asarray(frames / rates)
 
 
-def _kind_of(part: SelectionPart, field: int) -> media.Kind:
-    return media.kind_named([*part.fields, *part.derived_fields][field].kind)
-
-
 def by_column(selection: Selection, name: str, fields: Sequence[str]) -> np.ndarray:
     """Number the samples by a column of `dataset.table()`. `fields` are for the error."""
     known = _column_names(selection)
@@ -157,7 +155,7 @@ def by_column(selection: Selection, name: str, fields: Sequence[str]) -> np.ndar
             f"a field that it reads ({', '.join(fields)})."
         )
     if column in ("label", "label_id") and selection.label_type == "class":
-        return np.maximum(selection.class_ids, 0)  # the others are never drawn
+        return np.maximum(selection.class_ids, 0)  # -1 marks samples that are never drawn
     # The whole table takes several times as long to make as one measured or metadata column.
     parts = selection.parts
     is_metadata = [column in part.snapshot.content.metadata for part in parts]

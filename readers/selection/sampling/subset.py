@@ -15,7 +15,7 @@ import numpy as np
 
 from packer.base.errors import UsageError
 from packer.base.text import decode_path, encode_path, first_few
-from packer.pack.labels import class_ids_in, has_several_classes
+from packer.pack.labels import class_ids_in, has_several_classes, is_class_id
 from readers.order.shuffle import derive, scramble
 from readers.selection.arguments import find_classes
 from readers.selection.part import SelectionPart
@@ -67,7 +67,8 @@ class Subset:
             return
         if isinstance(where, Mapping):
             allowed = {column: _as_list(values) for column, values in where.items()}
-            if "label" in allowed and whole_split.label_type in ("class", "multi", "boxes"):
+            label_type = whole_split.label_type
+            if "label" in allowed and (is_class_id(label_type) or has_several_classes(label_type)):
                 class_ids = _checked_class_ids(whole_split, allowed.pop("label"), "where=")
                 self._class_lists.append(class_ids)
             if not any(callable(value) for values in allowed.values() for value in values):

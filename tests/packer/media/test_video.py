@@ -10,7 +10,8 @@ import pytest
 
 from packer.base.errors import BadSample
 from packer.base.limits import Limits, OverLimit
-from packer.media import VIDEO, DecodeOptions, video
+from packer.media import VIDEO, DecodeOptions
+from packer.media.video import decode as video
 from tests.support.helpers import picture
 from tests.support.videos import H264, HEIGHT, WIDTH, are_alike, copied, encoded, reference
 
@@ -56,9 +57,9 @@ def test_any_clip_has_ffmpegs_frames(name):
 
 @pytest.mark.parametrize("name", ["B-frames", "open GOP", "variable rate", "Matroska", "AVI"])
 def test_only_what_a_clip_needs_is_decoded(name, monkeypatch):
-    decoded, decode = [], video._VideoFile._decode
+    decoded, decode = [], video.VideoFile._decode
     monkeypatch.setattr(
-        video._VideoFile, "_decode", lambda *a: (decoded.append(f) or f for f in decode(*a))
+        video.VideoFile, "_decode", lambda *a: (decoded.append(f) or f for f in decode(*a))
     )
     read(FILES[name](), [2, 50, 58])
     assert 3 <= len(decoded) <= (14 if name == "AVI" else 11)  # of 60
@@ -123,7 +124,7 @@ def test_only_real_containers_are_opened(tmp_path, monkeypatch):
     (tmp_path / "other.ts").write_bytes(encoded(H264, "ts"))
     playlist = "#EXTM3U\n#EXT-X-TARGETDURATION:3\n#EXTINF:2.4,\nother.ts\n#EXT-X-ENDLIST\n"
     concat = b"ffconcat version 1.0\nfile other.ts\n"
-    with video._library().open(video._Bytes(concat)) as unguarded:  # so the danger is real
+    with video.pyav().open(video._Bytes(concat)) as unguarded:  # so the danger is real
         assert next(unguarded.decode(video=0)).width == WIDTH
     for data in (concat, playlist.encode(), picture(0), encoded(H264, "h264"), b"", b"<html>"):
         with pytest.raises(BadSample, match="not a video"):
@@ -150,12 +151,13 @@ def test_limits(monkeypatch):
 def test_ffmpeg_starts_no_threads():
     program = """
 import os, sys
-from packer.media import DecodeOptions, video
+from packer.media import VIDEO, DecodeOptions
+from packer.media.video import decode as video
 data, counts = sys.stdin.buffer.read(), []
-video.KIND.require_libraries()
+VIDEO.require_libraries()
 before = len(os.listdir("/proc/self/task"))
 video._upright = lambda pixels, _: counts.append(len(os.listdir("/proc/self/task"))) or pixels
-video.KIND.decode(data, DecodeOptions())
+VIDEO.decode(data, DecodeOptions())
 assert set(counts) == {before}, counts
 """
     subprocess.run([sys.executable, "-c", program], input=encoded(), check=True)

@@ -1,4 +1,4 @@
-"""The `video` kind: the frames of MP4, Matroska, AVI and similar files, decoded by PyAV.
+"""Decodes the frames of a video file with PyAV, and seeks to those of a clip.
 
 A file stores *packets*, one for each frame, in the order in which they are decoded. With B-frames
 that is not the order in which they are shown. Frames are numbered in the order shown, so reading
@@ -18,12 +18,12 @@ from typing import Any
 
 import numpy as np
 
-from packer.base.errors import BadSample, PackerError
+from packer.base.errors import BadSample
 from packer.base.limits import MAX_VIDEO_FRAMES, MAX_VIDEO_SIDE, Limits, OverLimit
 from packer.base.system.libraries import optional_library
-from packer.base.system.shortages import Shortage, require_spare_memory
-from packer.media import tiles
-from packer.media.kind import DecodeOptions, Kind, Measurement
+from packer.base.system.shortages import require_spare_memory
+from packer.media.kind import DecodeOptions, Measurement
+from packer.media.video.containers import is_cut
 
 # Gets a video's count of frames, and returns the numbers of those that are wanted, ascending.
 # A number may repeat. It may be called twice, and must not draw random numbers.
@@ -41,60 +41,10 @@ _OPEN_OPTIONS = {
 _WITHOUT_PROBING = {"codec_whitelist": "none", "probesize": "32"}
 _CONTAINERS_WITH_DISPLAY_TIMES = ("mov", "matroska", "mpegts", "flv")
 
-_MATROSKA_MAGIC = b"\x1a\x45\xdf\xa3"
-_PREVIEW_FRAMES = 4
-
-
-class VideoKind(Kind):
-    name = "video"
-    joining_extensions = ("mp4", "m4v", "mov", "mkv", "webm", "avi", "mpg", "mpeg", "flv", "wmv")
-    is_media = stacks = has_frames = True
-    priority = 15
-    length_title = "Frames"
-    tiles_per_page = 100
-
-    def require_libraries(self) -> None:
-        _library()
-
-    def check(self, data: bytes, limits: Limits) -> Measurement:
-        with _open(data, limits) as video:
-            return video.check()
-
-    def measure(self, data: bytes, limits: Limits) -> Measurement:
-        with _open(data, limits) as video:
-            return video.measure()
-
-    def decode(self, data: bytes, options: DecodeOptions) -> np.ndarray:
-        """Return all frames as uint8 `[T, C, H, W]`."""
-        return np.stack([frame.transpose(2, 0, 1) for frame in read_frames(data, range, options)])
-
-    def preview(self, data: bytes, limits: Limits) -> tiles.Tile:
-        """Show a strip of frames, spread evenly from the first to the last."""
-        from PIL import Image
-
-        def spread(count: int) -> list[int]:
-            return [i * (count - 1) // (_PREVIEW_FRAMES - 1) for i in range(_PREVIEW_FRAMES)]
-
-        try:
-            self.require_libraries()
-        except Shortage:
-            raise
-        except PackerError:
-            raise BadSample("to see it, pip install 'packer[video]'") from None
-        pictures = list(map(Image.fromarray, read_frames(data, spread, DecodeOptions(limits))))
-        for picture in pictures:
-            picture.thumbnail((tiles.SIDE, tiles.SIDE))
-        found = self.measure(data, limits)
-        note = f"{found.length:,} frames, {found.frame_rate:.4g} fps, {found.width}x{found.height}"
-        return {"strip": [tiles.picture_url(picture, "JPEG") for picture in pictures], "note": note}
-
-
-KIND = VideoKind()
-
 
 def read_frames(data: bytes, choose: ChooseFrames, options: DecodeOptions) -> list[np.ndarray]:
     """Return the chosen frames, each as uint8 `[H, W, C]` with any strides."""
-    with _open(data, options.limits) as video:
+    with open_video(data, options.limits) as video:
         return video.read(choose, options)
 
 
@@ -102,11 +52,11 @@ class _CannotSeek(Exception):
     """A file's packets do not tell where its frames are, so they must be counted by decoding."""
 
 
-class _VideoFile:
+class VideoFile:
     """The packets of a file's first video stream, and a decoder for them."""
 
     def __init__(self, container: Any, limits: Limits) -> None:
-        av = _library()
+        av = pyav()
         cover_art = av.stream.Disposition.attached_pic
         streams = [its for its in container.streams.video if not its.disposition & cover_art]
         if not streams:
@@ -132,6 +82,7 @@ class _VideoFile:
         # AVI, for one, stores only the times of decoding.
         stores_display_times = container.format.name.split(",")[0] in _CONTAINERS_WITH_DISPLAY_TIMES
         has_true_times = stores_display_times or not decoder.has_b_frames
+        # Each frame's position among the packets, in the order shown; None if that is unknown.
         self._shown = self._display_order() if has_true_times else None
 
     def check(self) -> Measurement:
@@ -153,6 +104,7 @@ class _VideoFile:
         return self._measurement(*self._scan())
 
     def read(self, choose: ChooseFrames, options: DecodeOptions) -> list[np.ndarray]:
+        """Return the chosen frames: by seeking if possible, or else by decoding from the start."""
         if self._shown is not None:
             numbers = choose(len(self._shown))
             try:
@@ -200,7 +152,7 @@ class _VideoFile:
                         raise _CannotSeek
                     if frame.pts in missing:
                         yield missing.pop(frame.pts), frame
-            except (BadSample, _library().FFmpegError):  # decoding from the start settles it
+            except (BadSample, pyav().FFmpegError):  # decoding from the start settles it
                 raise _CannotSeek from None
             if missing:
                 raise _CannotSeek
@@ -240,7 +192,7 @@ class _VideoFile:
         return first, times
 
     def _measurement(self, first: Any, times: list[int | None]) -> Measurement:
-        """The rate is the mean over all frames, since it may vary."""
+        """Measure the frames that have these times. The rate is their mean, since it may vary."""
         known = [time for time in times if time is not None]
         span = max(known) - min(known) if len(known) == len(times) else 0
         if span and self._shown is not None:
@@ -255,7 +207,7 @@ class _VideoFile:
         self, frames: Iterable[tuple[int, Any]], numbers: Sequence[int], options: DecodeOptions
     ) -> list[np.ndarray]:
         """Return the pixels of the frames with these numbers, which `frames` include."""
-        converter = _library().video.reformatter.VideoReformatter()
+        converter = pyav().video.reformatter.VideoReformatter()
         pixel_format = PIXEL_FORMATS[options.mode]
         wanted = set(numbers)
         found: dict[int, np.ndarray] = {}
@@ -280,17 +232,17 @@ class _VideoFile:
 
 
 @contextmanager
-def _open(data: bytes, limits: Limits) -> Iterator[_VideoFile]:
+def open_video(data: bytes, limits: Limits) -> Iterator[VideoFile]:
     """Open a file, and turn any of FFmpeg's errors while it is open into `BadSample`."""
-    av = _library()
-    if _is_cut(data):
+    av = pyav()
+    if is_cut(data):
         raise BadSample("cut short")
     options = _OPEN_OPTIONS | {"max_pixels": str(MAX_VIDEO_SIDE**2)}
     if data[4:8] == b"ftyp":
         options |= _WITHOUT_PROBING
     try:
         with av.open(_Bytes(data), "r", options=options, metadata_errors="ignore") as container:
-            yield _VideoFile(container, limits)
+            yield VideoFile(container, limits)
     except av.FFmpegError as error:
         require_spare_memory()
         raise BadSample(f"not a video that can be decoded ({error.strerror})") from None
@@ -321,7 +273,7 @@ def _require_allowed_bytes(size: int, limits: Limits) -> None:
 def _display_matrix(frame: Any) -> tuple[int, ...] | None:
     """Return a frame's rotation tag: a 3 x 3 matrix by rows, which can mirror it too."""
     # `frame.side_data` would keep the frame's memory in a cycle of references.
-    side_data = _library().sidedata.sidedata.SideDataContainer(frame).get("DISPLAYMATRIX")
+    side_data = pyav().sidedata.sidedata.SideDataContainer(frame).get("DISPLAYMATRIX")
     return None if side_data is None else struct.unpack("=9i", bytes(side_data))
 
 
@@ -337,37 +289,6 @@ def _upright(pixels: np.ndarray, matrix: tuple[int, ...] | None) -> np.ndarray:
     return pixels[:: -1 if y_sign < 0 else 1, :: -1 if x_sign < 0 else 1]
 
 
-def _is_cut(data: bytes) -> bool:
-    """Return whether a file is shorter than its container says. FFmpeg would just stop early."""
-    if data.startswith(b"RIFF"):
-        size = int.from_bytes(data[4:8], "little")
-        return len(data) < 8 + size and size != 2**32 - 1  # which means that it was streamed
-    if data.startswith(_MATROSKA_MAGIC):
-        segment = _matroska_element_end(data, 0)
-        return segment is not None and len(data) < (_matroska_element_end(data, segment) or 0)
-    start = 0
-    while start + 8 <= len(data) and data[start + 4 : start + 8].isalpha():  # MP4's boxes
-        size, name = struct.unpack_from(">I4s", data, start)
-        if size == 1:
-            size = int.from_bytes(data[start + 8 : start + 16])
-        if size < 8:
-            return False
-        start += size
-        if start > len(data):
-            return name in (b"moov", b"moof", b"mdat")  # cameras append other things
-    return False
-
-
-def _matroska_element_end(data: bytes, start: int) -> int | None:
-    """Return where a top-level element ends, or None if its writer left that open."""
-    size_field = data[start + 4 : start + 12]
-    if not size_field or not size_field[0]:
-        return None
-    length = 9 - size_field[0].bit_length()  # leading zeros count the further bytes
-    unknown = 2 ** (7 * length) - 1
-    size = int.from_bytes(size_field[:length]) & unknown
-    return None if size == unknown else start + 4 + length + size
-
-
-def _library() -> Any:
+def pyav() -> Any:
+    """Return the module `av`, or raise an error that names the extra to install."""
     return optional_library("av", "video", "Video")
