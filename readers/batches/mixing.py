@@ -64,7 +64,11 @@ class BatchMerger:
         self._decoders = decoders
         self._as_dict = decoders[0].options.as_dict
         transforms = [decoder.options.transform for decoder in decoders]
-        self._same_transform = all(transform is transforms[0] for transform in transforms)
+        # A merged batch is finished as a whole, by the first part's decoder. So that can wait only
+        # if the first part has such a step, and every other part needs the same.
+        self._can_finish_later = decoders[0].field_decoders[0].finish is not None and all(
+            transform is transforms[0] for transform in transforms
+        )
         self._has_transform = any(transform is not None for transform in transforms)
         self._has_labels = selection.label_type is not None
         # If not, the mix is batched sample by sample. The two ways draw random numbers in
@@ -78,8 +82,7 @@ class BatchMerger:
         made = {part: batch for part, batch in batches.items() if batch is not None}
         if not made:
             return None
-        # A batch is finished as a whole, so that can wait only if all parts need the same.
-        unfinished = self._same_transform and all(batch.unfinished for batch in made.values())
+        unfinished = self._can_finish_later and all(batch.unfinished for batch in made.values())
         tables = [
             self._columns(batch.data if unfinished else self._decoders[part].finish(batch))
             for part, batch in made.items()

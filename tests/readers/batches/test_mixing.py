@@ -60,3 +60,16 @@ def test_later_fields_are_not_mistaken(tmp_path):
     swapped = readers.open_dataset(pack, fields=["text", "image"])
     with pytest.raises(packer.PackerError, match="must look alike"):
         readers.mix([readers.open_dataset(pack), swapped])
+
+
+def test_a_batch_is_normalised_although_the_first_pack_decodes_otherwise(tmp_path):
+    pack = pack_of(tmp_path, images(4))
+    steps = [v2.ToImage(), v2.ToDtype(torch.float32, True), v2.Normalize([1], [2])]
+    fused = readers.fuse(v2.Compose(steps))
+    parts = [
+        readers.open_dataset(pack, transform=fused, decode="tensor"),
+        readers.open_dataset(pack, transform=fused),
+    ]
+    both = readers.mix(parts)
+    one_by_one = readers.Loader(both, 1, collate_fn=default_collate)
+    torch.testing.assert_close(list(readers.Loader(both, 1)), list(one_by_one))
