@@ -14,15 +14,12 @@ from tests.support.pages import PAGES, Block, blocks, commands, parse, path_of, 
 
 # Pages whose examples need more than `run_page`: the test file, and the languages that it runs.
 OWN_WAY = {
-    "reference/reading/loader.md": ("readers/selection/test_choosing.py", "python"),
     "reference/commands.md": ("test_docs.py", "bash"),
-    "guide/several-gpus.md": ("readers/loading/test_frameworks.py", "python"),
     "internals/format.md": ("packer/pack/test_formats.py", "sh python"),
     "guide/nightly-job.md": ("packer/commands/test_run.py", "toml"),
     "guide/tasks/recipes.md": ("test_recipes.py", "python"),
-    "guide/sampling.md": ("readers/selection/test_choosing.py", "python"),
 }
-BY_HEADING = ("guide/several-gpus.md", "guide/tasks/recipes.md")
+BY_HEADING = ("guide/tasks/recipes.md",)
 # Single commands are exempted in `pages.EXEMPT`. These are whole blocks, by page and language.
 EXEMPT_BLOCKS = {
     ("internals/benchmarks.md", "sh"): "installs the benchmark's peers, and runs it",
@@ -76,7 +73,7 @@ def test_no_example_is_left_out(page):
     [
         ("new.md", "python"),
         ("guide/tasks/recipes.md", "python"),
-        ("reference/reading/loader.md", "sh"),
+        ("guide/several-gpus.md", "sh"),
         ("README.md", ""),
     ],
 )
@@ -110,32 +107,6 @@ def files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write("images", files := images(6))
     return files
-
-
-def test_building_reading_and_fast_images(files):
-    cli("build", "images", "--workers", 1)
-    assert run_page("reference/reading/datasets.md")["images"].shape == (6, 3, 16, 16)
-    found = run_page("reference/reading/images.md", {"num_workers=4": "num_workers=0"})
-    assert next(iter(found["loader"]))[0].shape == (6, 3, 224, 224)
-
-
-def test_compiled_augmentations(files, capsys):
-    pytest.importorskip("timm")
-    cli("build", "images", "--out", "images-wds")
-    capsys.readouterr()
-    assert next(iter(run_page("reference/reading/augmentations.md")["ds"]))[0].shape == (
-        3,
-        224,
-        224,
-    )
-    [shown] = [
-        b.code
-        for b in parse(path_of("reference/reading/augmentations.md").read_text())
-        if b.language == "text"
-    ]
-    assert re.fullmatch(
-        re.escape(shown.strip()).replace(r"\.\.\.", ".*"), capsys.readouterr().out.strip()
-    )
 
 
 def test_views_and_masks(files):

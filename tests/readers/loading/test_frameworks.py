@@ -1,6 +1,7 @@
 """The recipes in docs/guide/several-gpus.md, killed and resumed on two ranks."""
 
 import os
+import re
 import signal
 import time
 import warnings
@@ -12,7 +13,7 @@ from torch.utils.data import DataLoader
 
 import packer
 import readers
-from tests.support.helpers import numbers, pack_of
+from tests.support.helpers import images, numbers, pack_of
 from tests.support.loops import augment, dataset, flat, loader, seen
 from tests.support.pages import blocks
 from tests.support.ranks import run_ranks
@@ -37,6 +38,9 @@ def train(recipe, folder, die_at):
 
     model.register_forward_pre_hook(watch)
     (code,) = blocks("guide/several-gpus.md", "python", recipe)
+    # The first script has a transform and a model of its own, which give way to ours.
+    code = re.sub(r"(?m)^(from torchvision|tf =) .*", "", code)
+    code = re.sub(r"models\.resnet18.*", "make_model()", code)
     exec(code, {"make_model": lambda: model, "tf": augment, "__name__": "recipe"})
     dist.barrier()
     return model.weight.tolist(), inputs
@@ -65,6 +69,23 @@ def check(recipe, tmp_path, fmt, stops):
 @pytest.mark.slow
 def test_plain_ddp(tmp_path, fmt):
     check("Plain DDP", tmp_path, fmt, [7])
+
+
+def train_as_typed(folder):
+    os.chdir(folder)
+    (code,) = blocks("guide/several-gpus.md", "python", "Plain DDP")
+    exec(code, names := {})
+    dist.barrier()
+    return names["model"].module.fc.weight.tolist()
+
+
+@pytest.mark.exhaustive
+def test_plain_ddp_runs_as_typed(tmp_path):
+    pack_of(tmp_path, images(4)).rename(tmp_path / "images-wds")
+    first, second = run_ranks(train_as_typed, tmp_path)
+    saved = torch.load(tmp_path / "last.pt")
+    assert first == second == saved["model"]["module.fc.weight"].tolist()
+    assert saved["loader"]["epoch"] == 2
 
 
 @pytest.mark.slow

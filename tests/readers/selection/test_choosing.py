@@ -2,18 +2,14 @@
 
 from collections import Counter
 
-import numpy as np
 import pytest
-import soundfile
 import torch
-from torchvision.transforms import PILToTensor
 
 import packer
 import readers
 from readers.selection.arguments import find_classes
-from tests.support.helpers import images, numbers, pack_of, write
+from tests.support.helpers import numbers, pack_of
 from tests.support.loops import dataset, loader, seen
-from tests.support.pages import blocks
 
 SPEAKERS = ["ann", "bo", "007"]
 
@@ -80,21 +76,6 @@ def test_numeric_targets(tmp_path, fmt):
     assert sorted(ds.targets) == [0.5, 1.5, 2.5]
     with pytest.raises(packer.PackerError, match="numeric targets"):
         readers.Loader(ds, 8, min_per_class=1)
-
-
-@pytest.mark.parametrize("page", ["guide/sampling.md", "reference/reading/loader.md"])
-def test_the_examples_in_the_docs_run(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    for fmt in ("wds", "lmdb"):
-        packer.build(write(tmp_path / "images", images(40)), fmt, workers=1)
-    for n in range(40):
-        (tmp_path / f"digits/{n % 2}").mkdir(parents=True, exist_ok=True)
-        soundfile.write(tmp_path / f"digits/{n % 2}/{n}.wav", np.zeros(100 + n), 8000)
-    packer.build("digits", workers=1)
-    for code in blocks(page, "python"):
-        names = {"readers": readers, "torch": torch, "tf": PILToTensor()}
-        exec(code, names)
-        assert len(list(names["loader"])) == len(names["loader"]) > 1
 
 
 def test_where_takes_class_names_and_warns_of_values_that_no_sample_has(people, caplog):
