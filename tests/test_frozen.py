@@ -10,6 +10,9 @@ import shutil
 import click
 import numpy as np
 import pytest
+import simplejpeg
+import torch
+from torchvision.transforms import v2
 from xxhash import xxh3_64_hexdigest
 
 import packer
@@ -21,32 +24,144 @@ from readers.order.shares import Pass, Share, Stage
 from readers.order.shuffle import Shuffle, derive
 from readers.sync import state
 from tests import frozen
-from tests.support.helpers import cli, cli_json
+from tests.frozen import version2
+from tests.support.helpers import cli, cli_json, links
 
-VERSIONS = [1]  # those that a release has written
-CASES = [(version, case) for version in VERSIONS for case in frozen.expected(version)]
+PACKS_2, LOADERS_2 = version2.expected("packs"), version2.expected("loaders")
 
 pytestmark = [pytest.mark.every_format, pytest.mark.filterwarnings("ignore:Reading snapshot")]
 
 
-@pytest.mark.parametrize(("version", "case"), CASES)
-def test_a_saved_state_goes_on_with_the_same_samples(version, case):
-    (fmt, name), expected = case.split("/"), frozen.expected(version)[case]
-    loader = frozen.loader(frozen.FOLDER / f"v{version}/{fmt}", name)
+@pytest.mark.parametrize("case", frozen.expected(1))
+def test_a_saved_state_goes_on_with_the_same_samples(case):
+    (fmt, name), expected = case.split("/"), frozen.expected(1)[case]
+    loader = frozen.loader(frozen.FOLDER / f"v1/{fmt}", name)
     loader.load_state_dict(expected["state"])
     assert list(loader) == expected["rest"]
     assert list(loader) == expected["next"]
 
 
-@pytest.mark.parametrize("version", VERSIONS)
-def test_a_stored_pack_opens_whole(version, fmt, tmp_path):
-    pack = shutil.copytree(frozen.FOLDER / f"v{version}/{fmt}", tmp_path / "pack", symlinks=True)
+def test_a_stored_pack_opens_whole(fmt, tmp_path):
+    pack = shutil.copytree(frozen.FOLDER / f"v1/{fmt}", tmp_path / "pack", symlinks=True)
     for wanted, samples in (("first", 18), (3, 20), (5, 22)):
         verdict = cli_json("verify", pack, "--snapshot", wanted, "--workers", 1)
         assert (verdict["samples"], verdict["stale_links"]) == (samples, [])
     assert [entry["removed"] for entry in cli_json("log", pack)] == [False, False, True, False]
     assert cli_json("info", pack)["classes"] == ["cat", "dog", "emu"]
     assert readers.MapDataset(pack, split="val")[0][0].size == (2, 2)
+
+
+def copy_of(name, folder):
+    """Return a copy of a pack of format 2, which a test may change."""
+    if name.startswith("videos"):
+        pytest.importorskip("av")
+    return shutil.copytree(version2.V2 / name, folder / name, symlinks=True)
+
+
+def assert_holds(found, expected, where="the result"):
+    """Like `==`, but a dict may have gained entries."""
+    if isinstance(expected, dict):
+        for name, entry in expected.items():
+            assert_holds(found[name], entry, f"{where}[{name!r}]")
+    elif isinstance(expected, list):
+        for place, pair in enumerate(zip(found, expected, strict=True)):
+            assert_holds(*pair, f"{where}[{place}]")
+    else:
+        assert found == expected, where
+
+
+def assert_verifies(pack, snapshot="latest"):
+    verdict = cli_json("verify", pack, "--snapshot", snapshot, "--workers", 1)
+    assert verdict["ok"] and verdict["stale_links"] == []
+
+
+@pytest.mark.parametrize("name", PACKS_2)
+def test_a_pack_of_format_2_gives_the_same_samples(name, tmp_path):
+    pack = copy_of(name, tmp_path)
+    assert_holds(version2.describe(pack), PACKS_2[name])
+    assert_verifies(pack)
+    for file in (pack / ".packer/snapshots").iterdir():
+        record = snapshot.RecordDecoder().decode(file.read_bytes(), file.name)
+        written_again = json.loads(snapshot.encode(record)) | {"checksum": None}
+        assert_holds(written_again, json.loads(file.read_bytes()) | {"checksum": None})
+        if isinstance(record, snapshot.Snapshot):
+            assert record.content.identify() == record.id
+
+
+@pytest.mark.parametrize("name", PACKS_2)
+def test_a_pack_of_format_2_is_copied_and_cleaned(name, tmp_path):
+    pack, copy = copy_of(name, tmp_path), tmp_path / "copy" / name
+    cli("copy", pack, copy)
+    for each in (pack, copy):
+        cli("gc", each, "--keep", 0)
+        assert_verifies(each)
+    assert_holds(version2.describe(copy)["samples"], PACKS_2[name]["samples"])
+
+
+def test_deferred_shards_are_compacted(fmt, tmp_path):
+    pack = copy_of(f"captions-{fmt}", tmp_path)
+    assert "packer compact" in cli("shards", pack, code=1).stderr and not links(pack)
+    cli("compact", pack, "--workers", 1)
+    cli("gc", pack, "--keep", 0)
+    assert links(pack)
+    for which in ("first", "derived", "latest"):
+        assert_verifies(pack, which)
+
+    def by_path(split):
+        return {s["path"]: (s, value) for s, value in zip(split["stored"], split["latent"])}
+
+    found = version2.samples(pack, "latest", ["latent"])
+    for name, split in PACKS_2[pack.name]["samples"]["latest"].items():
+        assert by_path(found[name]).keys() == by_path(split).keys()
+        for path, expected in by_path(split).items():
+            assert_holds(list(by_path(found[name])[path]), list(expected))
+
+
+def test_an_update_keeps_the_recorded_options_guesses_and_limits(fmt, tmp_path):
+    pack, source = copy_of(f"captions-{fmt}", tmp_path), tmp_path / "source"
+    shutil.unpack_archive(version2.V2 / "captions-source.zip", source)
+    frozen.set_source(pack, source)
+    assert not cli_json("update", pack, "--workers", 1)["committed"]
+
+    table = source / "labels.csv"
+    table.write_text("\n".join(table.read_text().splitlines()[:-8]))
+    assert cli_json("update", pack, "--workers", 1, code=4)["held"]
+
+
+@pytest.mark.parametrize("field", ["left", "right"])
+def test_a_crop_is_read_through_stored_entry_points(fmt, field, monkeypatch):
+    """The crop is compared with a full decode by the same library."""
+    pack, crop = version2.V2 / f"photos-{fmt}", v2.Compose([v2.CenterCrop(20), v2.PILToTensor()])
+    options = {"fields": [field], "as_dict": True}
+    expected = [crop(sample[field]) for sample in readers.open_dataset(pack, **options)]
+
+    widths, decode = [], simplejpeg.decode_jpeg
+
+    def note_width(data, *arguments, **options):
+        widths.append(simplejpeg.decode_jpeg_header(data)[1])
+        return decode(data, *arguments, **options)
+
+    monkeypatch.setattr(simplejpeg, "decode_jpeg", note_width)
+    fused = readers.open_dataset(pack, transform=readers.fuse(crop), **options)
+    assert torch.equal(next(iter(readers.Loader(fused, 3)))[field], torch.stack(expected))
+    assert len(widths) >= 2 and max(widths) <= 48, "the large files are at least 80 wide"
+
+
+@pytest.mark.parametrize("case", LOADERS_2)
+def test_a_state_on_format_2_goes_on_with_the_same_samples(case):
+    (fmt, name), expected = case.split("/"), LOADERS_2[case]
+    if name == "clips":
+        pytest.importorskip("av")
+    loader = version2.LOADERS[name](fmt)
+    loader.load_state_dict(expected["state"])
+    assert list(loader) == expected["rest"]
+    assert list(loader) == expected["next"]
+
+    if name in version2.ON_RANKS:
+        two_ranks = expected["on two ranks"]
+        assert version2.on_two_ranks(name, fmt, expected["state"])["ranks"] == two_ranks["ranks"]
+        loader.load_state_dict(two_ranks["state"])
+        assert list(loader) == expected["back on one"]
 
 
 def test_the_order_of_a_large_pack_stays():

@@ -1,15 +1,17 @@
 """Packs and loader states as each format version wrote them. These files never change.
 
-`python -m tests.frozen` adds the folder for a new version.
+This module reads `v1`, and `version2` reads `v2`. `python -m tests.frozen` wrote the latter.
 """
 
 import json
 from pathlib import Path
 
+import msgspec
 import torch
 from xxhash import xxh3_64_hexdigest
 
 import readers
+from packer.pack import snapshot
 
 FOLDER = Path(__file__).parent
 LOADERS = {
@@ -43,3 +45,12 @@ def loader(pack, name="plain", batch_size=4):
 
 def expected(version):
     return json.loads((FOLDER / f"v{version}/expected.json").read_text())
+
+
+def set_source(pack, source):
+    """Make a pack's snapshots say that they were built from another folder."""
+    for file in (pack / ".packer/snapshots").iterdir():
+        record = snapshot.RecordDecoder().decode(file.read_bytes(), file.name)
+        if isinstance(record, snapshot.Snapshot):
+            file.unlink()
+            file.write_bytes(snapshot.encode(msgspec.structs.replace(record, source=str(source))))
