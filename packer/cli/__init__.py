@@ -17,14 +17,12 @@ import click
 from packer.base.errors import PackerError
 from packer.base.version import __version__
 from packer.cli import bench, build, copy, history, index, run
+from packer.cli.help import GroupWithHeadings
 from packer.cli.read_only import diff, info, preview, shards, table, unpack, verify
 
 
-class _CommandGroup(click.Group):
-    """Lists the commands in our order, and turns errors into messages and exit codes."""
-
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(self.commands)  # in the order in which a user needs them
+class _CommandGroup(GroupWithHeadings):
+    """Turns the errors of all commands into messages and exit codes."""
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -52,7 +50,8 @@ class _CommandGroup(click.Group):
 def main() -> None:
     """Pack many small files into WebDataset, LMDB or HDF5 shards for PyTorch.
 
-    Start with `packer build FOLDER`. Each command has its own --help.
+    A pack is a folder of shards, with an index for each. Every change to it makes a new, numbered
+    snapshot. Start with `packer build FOLDER`. Each command has its own --help.
 
     Exit codes: 0 done, 1 failed or damage found, 2 wrong usage, 3 the pack is busy,
     4 the build was held back.
@@ -68,24 +67,17 @@ def main() -> None:
         reconfigure(errors="backslashreplace")
 
 
-for _command in (
-    build.build,
-    build.update,
-    index.index,
-    info.info,
-    preview.preview,
-    table.table,
-    bench.bench,
-    verify.verify,
-    shards.shards,
-    unpack.unpack,
-    copy.copy,
+main.add_commands("Make a pack", build.build, build.update, index.index, run.run)
+main.add_commands(
+    "Look at a pack", info.info, preview.preview, table.table, verify.verify, bench.bench
+)
+main.add_commands("Use it elsewhere", copy.copy, shards.shards, unpack.unpack)
+main.add_commands(
+    "Manage its snapshots",
     history.log,
     diff.diff,
     history.tag,
     history.rollback,
     history.compact,
     history.gc,
-    run.run,
-):
-    main.add_command(_command)
+)

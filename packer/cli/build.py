@@ -15,23 +15,33 @@ from packer.base.text import count, first_few, printable
 from packer.base.units import show_size
 from packer.builder.report import Report
 from packer.cli import flags, output
+from packer.cli.help import CommandWithPurposes
 from packer.cli.output import row
 
 _MOST_DIGITS_OF_A_COUNT = 6  # a shard size with no unit and so few digits was meant as samples
 
 
-@click.command(context_settings={"allow_extra_args": True})
-@click.argument("source", type=flags.PATH)
+@flags.command(
+    "Pack a folder, or bring its pack up to date.",
+    cls=CommandWithPurposes,
+    context_settings={"allow_extra_args": True},
+)
+@flags.argument(
+    "source",
+    "What to pack: a folder, a zip or tar archive, WebDataset tars such as "
+    "'data-{000..099}.tar.gz', another pack, or a URL such as s3://bucket/images.",
+    type=flags.PATH,
+)
 @flags.all_build_flags
 @flags.json_option
 def build(as_json: bool, **arguments: Any) -> None:
     """Pack a folder, or bring its pack up to date.
 
     SOURCE holds class folders, split folders such as train/ and val/ above class folders, or
-    unlabelled files. Files with one stem, such as a.jpg and a.txt, are one sample. SOURCE may
-    also be a zip or tar archive, WebDataset tars such as 'data-{000..099}.tar.gz', another pack,
-    or a URL such as s3://bucket/images. Running the same command again reads only what has
-    changed.
+    unlabelled files. Files with one stem, such as a.jpg and a.txt, are the fields of one sample.
+    The build prints what it guessed about the source, and the flag that settles each guess.
+
+    Running the same command again is a rebuild, which reads only what has changed.
     """
     if extra := click.get_current_context().args:
         raise click.UsageError(
@@ -44,13 +54,13 @@ def build(as_json: bool, **arguments: Any) -> None:
     _run(partial(builder.build, **arguments), as_json)
 
 
-@click.command(
-    short_help="Build a pack again, with its recorded source and options.",
-    epilog=flags.WRITABLE_URL_HELP,
-)
-@flags.pack_argument
+@flags.command("Rebuild a pack with its recorded source and options.")
+@flags.writable_pack_argument
 @click.option(
-    "--upgrade", is_flag=True, help="Raise the pack to format 2, which older releases cannot read."
+    "--upgrade",
+    is_flag=True,
+    help="Upgrade the pack to format version 2, which adds image sizes and JPEG entry points. "
+    "The first release can then no longer read it.",
 )
 @flags.build_flag("accept")
 @flags.build_flag("max_change")
@@ -62,7 +72,7 @@ def build(as_json: bool, **arguments: Any) -> None:
 @flags.workers_option
 @flags.json_option
 def update(pack: str, upgrade: bool, as_json: bool, **arguments: Any) -> None:
-    """Build PACK again, from the source and with the options and limits that it recorded.
+    """Rebuild a pack from the source, and with the options and limits, that it recorded.
 
     It prints the source before reading it. Credentials and endpoints come from the environment,
     never from the pack.

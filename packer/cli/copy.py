@@ -13,16 +13,28 @@ from packer.cli import flags, output
 from packer.cli.output import row
 
 
-@click.command()
+@flags.command("Copy a pack, or bring its copy up to date.")
 @flags.pack_argument
-@click.argument("dest", type=click.Path())
-@click.option("--snapshot", metavar="N|TAG", help="Copy only this one.  [default: all new ones]")
-@click.option("--force", is_flag=True, help="Accept a DEST that is newer, or another pack.")
+@flags.argument(
+    "dest",
+    "Where the copy goes: a folder, or a URL such as s3://bucket/pack.",
+    type=click.Path(),
+)
+@click.option(
+    "--snapshot",
+    metavar="SNAPSHOT",
+    help="Copy only the snapshot with this number, tag or id.  [default: all new ones]",
+)
+@click.option(
+    "--force",
+    is_flag=True,
+    help="Copy even if DEST is newer, or is another pack. The snapshot becomes its latest.",
+)
 @click.option(
     "--workers",
     type=click.IntRange(min=0),
     metavar="N",
-    help="Processes.  [default: 4 to 16, by the cores]",
+    help="The number of worker processes.  [default: one for each core, from 4 to 16]",
 )
 @flags.json_option
 def copy(
@@ -30,9 +42,8 @@ def copy(
 ) -> None:
     """Copy a pack, or bring its copy up to date.
 
-    PACK and DEST are folders or URLs such as s3://bucket/pack. Only missing shards are sent,
-    each is checked, and readers of DEST see nothing until all have arrived. If it is
-    interrupted, run it again.
+    Only missing shards are sent, each is checked, and readers of DEST see nothing until all have
+    arrived. If it is interrupted, run it again.
     """
     from packer.base.pool import Pool
     from packer.base.system.cores import cores

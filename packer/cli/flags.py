@@ -3,34 +3,44 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import click
 
 from packer.base.text import printable
+from packer.cli.help import BuildFlag, DescribedArgument, DescribedCommand
 from packer.options import BUILD_OPTIONS, Option, flag
-
-URL_HELP = "PACK is a folder, or a URL such as s3://bucket/pack or https://host/pack."
-WRITABLE_URL_HELP = "PACK is a folder, or a URL such as s3://bucket/pack."
 
 # For completion only: the commands have better words for a path that is wrong.
 PATH = click.Path(readable=False)
+
+
+def command(summary: str, **settings: Any) -> Callable[[Any], click.Command]:
+    """Return the decorator that makes a command. `packer --help` lists it with the summary."""
+    settings.setdefault("cls", DescribedCommand)
+    return click.command(short_help=summary, **settings)
+
+
+def argument(name: str, description: str, **settings: Any) -> Callable[[Any], Any]:
+    """Return the decorator that gives a command a positional argument."""
+    return click.argument(name, cls=DescribedArgument, description=description, **settings)
 
 
 def build_flag(name: str) -> Callable[[Any], Any]:
     """Return the decorator that gives a command the flag of one build option."""
     option = BUILD_OPTIONS[name]
     spellings = [option.short_flag, flag(name)] if option.short_flag else [flag(name)]
+    declare = partial(click.option, *spellings, cls=BuildFlag, purpose=option.purpose)
     if option.type.flag is bool:
-        return click.option(*spellings, is_flag=True, help=option.help)
-    return click.option(
-        *spellings,
+        return declare(is_flag=True, help=option.help)
+    return declare(
         type=_click_type(option),
         multiple=option.type.repeatable,
         default=option.keyword_default,
         show_default=bool(option.keyword_default),
         metavar=option.metavar,
-        help=option.help,
+        help=option.full_help,
     )
 
 
@@ -54,10 +64,19 @@ def _click_type(option: Option) -> Any:
     return option.type.flag
 
 
-pack_argument = click.argument("pack", type=click.Path())
+pack_argument = argument(
+    "pack",
+    "The pack: a folder, or a URL such as s3://bucket/pack or https://host/pack.",
+    type=click.Path(),
+)
+writable_pack_argument = argument(
+    "pack", "The pack: a folder, or a URL such as s3://bucket/pack.", type=click.Path()
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 snapshot_option = click.option(
-    "--snapshot", metavar="N|TAG", help="The snapshot to use.  [default: the latest]"
+    "--snapshot",
+    metavar="SNAPSHOT",
+    help="The snapshot to read, by its number, tag or id.  [default: the latest]",
 )
 workers_option = build_flag("workers")
 

@@ -12,11 +12,11 @@ from packer.base.units import parse_duration, show_size
 from packer.cli import flags, output
 
 
-@click.command(short_help="List the snapshots.", epilog=flags.URL_HELP)
+@flags.command("List the snapshots.")
 @flags.pack_argument
 @flags.json_option
 def log(pack: str, as_json: bool) -> None:
-    """List the snapshots, newest first."""
+    """List a pack's snapshots, newest first, with their changes and tags."""
     from packer.commands.info.log import log
     from packer.storage import open_store
 
@@ -35,17 +35,24 @@ def _log_line(entry: dict[str, Any]) -> str:
     return f"{line}  [{', '.join(marks)}]" if marks else line
 
 
-@click.command(short_help="Name a snapshot, and keep it from gc.", epilog=flags.WRITABLE_URL_HELP)
-@flags.pack_argument
-@click.argument("name")
-@click.argument("snapshot", metavar="[N]", required=False)
+@flags.command("Name a snapshot, so that gc keeps it.")
+@flags.writable_pack_argument
+@flags.argument("name", "The tag, such as paper-v1.")
+@flags.argument(
+    "snapshot",
+    "The snapshot to name, by its number, tag or id.  [default: the latest]",
+    required=False,
+)
 @click.option("--move", is_flag=True, help="Point an existing tag at another snapshot.")
 @click.option("--delete", is_flag=True, help="Remove the tag.")
 @flags.json_option
 def tag(
     pack: str, name: str, snapshot: str | None, move: bool, delete: bool, as_json: bool
 ) -> None:
-    """Name snapshot N, or the latest, and keep it from gc."""
+    """Give a snapshot a name, called a tag.
+
+    A tag works wherever a snapshot's number does. `packer gc` never deletes a tagged snapshot.
+    """
     from packer.commands.tags import tag, untag
     from packer.storage import open_store
 
@@ -60,13 +67,25 @@ def tag(
     output.show(result, as_json, [line])
 
 
-@click.command(short_help="Go back to an earlier snapshot.", epilog=flags.WRITABLE_URL_HELP)
-@flags.pack_argument
-@click.argument("snapshot", metavar="[N]", required=False)
-@click.option("--release", is_flag=True, help="Let builds change the pack again.")
+@flags.command("Go back to an earlier snapshot.")
+@flags.writable_pack_argument
+@flags.argument(
+    "snapshot",
+    "The snapshot to go back to, by its number, tag or id.",
+    required=False,
+)
+@click.option(
+    "--release",
+    is_flag=True,
+    help="End a rollback, so that builds may change the pack again. Give no SNAPSHOT with it.",
+)
 @flags.json_option
 def rollback(pack: str, snapshot: str | None, release: bool, as_json: bool) -> None:
-    """Make a new snapshot equal to snapshot N, and hold builds off."""
+    """Go back to an earlier snapshot, by adding a new one that equals it.
+
+    Builds are then refused until you give --release, so that a nightly job cannot undo the
+    rollback.
+    """
     from packer.commands import rollback
     from packer.storage import open_store
 
@@ -85,15 +104,15 @@ def rollback(pack: str, snapshot: str | None, release: bool, as_json: bool) -> N
     output.show(result, as_json, [line])
 
 
-@click.command(short_help="Do the deferred rewrites.", epilog=flags.WRITABLE_URL_HELP)
-@flags.pack_argument
+@flags.command("Do the rewrites that --defer-rewrites put off.")
+@flags.writable_pack_argument
 @flags.workers_option
 @flags.json_option
 def compact(pack: str, workers: int | None, as_json: bool) -> None:
     """Rewrite the shards that builds with --defer-rewrites have left as they were.
 
-    Stock readers can then read the pack again. It needs no source. If it is interrupted, run it
-    again. The old shards stay until `packer gc`.
+    Stock readers, such as webdataset, can then read the pack again. It needs no source. If it is
+    interrupted, run it again. The old shards stay until `packer gc`.
     """
     from packer.base.pool import Pool
     from packer.commands.compact import compact
@@ -116,16 +135,17 @@ def _compact_summary(result: dict[str, Any]) -> Iterator[str]:
     yield output.row("wrote", f"{written}, {show_size(result['bytes_written'])}")
 
 
-@click.command(short_help="Delete old snapshots and their shards.", epilog=flags.WRITABLE_URL_HELP)
-@flags.pack_argument
+@flags.command("Delete old snapshots and their shards.")
+@flags.writable_pack_argument
 @click.option(
     "--keep",
     default="7d",
     show_default=True,
-    metavar="TIME",
-    help="How long a superseded snapshot stays. Make it longer than your longest job.",
+    metavar="DURATION",
+    help="How long a snapshot stays after a newer one has replaced it, such as 12h or 30d. Make "
+    "it longer than your longest training run.",
 )
-@click.option("--dry-run", is_flag=True, help="Say what would go, and delete nothing.")
+@click.option("--dry-run", is_flag=True, help="Print what would be freed, and delete nothing.")
 @flags.json_option
 def gc(pack: str, keep: str, dry_run: bool, as_json: bool) -> None:
     """Delete old, untagged snapshots and the shards that only they use."""

@@ -12,33 +12,49 @@ from packer.cli import flags, output
 from packer.cli.output import row
 
 
-@click.command(short_help="Adopt WebDataset tars as a pack, in place.")
-@click.argument("tars", nargs=-1, required=True, type=click.Path(readable=False))
+@flags.command("Make a pack of WebDataset tars, without copying them.")
+@flags.argument(
+    "tars",
+    "Files, folders, globs or patterns such as 'data-{000..099}.tar', on a disk or a mount.",
+    nargs=-1,
+    required=True,
+    type=flags.PATH,
+)
 @click.option(
     "-o",
     "--out",
     type=click.Path(),
     metavar="PACK",
-    help="Where the index goes.  [default: the tars' folder]",
+    help="The folder for the pack's indexes and snapshots.  [default: the tars' folder]",
 )
 @click.option(
-    "--classes", type=flags.PATH, metavar="FILE|PACK", help="Names for the ids in .cls files."
+    "--classes",
+    type=flags.PATH,
+    metavar="FILE|PACK",
+    help="Name the class ids in .cls files, from a list of names or another pack.",
 )
 @click.option(
-    "--labels/--no-labels", default=True, help="Whether .cls is the label, or a text field."
+    "--labels/--no-labels",
+    default=True,
+    help="Take a sample's .cls file as its label, or as a text field.  [default: --labels]",
 )
 @flags.workers_option
-@click.option("--strict", is_flag=True, help="Fail on files outside any sample.")
-@click.option("--rehash", is_flag=True, help="Read every tar, whatever its times say.")
-@click.option("--allow-shrink", is_flag=True, help="Accept the loss of a split or of most samples.")
-@click.option("--reconfigure", is_flag=True, help="Accept other fields or labels.")
+@click.option(
+    "--strict", is_flag=True, help="Fail if a file belongs to no sample, instead of skipping it."
+)
+@click.option(
+    "--rehash",
+    is_flag=True,
+    help="Read every tar to find the changed ones, instead of trusting sizes and times.",
+)
+@flags.build_flag("allow_shrink")
+@click.option("--reconfigure", is_flag=True, help="Allow other fields or labels than the pack has.")
 @flags.json_option
 def index(
     tars: tuple[str, ...], out: str | None, workers: int | None, as_json: bool, **options: Any
 ) -> None:
-    """Adopt WebDataset tars as a pack, without changing or copying them.
+    """Make a pack of WebDataset tars by indexing them, without changing or copying them.
 
-    TARS are files, folders, globs or patterns such as 'data-{000..099}.tar', on a disk or a mount.
     Running the same command again reads only the tars that are new or have changed. Publish the
     result with `packer copy`.
     """

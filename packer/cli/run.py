@@ -12,13 +12,20 @@ from packer.base.text import count, printable
 from packer.cli import flags, output
 
 
-@click.command(short_help="Build, verify and gc the packs of a jobs file.")
-@click.argument("jobs", metavar="JOBS.toml", type=click.Path(), callback=flags.require_local)
+@flags.command("Build, verify and clean up the packs of a jobs file.")
+@flags.argument(
+    "jobs",
+    "The jobs file, which must be on this machine.",
+    metavar="JOBS.toml",
+    type=click.Path(),
+    callback=flags.require_local,
+)
 @flags.json_option
 def run(jobs: str, as_json: bool) -> None:
-    """Build, verify and gc several packs, and write a report and Prometheus metrics.
+    """Build, verify and clean up several packs, and write a report and Prometheus metrics.
 
-    The file has a table for each pack, with the options of `packer build`:
+    The file has one job for each pack. A job's keys are the flags of `packer build`, `keep` for
+    `packer gc`, and `derive` for derived fields:
 
     \b
       [jobs.images]

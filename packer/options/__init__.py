@@ -24,12 +24,13 @@ from packer.options.normalise import (
     parse_split_column,
     parse_table,
 )
-from packer.options.option import Option, flag
+from packer.options.option import Option, Purpose, flag
 
 __all__ = [
     "BUILD_OPTIONS",
     "Option",
     "Options",
+    "Purpose",
     "RunSettings",
     "Switches",
     "check_format_version",

@@ -5,6 +5,8 @@ To add an option, add one attribute to one of the three groups:
 - `Options` shape the pack. A snapshot records them, and a rebuild must repeat them.
 - `Switches` change what one run of a build does.
 - `RunSettings` say where the pack goes and where the work is done.
+
+Its `purpose` is the heading under which help lists it. Then run `scripts/reference`.
 """
 
 from __future__ import annotations
@@ -23,7 +25,7 @@ from packer.base.pool import ENGINES
 from packer.base.text import first_few, printable
 from packer.base.units import show_size
 from packer.options import change_limits, normalise, types
-from packer.options.option import Option, OptionGroup, flag, limit, option
+from packer.options.option import Option, OptionGroup, Purpose, flag, limit, option
 from packer.pack import formats
 
 if TYPE_CHECKING:
@@ -39,23 +41,27 @@ class Options(OptionGroup):
     format: str = option(
         types.TEXT,
         "wds",
+        purpose=Purpose.PACK,
         choices=formats.names(),
-        help="WebDataset tars, LMDB or HDF5. Our readers take all three.",
+        help="The shards' format: WebDataset tars, LMDB or HDF5. Our readers take all three.",
         changes_bytes=True,
     )
     shard_size: int | None = option(
         types.SIZE,
         None,
+        purpose=Purpose.PACK,
         metavar="SIZE",
-        help="Such as 256MB.  [default: 16 shards, of at most 256MB]",
+        help="The most bytes for a new shard, such as 256MB.  [default: 16 shards for each "
+        "split, of at most 256MB]",
         normalise=normalise.size,
         changes_bytes=True,
     )
     check: str = option(
         types.TEXT,
         "decode",
+        purpose=Purpose.BAD_FILES,
         choices=("decode", "none"),
-        help="Whether files are decoded to find bad ones.",
+        help="Decode every file to find and skip the bad ones, or store files unchecked.",
         changes_bytes=True,
     )
 
@@ -63,99 +69,126 @@ class Options(OptionGroup):
     max_side: int | None = option(
         types.NUMBER,
         None,
-        metavar="N",
-        help="Shrink images to at most N pixels a side.",
+        purpose=Purpose.IMAGES,
+        metavar="PIXELS",
+        help="Shrink larger images until their longer side has this many pixels.",
         changes_bytes=True,
     )
     quality: int | None = option(
         types.NUMBER,
         None,
-        metavar="Q",
-        help="Store images as JPEGs of quality 1 to 100.",
+        purpose=Purpose.IMAGES,
+        metavar="QUALITY",
+        help="Encode images again as JPEGs of this quality, from 1 to 100.",
         changes_bytes=True,
     )
     tiled: bool = option(
         types.ON_OFF,
         False,
-        help="Store JPEGs so that readers can decode just a crop.",
+        purpose=Purpose.IMAGES,
+        help="Store JPEGs with restart markers, so that readers decode only a crop. Without "
+        "--quality it changes no pixel, and needs the program jpegtran.",
         changes_bytes=True,
     )
     decoded: bool = option(
-        types.ON_OFF, False, help="Store pixels, for small images.", changes_bytes=True
+        types.ON_OFF,
+        False,
+        purpose=Purpose.IMAGES,
+        help="Store raw pixels, which need no decoding. It suits small images, such as CIFAR's.",
+        changes_bytes=True,
     )
 
     # What the source's files mean. A path inside the source is relative to it; others are absolute.
     labels: tuple[str, ...] = option(
         types.TABLES,
         (),
+        purpose=Purpose.LABELS,
         metavar="[SPLIT=]FILE",
-        help="A table: CSV, TSV, JSON Lines, Parquet or Excel. SPLIT names the split of its "
-        "rows, or of a folder.",
+        help="Take labels and metadata from a label table: CSV, TSV, JSON Lines, Parquet or "
+        "Excel. With SPLIT=, its samples form that split, and FILE may be a folder of the source.",
         normalise=normalise.tables,
     )
     file_column: str | None = option(
         types.TEXT,
         None,
-        metavar="C",
-        help="The table's column of file names.",
+        purpose=Purpose.LABELS,
+        metavar="COLUMN",
+        help="The label table's column that names the files, by its name or its number from 1.  "
+        "[default: a guess]",
         normalise=normalise.text,
     )
     label_column: tuple[str, ...] = option(
         types.TEXTS,
         (),
-        metavar="C",
-        help="Its column of labels, or none.",
+        purpose=Purpose.LABELS,
+        metavar="COLUMN",
+        help="The label table's column that holds the labels. Several columns give a vector or "
+        "several labels. With `none`, the table gives only metadata and splits.  [default: a "
+        "guess]",
         normalise=normalise.texts,
     )
     label_type: str | None = option(
         types.TEXT,
         None,
+        purpose=Purpose.LABELS,
         choices=("class", "index", "multi", "float"),
-        help="Names, ids, several of either, or numbers.  [default: a guess]",
+        help="What a label is: a class's name (class), a class's id (index), several classes "
+        "(multi), or a number or vector (float).  [default: a guess]",
     )
     classes: str | tuple[str, ...] = option(
         types.PATH_OR_NAMES,
         (),
+        purpose=Purpose.LABELS,
         metavar="FILE|PACK",
-        help="Take class ids from a list or another pack.",
+        help="Give the classes the ids that they have in this list of names, or in another "
+        "pack.  [default: by sorted name]",
         normalise=normalise.path_or_names,
         none_in_signature=True,
     )
     field: tuple[str, ...] = option(
         types.NAMED_TEXTS,
         (),
-        metavar="NAME=DIR|PATTERN[:mask]",
-        help="One of several parallel folders, or a pattern such as *_mask.png.",
+        purpose=Purpose.FILES,
+        metavar="NAME=DIR|PATTERN",
+        help="Take the field NAME of each sample from a folder, as in image=images, or from "
+        "files that match a pattern, as in mask='*_mask.png'. Files pair by their names, or by "
+        "what * matches. End with :mask if the field holds masks.",
         normalise=normalise.fields,
         changes_pairing=True,
     )
     split: tuple[str, ...] = option(
         types.NAMED_SHARES,
         (),
-        metavar="NAME=SHARE",
-        help="Such as val=0.1, by hash.",
+        purpose=Purpose.SPLITS,
+        metavar="NAME=FRACTION",
+        help="Put a fraction of the samples into a split, as in val=0.1. A hash of the path "
+        "chooses them, and train takes the rest.",
         normalise=normalise.splits,
     )
     split_by: str | None = option(
         types.TEXT,
         None,
+        purpose=Purpose.SPLITS,
         metavar="COLUMN|REGEX",
-        help="Keep each such group in one split.",
+        help="With --split, keep samples together that have one value in this column of the "
+        "label table, or in what this regular expression captures in the path.",
         normalise=normalise.text,
     )
     include: tuple[str, ...] = option(
         types.TEXTS,
         (),
+        purpose=Purpose.FILES,
         metavar="GLOB",
-        help="Take only files that match.",
+        help="Pack only files that match this pattern, written as in .gitignore.",
         normalise=normalise.text_set,
         changes_pairing=True,
     )
     exclude: tuple[str, ...] = option(
         types.TEXTS,
         (),
+        purpose=Purpose.FILES,
         metavar="GLOB",
-        help="Leave out files that match.",
+        help="Leave out files that match this pattern, even if --include matches them.",
         normalise=normalise.text_set,
         changes_pairing=True,
     )
@@ -163,59 +196,82 @@ class Options(OptionGroup):
     label_pattern: str | None = option(
         types.TEXT,
         None,
+        purpose=Purpose.LABELS,
         metavar="REGEX",
-        help="The label is what this captures: in the label cell, or else in the path.",
+        help="Take as the label what this regular expression captures: in the label table's "
+        "cell, or else in the file's path.",
         normalise=normalise.text,
     )
-    no_labels: bool = option(types.ON_OFF, False, help="Take no labels from folders or tables.")
+    no_labels: bool = option(
+        types.ON_OFF,
+        False,
+        purpose=Purpose.LABELS,
+        help="Pack the samples without labels, whatever folders or tables there are.",
+    )
     split_column: str | None = option(
         types.TEXT,
         None,
-        metavar="C[:1=train,0=test]",
-        help="The table's column of splits, or none for a pack without splits.",
+        purpose=Purpose.SPLITS,
+        metavar="COLUMN[:CELL=SPLIT,...]",
+        help="The label table's column that holds the splits. Say what its cells mean as in "
+        "is_training:1=train,0=test. With `none`, no column or folder is a split.  [default: a "
+        "guess]",
         normalise=normalise.text,
     )
     corrections: str | None = option(
         types.TABLE,
         None,
+        purpose=Purpose.LABELS,
         metavar="FILE",
-        help="A table of paths and labels that overrules all others.",
+        help="Fix wrong labels with a table of paths and labels, which overrules folders and "
+        "other tables.",
         normalise=normalise.corrections,
         may_change=True,
     )
     kind: tuple[str, ...] = option(
         types.NAMED_TEXTS,
         (),
+        purpose=Purpose.FILES,
         metavar="EXT=KIND",
-        help="What files of a type hold, as in mp4=video or caption=text.",
+        help="Say what files with an extension hold, as in mp4=video or caption=text. KIND is "
+        "image, mask, audio, video, array, text, json, or file for plain bytes.",
         normalise=normalise.kinds,
         changes_pairing=True,
     )
     encoding: str | None = option(
         types.TEXT,
         None,
+        purpose=Purpose.LABELS,
         metavar="NAME",
-        help="Of tables, class lists and names in zips.  [default: a guess]",
+        help="The text encoding of label tables, class lists and names in zips, such as cp1251.  "
+        "[default: a guess]",
         normalise=normalise.encoding,
     )
     boxes: tuple[str, ...] = option(
         types.NAMED_PATHS,
         (),
+        purpose=Purpose.LABELS,
         metavar="[SPLIT=]PATH",
-        help="Objects to detect: COCO JSON, a YOLO YAML, or a folder of YOLO or VOC files.",
+        help="Take boxes for object detection from COCO JSON, a YOLO YAML, or a folder of YOLO "
+        "or VOC files. With SPLIT=, their images form that split.",
         normalise=normalise.annotation_paths,
         needs_format_2=True,
     )
     boxes_on: str | None = option(
         types.TEXT,
         None,
+        purpose=Purpose.LABELS,
         choices=("upright", "stored"),
-        help="Whether boxes were drawn after or before EXIF rotation.  [default: a guess]",
+        help="Whether boxes were drawn on the upright image, or on the stored pixels before EXIF "
+        "rotation.  [default: a guess]",
     )
     defer_rewrites: bool = option(
         types.ON_OFF,
         False,
-        help="Relabel, move and delete by a new index alone. Stock readers then need `compact`.",
+        purpose=Purpose.REBUILDS,
+        help="Make rebuilds cheap: relabel, move and delete samples by writing a new index, and "
+        "leave their shards as they are. Stock readers, such as webdataset, must then wait for "
+        "`packer compact`.",
         may_change=True,
         needs_format_2=True,
     )
@@ -224,38 +280,47 @@ class Options(OptionGroup):
     max_pixels: int = limit(
         types.NUMBER,
         limits.MAX_PIXELS,
-        metavar="N",
-        help=f"In one image.  [default: {limits.MAX_PIXELS}]",
+        purpose=Purpose.BAD_FILES,
+        metavar="PIXELS",
+        help=f"Skip images that have more pixels than this.  [default: {limits.MAX_PIXELS}]",
         changes_bytes=True,
     )
     max_file_size: int = limit(
         types.SIZE,
         limits.MAX_FILE_SIZE,
+        purpose=Purpose.BAD_FILES,
         metavar="SIZE",
-        help=f"Larger files are skipped.  [default: {show_size(limits.MAX_FILE_SIZE)}]",
+        help="Skip files that are larger than this. It can be at most 4GB.  [default: "
+        f"{show_size(limits.MAX_FILE_SIZE)}]",
         normalise=normalise.size,
         changes_bytes=True,
     )
     max_expansion: int = limit(
         types.NUMBER,
         limits.MAX_EXPANSION,
-        metavar="N",
-        help=f"How many times its size an archive may hold.  [default: {limits.MAX_EXPANSION}]",
+        purpose=Purpose.BAD_FILES,
+        metavar="FACTOR",
+        help="Refuse an archive whose content is more than this many times its own size.  "
+        f"[default: {limits.MAX_EXPANSION}]",
     )
     max_table_size: int = limit(
         types.SIZE,
         limits.MAX_TABLE_SIZE,
+        purpose=Purpose.BAD_FILES,
         metavar="SIZE",
-        help=f"Of a table or a class list.  [default: {show_size(limits.MAX_TABLE_SIZE)}]",
+        help="Refuse a label table or a class list that is larger than this.  [default: "
+        f"{show_size(limits.MAX_TABLE_SIZE)}]",
         normalise=normalise.size,
     )
 
     max_change: tuple[str, ...] = option(
         types.NAMED_LIMITS,
         (),
+        purpose=Purpose.REBUILDS,
         metavar="WHAT=LIMIT",
-        help="Hold back a build that changes more, as in deleted=2% or leaks=0. WHAT is one of "
-        f"{', '.join(change_limits.WHATS)}. The pack keeps its limits; none removes them.",
+        help="Hold back a build that changes more than a count or a percentage, as in leaks=0 or "
+        f"deleted=2%. WHAT is one of {', '.join(change_limits.WHATS)}. The pack keeps its limits, "
+        "until you give WHAT=none or `none`.",
         normalise=normalise.limits_of_change,
         is_inherited=True,
     )
@@ -360,29 +425,52 @@ class Options(OptionGroup):
 class Switches(OptionGroup):
     """The options that apply to one run of a build, and that its snapshot does not record."""
 
-    strict: bool = option(types.ON_OFF, False, help="Fail on bad files instead of skipping them.")
+    strict: bool = option(
+        types.ON_OFF,
+        False,
+        purpose=Purpose.BAD_FILES,
+        help="Fail if any file is bad, instead of skipping it.",
+    )
     dry_run: bool = option(
-        types.ON_OFF, False, help="Print the plan and write nothing.", in_jobs=False
+        types.ON_OFF,
+        False,
+        purpose=Purpose.RUNNING,
+        help="Print the guesses and what would change, and write nothing.",
+        in_jobs=False,
     )
     rehash: bool = option(
-        types.ON_OFF, False, help="Compare every file's bytes, whatever its times say."
+        types.ON_OFF,
+        False,
+        purpose=Purpose.REBUILDS,
+        help="Read every file to find the edited ones, instead of trusting sizes and times.",
     )
     allow_shrink: bool = option(
-        types.ON_OFF, False, help="Accept the loss of over half the samples."
+        types.ON_OFF,
+        False,
+        purpose=Purpose.REBUILDS,
+        help="Allow a rebuild to lose a whole split, or over half of the samples.",
     )
-    reconfigure: bool = option(types.ON_OFF, False, help="Accept another source or other options.")
+    reconfigure: bool = option(
+        types.ON_OFF,
+        False,
+        purpose=Purpose.REBUILDS,
+        help="Allow a rebuild with another source, other options or other fields, and guess "
+        "afresh.",
+    )
     accept: bool = option(
         types.ON_OFF,
         False,
+        purpose=Purpose.REBUILDS,
         help="Commit the build that --max-change held back, if the source is still the same.",
         in_jobs=False,
     )
     format_version: int | None = option(
         types.NUMBER,
         None,
+        purpose=Purpose.PACK,
         metavar="1|2",
-        help="The first release reads only format 1. Giving 2 upgrades a pack.  "
-        "[default: the pack's own]",
+        help="Give 1 for a new pack that the first release can read, or 2 to upgrade a pack for "
+        "good.  [default: the pack's own; a new pack gets 2 if it needs it]",
     )
 
     def __post_init__(self) -> None:
@@ -399,26 +487,40 @@ class RunSettings(OptionGroup):
     out: str | os.PathLike[str] | None = option(  # noqa: RUF009  it is a dataclass field
         types.OUTPUT_PATH,
         None,
+        purpose=Purpose.PACK,
         short_flag="-o",
         metavar="PACK",
-        help="A folder, or a URL such as s3://bucket/pack.  [default: ./<source name>-<format>]",
+        help="Where the pack goes: a folder, or a URL such as s3://bucket/pack.  [default: "
+        "./<source name>-<format>]",
     )
     workers: int | None = option(
-        types.COUNT, None, metavar="N", help="Processes.  [default: every core]"
+        types.COUNT,
+        None,
+        purpose=Purpose.RUNNING,
+        metavar="N",
+        help="The number of worker processes.  [default: one for each core]",
     )
     engine: str = option(
         types.TEXT,
         "local",
+        purpose=Purpose.RUNNING,
         choices=ENGINES,
-        help="Where the workers run. Ray is reached at RAY_ADDRESS, or else started here.",
+        help="Run the workers on this machine or on a Ray cluster. Ray is reached at "
+        "RAY_ADDRESS, or else started here.",
     )
     # Commands and jobs take their credentials from the environment.
     storage_options: Mapping[str, Any] | None = option(
-        types.MAPPING, None, has_flag=False, in_jobs=False
+        types.MAPPING,
+        None,
+        purpose=Purpose.RUNNING,
+        help="Settings that fsspec gets for URLs, such as credentials or `endpoint_url`. They "
+        "are never recorded.",
+        has_flag=False,
+        in_jobs=False,
     )
 
 
-# By name, in the order in which help lists them.
+# By name, in the order in which help lists those of one purpose.
 BUILD_OPTIONS = RunSettings.declared() | Options.declared() | Switches.declared()
 
 

@@ -137,7 +137,7 @@ def fields(value: Any, source: str | None) -> tuple[str, ...]:
 
 
 def splits(value: Any, source: str | None) -> tuple[str, ...]:
-    """Return each split as `NAME=SHARE`, sorted. One text may hold several, between commas."""
+    """Return each split as `NAME=FRACTION`, sorted. One text may hold several, between commas."""
     shares = (parse_split(part) for spec in _as_tuple(value) for part in spec.split(","))
     return tuple(sorted(f"{name}={share}" for name, share in shares))
 
@@ -161,7 +161,7 @@ def parse_field(spec: str) -> tuple[str, str, bool]:
 
 
 def parse_split(spec: str) -> tuple[str, float]:
-    """Return the name and the share in a value of `--split`, such as `val=0.1` or `val=10%`."""
+    """Return the name and the fraction in a value of `--split`, such as `val=0.1` or `val=10%`."""
     if match := _SPLIT.fullmatch(spec):
         name, number, percent = match.groups()
         share = float(number) / 100 if percent else float(number)

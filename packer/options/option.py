@@ -6,10 +6,24 @@ import dataclasses
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
+from enum import Enum
 from typing import Any, Self
 
 from packer.base.errors import require_choice
 from packer.options.types import ValueType
+
+
+class Purpose(Enum):
+    """What a build option is for. Help lists the flags under these headings, in this order."""
+
+    PACK = "The pack to write"
+    FILES = "Files and fields"
+    LABELS = "Labels and classes"
+    SPLITS = "Splits"
+    IMAGES = "Storing images"
+    BAD_FILES = "Bad and oversized files"
+    REBUILDS = "Rebuilds"
+    RUNNING = "Running the build"
 
 
 @dataclass(frozen=True)
@@ -18,7 +32,8 @@ class Option:
 
     type: ValueType
     default: Any
-    help: str = ""
+    help: str = ""  # may end in `[default: ...]`, where the value of `default` would not tell
+    purpose: Purpose = Purpose.RUNNING
     metavar: str | None = None
     short_flag: str | None = None
     choices: tuple[str, ...] = ()
@@ -27,7 +42,7 @@ class Option:
     none_in_signature: bool = False  # whether `packer.build` shows None in place of the default
     has_flag: bool = True
     in_jobs: bool = True
-    needs_format_2: bool = False  # giving it asks for that format, and may raise a pack to it
+    needs_format_2: bool = False  # giving it asks for format version 2, and may upgrade a pack
 
     # What it means for a rebuild if a recorded option has another value than last time.
     is_limit: bool = False  # a whole number that may be raised freely; only lowering it counts
@@ -35,6 +50,12 @@ class Option:
     is_inherited: bool = False  # a build that leaves it out gets the pack's, so it never counts
     changes_bytes: bool = False  # files would be stored differently, so no old shard can be used
     changes_pairing: bool = False  # other files may now make up a sample
+
+    @property
+    def full_help(self) -> str:
+        """The help, which also says if the flag may be given several times."""
+        text, separator, default = self.help.partition("  [default: ")
+        return text + (" Repeatable." if self.type.repeatable else "") + separator + default
 
     @property
     def keyword_default(self) -> Any:
@@ -85,7 +106,7 @@ class OptionGroup:
         return cls(**values)
 
     def needing_format_2(self) -> list[str]:
-        """Return the flags of those given options that format 1 cannot express."""
+        """Return the flags of those given options that format version 1 cannot express."""
         return [
             flag(name)
             for name, declared in self.declared().items()

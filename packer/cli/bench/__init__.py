@@ -29,31 +29,38 @@ def _require_positive(_context: object, _parameter: object, value: float | None)
     return value
 
 
-@click.command(short_help="Find out why training waits for data.", epilog=flags.URL_HELP)
+@flags.command("Find out why training waits for data.")
 @flags.pack_argument
-@click.option("--transform", metavar="MODULE:NAME", help="Your transform, such as train:augment.")
-@click.option("--map", metavar="MODULE:NAME", help="Your function of a whole sample.")
-@click.option("--collate", metavar="MODULE:NAME", help="Your collate function.")
+@click.option(
+    "--transform",
+    metavar="MODULE:NAME",
+    help="The dataset's transform, such as train:augment for `augment` in train.py.",
+)
+@click.option(
+    "--map", metavar="MODULE:NAME", help="The dataset's map: your function of a whole sample."
+)
+@click.option("--collate", metavar="MODULE:NAME", help="The loader's collate_fn.")
 @click.option(
     "--batch-size",
     type=click.IntRange(min=1),
     default=64,
     show_default=True,
     metavar="N",
-    help="Your batch size.",
+    help="The batch size that you train with.",
 )
 @click.option(
     "--step-ms",
     type=float,
-    metavar="MS",
+    metavar="MILLISECONDS",
     callback=_require_positive,
-    help="Your model's time for one batch, in ms.",
+    help="Your model's time for one step. With it, the result says how much the loop would wait.",
 )
 @click.option(
     "--workers",
     callback=_parse_counts,
-    metavar="N,N",
-    help="Worker counts to try, beside 0.  [default: several, up to the cores]",
+    metavar="N,N,...",
+    help="The numbers of workers to try beside 0, such as 4,8.  [default: several, up to the "
+    "number of cores]",
 )
 @click.option(
     "--split", metavar="NAME", help="The split to read.  [default: train, or else the largest]"
@@ -64,7 +71,7 @@ def _require_positive(_context: object, _parameter: object, value: float | None)
     type=float,
     callback=_require_positive,
     default=20,
-    metavar="S",
+    metavar="SECONDS",
     show_default=True,
     help="About how long to measure.",
 )

@@ -15,23 +15,31 @@ from packer.cli import flags, output
 _CLASSES_SHOWN = 20
 
 
-@click.command(short_help="Show what changed between two snapshots.", epilog=flags.URL_HELP)
+@flags.command("Show what changed between two snapshots.")
 @flags.pack_argument
-@click.argument("a", required=False)
-@click.argument("b", required=False)
+@flags.argument(
+    "a",
+    "The older snapshot, by its number, tag or id.  [default: the one before B]",
+    required=False,
+)
+@flags.argument(
+    "b",
+    "The newer snapshot, by its number, tag or id.  [default: the latest]",
+    required=False,
+)
 @click.option(
     "--html",
     type=click.Path(),
     callback=flags.require_local,
     metavar="FILE",
-    help="Write one page with pictures and class counts, in place of the list.",
+    help="Write an HTML page with pictures and class counts, instead of listing the changes.",
 )
 @flags.json_option
 def diff(pack: str, a: str | None, b: str | None, html: str | None, as_json: bool) -> None:
     """Show the samples, options and classes that changed from snapshot A to B.
 
-    Each is a number, a tag or an id. B defaults to the latest, and A to the one before it.
-    Without either, a build that --max-change held back is shown; its name is `held`.
+    If --max-change has held a build back and you give neither A nor B, it shows what that build
+    would change. As A or B, that build is called `held`.
     """
     from packer.commands.info.diff import Diff
     from packer.storage import open_store

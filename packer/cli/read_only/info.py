@@ -17,12 +17,14 @@ _CLASSES_SHOWN = 20
 _LONGEST_BAR = 24
 
 
-@click.command(
-    short_help="Show samples, splits, classes and faults in the data.", epilog=flags.URL_HELP
-)
+@flags.command("Show samples, splits, classes and faults in the data.")
 @flags.pack_argument
 @flags.snapshot_option
-@click.option("--duplicates", is_flag=True, help="List every group of exact duplicates.")
+@click.option(
+    "--duplicates",
+    is_flag=True,
+    help="List the samples that are exact duplicates, instead of only counting them.",
+)
 @flags.json_option
 def info(pack: str, snapshot: str | None, duplicates: bool, as_json: bool) -> None:
     """Show a pack's samples, splits and class balance, and warn of faults in the data."""

@@ -9,7 +9,7 @@ from packer.base.units import show_size
 from packer.cli import flags, output
 
 
-@click.command(short_help="Write an HTML page of samples and statistics.", epilog=flags.URL_HELP)
+@flags.command("Write an HTML page of samples and statistics.")
 @flags.pack_argument
 @click.option(
     "-o",
@@ -17,7 +17,7 @@ from packer.cli import flags, output
     type=click.Path(),
     callback=flags.require_local,
     metavar="FILE",
-    help="The page.  [default: ./<pack name>-preview.html]",
+    help="The HTML file to write.  [default: ./<pack name>-preview.html]",
 )
 @click.option(
     "--per-class",
@@ -25,14 +25,16 @@ from packer.cli import flags, output
     default=10,
     show_default=True,
     metavar="N",
-    help="Samples of each class, as far as the page has room.",
+    help="How many samples of each class to show, as far as the page has room.",
 )
-@click.option("--class", "classes", multiple=True, metavar="NAME", help="Show only these classes.")
+@click.option(
+    "--class", "classes", multiple=True, metavar="NAME", help="Show only this class. Repeatable."
+)
 @click.option(
     "--paths",
     type=click.Path(),
     metavar="FILE",
-    help="Show only the samples that a list or a table names.",
+    help="Show only the samples whose source paths are in this list or table.",
 )
 @flags.snapshot_option
 @flags.json_option

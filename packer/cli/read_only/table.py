@@ -12,7 +12,7 @@ from packer.base.text import printable
 from packer.cli import flags
 
 
-@click.command(short_help="List every sample, as CSV or JSON Lines.", epilog=flags.URL_HELP)
+@flags.command("List every sample, as CSV or JSON Lines.")
 @flags.pack_argument
 @click.option(
     "-o",
@@ -20,14 +20,18 @@ from packer.cli import flags
     type=click.Path(),
     callback=flags.require_local,
     metavar="FILE",
-    help="A new .csv or .jsonl file.  [default: the standard output]",
+    help="Write to this new .csv or .jsonl file.  [default: the standard output]",
 )
-@click.option("--split", metavar="NAME", help="Only this split.")
+@click.option("--split", metavar="NAME", help="List only the samples of this split.")
 @click.option(
-    "--field", "fields", metavar="NAME", multiple=True, help="Add this derived field; repeatable."
+    "--field",
+    "fields",
+    metavar="NAME",
+    multiple=True,
+    help="Add the values of this derived field as a column. Repeatable.",
 )
 @flags.snapshot_option
-@click.option("--json", "as_json", is_flag=True, help="Write JSON Lines.")
+@click.option("--json", "as_json", is_flag=True, help="Write JSON Lines instead of CSV.")
 def table(
     pack: str,
     out: str | None,

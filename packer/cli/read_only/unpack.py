@@ -9,18 +9,26 @@ from packer.base.units import show_size
 from packer.cli import flags, output
 
 
-@click.command(short_help="Write a pack's files into a new folder.", epilog=flags.URL_HELP)
+@flags.command("Write a pack's files into a new folder.")
 @flags.pack_argument
-@click.argument("target", metavar="DIR", type=click.Path(), callback=flags.require_local)
+@flags.argument(
+    "target",
+    "A new or empty folder on this machine.",
+    metavar="DIR",
+    type=click.Path(),
+    callback=flags.require_local,
+)
 @flags.snapshot_option
 @flags.workers_option
 @flags.json_option
 def unpack(
     pack: str, target: str, snapshot: str | None, workers: int | None, as_json: bool
 ) -> None:
-    """Write a pack's files into a new or empty local folder, under their source paths.
+    """Write a pack's files into a folder, under their source paths.
 
-    Labels, splits and metadata that those paths do not tell go into a table beside the files.
+    Images that the build encoded again come out as stored, under their old names. Labels, splits
+    and metadata that the paths do not tell go into labels.jsonl and classes.json. It then prints
+    the command that packs the folder again.
     """
     from packer.base.pool import Pool
     from packer.commands.unpack import unpack

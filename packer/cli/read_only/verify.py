@@ -5,21 +5,23 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-import click
-
 from packer.base.text import count, first_few_lines, printable
 from packer.cli import flags, output
 
 _PATHS_SHOWN = 5  # of each damaged shard
 
 
-@click.command(short_help="Check every byte, and name what is damaged.", epilog=flags.URL_HELP)
+@flags.command("Check every byte, and name what is damaged.")
 @flags.pack_argument
 @flags.snapshot_option
 @flags.workers_option
 @flags.json_option
 def verify(pack: str, snapshot: str | None, workers: int | None, as_json: bool) -> None:
-    """Check every checksum, and name each damaged or missing shard."""
+    """Check every byte of a snapshot, and name each damaged or missing shard and its samples.
+
+    It also reads each shard with its format's own library. The next build repairs the damage that
+    it finds.
+    """
     from packer.base.pool import Pool
     from packer.commands.verify import verify
     from packer.storage import open_store

@@ -42,7 +42,7 @@ def test_help_explains_each_option_and_says_where_urls_work(name):
 
 
 def test_the_list_of_commands_starts_with_build_and_cuts_nothing_short():
-    listed = cli("-h").stdout.partition("Commands:")[2]
+    listed = cli("-h").stdout.partition("Make a pack:")[2]
     assert listed.split()[0] == "build"
     assert "..." not in listed
 
