@@ -4,9 +4,19 @@ from typing import Any
 
 
 class PackerError(Exception):
-    """The base of every error that packer and its readers raise on purpose."""
+    """The base of every error that `packer` and `readers` raise on purpose.
 
-    exit_code = 1  # of the `packer` command
+    The message names the file, the cause and the fix. An error about a wrong argument is also a
+    `ValueError`.
+
+    Attributes:
+        exit_code: The code with which the `packer` command ends on this error: 2 for a wrong
+            argument, 3 for `PackBusy`, 4 for a build that was held back, and otherwise 1.
+        report: The `Report` of a build that `max_change` held back. Only an error whose `exit_code`
+            is 4 has it.
+    """
+
+    exit_code = 1
 
 
 class UsageError(PackerError, ValueError):
@@ -16,7 +26,7 @@ class UsageError(PackerError, ValueError):
 
 
 class PackBusy(PackerError):
-    """Another command is writing to the pack."""
+    """Another command is writing to the pack. Try again when it has finished."""
 
     exit_code = 3
 
@@ -32,7 +42,11 @@ class HeldBack(PackerError):
 
 
 class DamagedPack(PackerError):
-    """Stored bytes are missing or differ from what was written."""
+    """Stored bytes are missing, or differ from what was written.
+
+    The message names the shard and the repair. `packer verify` finds all damage in a snapshot, and
+    the next build repairs it from the source.
+    """
 
 
 class Unreachable(PackerError):
@@ -40,7 +54,11 @@ class Unreachable(PackerError):
 
 
 class BadSample(PackerError):
-    """A file that cannot be decoded. Decoders give the cause, and callers add the name."""
+    """A sample's file cannot be decoded. The message names the file and the cause.
+
+    A build skips and reports such files, unless `check="none"`. A dataset raises this error, unless
+    `on_error="skip"`.
+    """
 
 
 class NeedsExtra(BadSample):

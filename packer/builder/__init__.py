@@ -34,12 +34,30 @@ def build(
     out: str | os.PathLike[str] | None = RunSettings.out,
     **keywords: Any,
 ) -> Report:
-    """Pack `source` into `out`, or bring that pack up to date. See `packer build --help`.
+    """Pack a source into shards, or bring its pack up to date.
 
-    `source` is a folder, an archive, a pack, or a dataset, iterable or array of samples. `out`
-    defaults to `./<source name>-<format>`. Both may be URLs, whose `storage_options` go to fsspec.
-    On a `PackerError` the pack's last snapshot is as it was. If `max_change` held the build back,
-    the error's `exit_code` is 4, and its `report` is that build's.
+    This is `packer build`, and each of its flags is a keyword here. Every source file is packed, or
+    named in the report with a reason. A rebuild reads only what has changed, and never disturbs a
+    job that is reading the pack. If a build fails or is killed, the latest snapshot is as it was,
+    and the next build keeps the finished shards.
+
+    A repeatable flag takes one value or a list. One that is written `NAME=VALUE` also takes a dict,
+    as in `split={"val": 0.1}`. A size is a number of bytes, or a text such as `"256MB"`. `labels`
+    and `corrections` also take DataFrames, and `classes` a list of names.
+
+    Args:
+        source: What to pack: the path or URL of a folder, an archive, WebDataset tars or another
+            pack. It may also be a map-style dataset, an iterable of samples, an array, or a tuple
+            or dict of arrays. See docs/reference/packing/layouts.md.
+        {options}
+
+    Returns:
+        The `Report` of the pack and of what this build did.
+
+    Raises:
+        PackBusy: Another command is writing to the pack.
+        PackerError: The build failed, or was refused. If `max_change` held it back, the error's
+            `exit_code` is 4, and its `report` describes that build.
     """
     for name in keywords:
         if name not in BUILD_OPTIONS:
@@ -126,5 +144,12 @@ def _full_signature() -> inspect.Signature:
     return written.replace(parameters=list(parameters.values()))
 
 
+def _full_docstring() -> str:
+    """Return the docstring of `build`, with the help of each option as an argument's."""
+    options = (f"{name}: {option.full_help}" for name, option in BUILD_OPTIONS.items())
+    return inspect.cleandoc(build.__doc__ or "").replace("{options}", "\n    ".join(options))
+
+
 # This is what `help` and `inspect.signature` show.
+build.__doc__ = _full_docstring()
 build.__signature__ = _full_signature()  # type: ignore[attr-defined]

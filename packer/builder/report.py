@@ -21,19 +21,74 @@ if TYPE_CHECKING:  # `import packer` loads this module, and must not load NumPy
 
 @dataclass(frozen=True, kw_only=True)
 class Report:
-    """The pack after a build, and what the build did. A dry run gives estimates."""
+    """What `packer.build` returns: the pack after the build, and what the build did.
+
+    `packer build --json` prints the same names and values. After a dry run they are estimates, and
+    for a build that was held back they describe the pack as it would have been.
+
+    Attributes:
+        pack: The pack's path or URL, which `readers.open_dataset` takes.
+        format: `wds`, `lmdb` or `hdf5`.
+        snapshot: The number of the pack's latest snapshot, or None if it has none yet.
+        committed: Whether this build made that snapshot. It does not if nothing has changed.
+        dry_run: Whether this was a dry run.
+        samples: The number of samples in all splits.
+        classes: The names of the classes, by id.
+        splits: The number of samples in each split, by its name. It is empty if the pack has no
+            splits.
+        shards: The number of shards.
+        size: The size of the shards, in bytes.
+        needs_compact: Whether the pack has deferred rewrites, so that stock readers must wait for
+            `packer compact`.
+        added: The number of samples that are new since the snapshot before.
+        edited: The number of samples that have other bytes at the same path.
+        deleted: The number of samples that are gone.
+        moved: The number of samples that have the same bytes at another path.
+        relabelled: The number of samples that have the same path and bytes, and another label or
+            other metadata. The limit of this name also counts a move to another class, and does
+            not count metadata.
+        changed_split: The number of samples that went to another split, whatever else happened to
+            them. `max_change` calls this `split-changes`.
+        files_read: The number of source files that the build read.
+        shards_written: The number of shards that the build wrote.
+        shards_repaired: The number of damaged or missing shards that the build repaired.
+        bytes_written: The size of the shards that the build wrote.
+        shards_reindexed: The number of shards that `defer_rewrites` gave a new index instead of
+            rewriting them.
+        skipped: The files that could not be packed, each as a dict of `path` and `reason`.
+        ignored: The paths of hidden files and of system files such as `Thumbs.db`.
+        excluded: The paths that `include` and `exclude` left out.
+        bad_annotations: The annotations of `boxes` that were left out or are doubtful, each as a
+            dict of its file's `path` and a `reason`.
+        fields: The names of the fields from the source, in a sample's order.
+        derived: The derived fields by name, each as a dict of its `kind`, `source`, `version`,
+            `size` in bytes, and the number of values that are `missing`.
+        entry_points: The bytes that JPEG entry points take, for each field that has them.
+        label_type: `class`, `index`, `multi`, `float` or `boxes`, or None without labels.
+        tables: The label tables, each as a dict of `table`, `rows`, `rows_without_file`,
+            `file_column` and `label_columns`.
+        guesses: What the build took the source to mean. Each is a dict with a `topic`, the
+            `subject` that it is about, its `meaning`, its `evidence`, and the `flag` that settles
+            it.
+        new_classes: The names of the classes that this rebuild added.
+        held: Whether `max_change` held the build back. Such a report comes with the error.
+        limits: The limits of `max_change`. Each is a dict of `what`, the `limit` as written, the
+            numbers `allowed` and `changed`, whether it is `exceeded`, and `examples`.
+        warnings: The warnings that the command would print.
+        seconds: How long the build took.
+    """
 
     pack: str
     format: str
-    snapshot: int | None  # None after a dry run on a new pack
-    committed: bool  # whether this build made that snapshot
+    snapshot: int | None
+    committed: bool
     dry_run: bool
     samples: int
     classes: list[str] = field(repr=False)
-    splits: dict[str, int]  # empty if the pack has none
+    splits: dict[str, int]
     shards: int
     size: int
-    needs_compact: bool = False  # whether rewrites are deferred, so that the pack has no links
+    needs_compact: bool = False
     added: int
     edited: int
     deleted: int
@@ -44,24 +99,19 @@ class Report:
     shards_written: int
     shards_repaired: int
     bytes_written: int
-    shards_reindexed: int = 0  # those that got a new index in place of a rewrite
-    skipped: list[dict[str, str]] = field(repr=False)  # each has a `path` and a `reason`
-    ignored: list[str] = field(repr=False)  # hidden files, and those of the system
-    excluded: list[str] = field(repr=False)  # by `include` and `exclude`
-    # Of `boxes`: those that were left out or are odd. Each has its file's `path` and a `reason`.
+    shards_reindexed: int = 0
+    skipped: list[dict[str, str]] = field(repr=False)
+    ignored: list[str] = field(repr=False)
+    excluded: list[str] = field(repr=False)
     bad_annotations: list[dict[str, str]] = field(default_factory=list, repr=False)
     fields: list[str]
-    derived: dict[str, dict[str, Any]] = field(default_factory=dict)  # see `describe_derived`
-    entry_points: dict[str, int] = field(default_factory=dict)  # their bytes, by field of JPEGs
-    label_type: str | None  # None if no split has labels
-    tables: list[dict[str, Any]] = field(repr=False)  # each table's rows, and the columns used
-    # What the build took the source to mean. Each has a `topic`, a `subject`, a `meaning`, its
-    # `evidence`, and the `flag` that settles it.
+    derived: dict[str, dict[str, Any]] = field(default_factory=dict)
+    entry_points: dict[str, int] = field(default_factory=dict)
+    label_type: str | None
+    tables: list[dict[str, Any]] = field(repr=False)
     guesses: list[dict[str, Any]] = field(default_factory=list, repr=False)
-    new_classes: list[str] = field(default_factory=list, repr=False)  # those that a rebuild added
-    held: bool = False  # whether `max_change` held the build back; all else is about that build
-    # Each limit of `max_change`, with `what`, the `limit`, the number `allowed`, the number
-    # `changed`, whether it is `exceeded`, and `examples`.
+    new_classes: list[str] = field(default_factory=list, repr=False)
+    held: bool = False
     limits: list[dict[str, Any]] = field(default_factory=list, repr=False)
     warnings: list[str]
     seconds: float
@@ -80,7 +130,7 @@ def held_back(report: Report) -> HeldBack:
                 lines.append(f"    and {more:,} more")
     if not report.dry_run:
         lines.append(
-            f"Readers see no change. Look at it with `packer diff {pack}`. Then mend the source, "
+            f"Readers see no change. Look at it with `packer diff {pack}`. Then fix the source, "
             f"or commit it with `packer update {pack} --accept`, or the same build with --accept."
         )
     return HeldBack("\n".join(lines), report)

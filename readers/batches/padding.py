@@ -26,12 +26,22 @@ def pad_collate(
     *,
     sequences: Sequence[str | int] | None = None,
 ) -> Any:
-    """Turn `(sequence, label)` samples into `(padded, lengths, labels)`, in the same order.
+    """A `collate_fn` that pads sequences of different lengths, in any `DataLoader`.
 
-    Dict samples give a dict with `lengths` added. `sequences` names the entries to pad, by key or
-    position; the default is the first that is a sequence. Without `samples`, this returns a
-    collate function that has the other arguments set. docs/reference/reading/loader.md has the
-    details.
+    It pads tensors, arrays and lists of numbers along their first axis, and keeps the samples in
+    order. See docs/reference/reading/loader.md.
+
+    Args:
+        samples: The samples of a batch. Leave them out to get a `collate_fn` that has the other
+            arguments set, as in `pad_collate(padding_value=-1)`.
+        padding_value: The number to pad with, or a dict of those by an entry's key or position.
+        sequences: The keys or positions of the entries whose lengths the batch should have. The
+            default is a tuple's first entry, or a dict's first sequence.
+
+    Returns:
+        `(padded, lengths, labels)` for `(sequence, label)` samples, where `padded` is `[batch,
+        longest, ...]`. Dict samples give a dict that also has `lengths`, and `NAME_lengths` for
+        each further entry in `sequences`.
     """
     if samples is None:
         return partial(pad_collate, padding_value=padding_value, sequences=sequences)

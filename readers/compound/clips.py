@@ -22,9 +22,15 @@ from readers.images.render import EncodedImage, GrowingBatch, Renderer
 def clips(frames: int, *, stride: int = 1, start: int | str = 0) -> Clips:
     """Return a value for a dataset's `decode` that reads one clip of each video.
 
-    A clip has `frames` frames, each `stride` frames after the one before. `start` is the number of
-    its first frame, or "center", or "random" for a new start at each reading. Where the video ends
-    before the clip does, its last frame is repeated.
+    Only what the clip needs is decoded. It arrives as a `tv_tensors.Video` of `uint8 [T, C, H, W]`.
+    Where the video ends before the clip does, its last frame is repeated. See
+    docs/guide/tasks/video.md.
+
+    Args:
+        frames: The number of frames in a clip.
+        stride: The distance between them: 1 takes every frame, and 2 every second one.
+        start: The number of the clip's first frame, or `"center"`, or `"random"` for a new start at
+            each reading. A video that has no frame of that number is a bad sample.
     """
     for name, value in (("frames", frames), ("stride", stride)):
         if not _is_whole_number(value, 1):

@@ -15,11 +15,15 @@ from readers.images.render import render_together
 
 
 def views(*transforms: Transform) -> Views:
-    """Return a transform that makes one view of an image with each of these, as SimCLR does.
+    """Return a transform that makes several views of each image, as SimCLR and DINO need.
 
-    Each is fused, unless it is already, and draws its own random numbers. The image is decoded
-    once, and only as far as the views' crops reach. A sample holds a list of views, and a batch
-    holds a list with one tensor for each view.
+    The image is decoded once, and only as far as the views' crops reach. A sample holds a list of
+    views, and a batch holds a list with one tensor for each view. See
+    docs/reference/reading/views.md.
+
+    Args:
+        *transforms: One pipeline for each view. Each is fused, unless it is already, and draws its
+            own random numbers.
     """
     if not transforms:
         raise UsageError("views needs a transform for each view. Write views(first, second).")

@@ -44,14 +44,17 @@ class SnapshotDataset:
 
     @property
     def classes(self) -> list[str]:
-        """The names of the classes, by id. As in `ImageFolder`, copy the list to change it."""
+        """The names of the classes, by id. Copy the list before you change it."""
         names = self._shared_snapshot.selection.classes
         # Within a tuple, the same object is equal at once, however many names it has.
         return self._compute_once("classes", (names,), lambda: list(names))
 
     @property
     def category_ids(self) -> list[int | None]:
-        """With boxes, the id that the annotations gave each of `classes`, or None."""
+        """For each of `classes`, the id that the annotations of `--boxes` gave it, or None.
+
+        Use it to score predictions against the published annotations.
+        """
         selection = self._shared_snapshot.selection
         by_name: dict[str, int | None] = {}
         for part in reversed(selection.parts):  # in a mix, the first pack's counts
@@ -61,6 +64,7 @@ class SnapshotDataset:
 
     @property
     def class_to_idx(self) -> dict[str, int]:
+        """The id of each class, by its name. Copy the dict before you change it."""
         names = self._shared_snapshot.selection.classes
         return self._compute_once(
             "class_to_idx", (names,), lambda: {name: i for i, name in enumerate(names)}
@@ -75,9 +79,10 @@ class SnapshotDataset:
         return sample_table(self._shared_snapshot.selection)
 
     def refresh(self) -> bool:
-        """Move later passes to the latest snapshot, and return whether its samples differ.
+        """Move to the pack's latest snapshot, and return whether its samples differ.
 
-        Call it on every rank, between passes.
+        Call it on every rank, between epochs. Persistent workers follow, and subsets and weights
+        are applied again.
         """
         return self._shared_snapshot.refresh()
 
@@ -100,7 +105,7 @@ def _each_sample_once(whole_split: SelectionPart) -> PartSpec:
 class SinglePackDataset(SnapshotDataset, SampleOptions):
     """A dataset of one split of one pack.
 
-    docs/reference/reading/datasets.md describes the arguments.
+    The docstring of `open_dataset` describes the arguments.
 
     A subclass may give `_choose_samples`, which checks its own arguments against the whole split
     and says how samples are drawn from it, and `_rank_arguments`.
@@ -180,7 +185,7 @@ class SinglePackDataset(SnapshotDataset, SampleOptions):
 
     @property
     def snapshot(self) -> int:
-        """The number of the snapshot that the next pass reads."""
+        """The number of the snapshot that the next loop over the dataset reads."""
         return self._part.snapshot.number
 
     def subset(
@@ -193,9 +198,21 @@ class SinglePackDataset(SnapshotDataset, SampleOptions):
         seed: int = 0,
         invert: bool = False,
     ) -> Self:
-        """Return a dataset of the samples that meet every condition, or with `invert` of the rest.
+        """Return a new dataset of the samples that meet every condition.
 
-        Only the index is read, and class ids stay as they are. See docs/guide/sampling.md.
+        Only the index is read, and class ids stay as they are. Subsets can be chained, and an empty
+        one is an error. See docs/guide/sampling.md.
+
+        Args:
+            classes: The names or ids of the classes to keep.
+            where: A dict of metadata columns and the values to keep, or a function that says
+                whether to keep a sample. It gets a dict of `path`, `key`, `label` and the metadata,
+                and must give the same answers on every rank.
+            paths: The source paths of the samples to keep. An unknown path is an error.
+            fraction: The part to keep of those that meet the other conditions, from 0 to 1. A hash
+                of the path chooses them, so a smaller fraction lies within a larger one.
+            seed: The seed of that hash.
+            invert: Whether to keep all the other samples instead.
         """
         shared, part = self._shared_snapshot, self._part
         whole_split = SelectionPart(part.store, part.snapshot, part.split.name)

@@ -28,9 +28,23 @@ _STREAMING_ARGUMENTS = (
 
 
 class MapDataset(SinglePackDataset, Dataset[Any]):
-    """A drop-in for `ImageFolder`: the same index order, PIL images, and no split by rank.
+    """A pack that is read by index, in place of torchvision's `ImageFolder`.
 
-    `options` are those of `open_dataset` that say what to read and what a sample looks like.
+    It has `ImageFolder`'s index order and gives PIL images. It is not divided among ranks, so use
+    torch's samplers as before. Its reads are random, so stream a pack that is larger than memory
+    with `open_dataset`. See docs/guide/sampling.md.
+
+    Args:
+        pack: The pack's folder or URL.
+        transform: A function of a sample's first field.
+        target_transform: A function of a sample's label.
+        **options: These arguments of `open_dataset`: `split`, `snapshot`, `map`, `fields`,
+            `as_dict`, `decode`, `mode`, `exif`, `sample_rate`, `on_error`, `cache_dir`,
+            `cache_size` and `storage_options`.
+
+    Attributes:
+        root: The `pack` that was given.
+        imgs: Another name for `samples`.
     """
 
     def __init__(
@@ -86,17 +100,17 @@ class MapDataset(SinglePackDataset, Dataset[Any]):
 
     @property
     def paths(self) -> list[str]:
-        """Each sample's path, relative to the source."""
+        """Each sample's path, relative to the source, by index."""
         return self._column("paths", self._part.paths)
 
     @property
     def targets(self) -> list[Any]:
-        """Each sample's label, or None for each if there are none."""
+        """Each sample's label by index, or None for each if there are none."""
         return self._column("targets", self._part.labels)
 
     @property
     def samples(self) -> list[tuple[str, Any]]:
-        """Each sample's path and label."""
+        """Each sample's path and label, by index. Editing the list changes no sample."""
         key = self._part.key
         return self._compute_once("samples", key, lambda: list(zip(self.paths, self.targets)))
 

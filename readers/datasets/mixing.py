@@ -33,10 +33,27 @@ def mix(
     classes: Iterable[str] = (),
     target_transform: Transform | None = None,
 ) -> Mix:
-    """Stream datasets of any formats as one, with classes matched by name.
+    """Stream several datasets as one, with their classes matched by name.
 
-    Each gets a part of the epoch in proportion to its weight, or without weights to its size.
-    docs/guide/sampling.md has the details.
+    Each keeps its own subset, weights and transforms, and they may differ in format. Their samples
+    must have the same number of fields, type of label and sample rate. See docs/guide/sampling.md.
+
+    Args:
+        datasets: Datasets from `open_dataset`.
+        weights: Each dataset's part of an epoch, in proportion. Without them, each gives one epoch
+            of its own.
+        epoch_size: The number of samples in an epoch, over all ranks. The default is the sum of the
+            datasets' totals.
+        shuffle: Whether each epoch has a new random order. It is on by default if there are
+            weights, or if any dataset shuffles.
+        seed: The seed of that order. The default is the first dataset's.
+        classes: Names that take the first class ids. Give a training mix's `classes` to its
+            validation mix, so that their ids agree.
+        target_transform: A function of a sample's label, which has the mix's ids.
+
+    Returns:
+        A streaming dataset. It has the members of one from `open_dataset`, except `format`,
+        `snapshot` and `subset`.
     """
     members = _checked_datasets(datasets)
     options = MixOptions(

@@ -22,10 +22,23 @@ from readers.sync.progress import PassPlan, Position, Progress
 
 
 class StratifiedBatchSampler(Sampler[list[int]]):
-    """Gives batches of indices with at least `min_per_class` of each class, for `batch_sampler=`.
+    """A `batch_sampler` for torch's `DataLoader` that puts every class into every batch.
 
-    `labels` is a list of them, or a dataset with `targets`. Ranks, epochs and saved states work
-    as in `Loader`. docs/guide/sampling.md has the details.
+    It divides each epoch among the ranks, so it needs no `DistributedSampler`. Where a class has
+    too few samples, they come again in place of some from larger classes. For a streaming dataset,
+    use `Loader(min_per_class=...)`. See docs/guide/sampling.md.
+
+    Args:
+        labels: Each sample's class: a list, a dataset with `targets`, or a `Subset` or
+            `ConcatDataset` of such datasets.
+        batch_size: The number of samples in a batch, on each rank.
+        min_per_class: The fewest samples of a class in a batch: one number for every class that has
+            samples, or a dict by class.
+        shuffle: Whether each epoch has a new random order.
+        drop_last: Whether to leave out the samples that do not fill a last batch on every rank.
+        seed: The seed of the order. It must be the same on all ranks.
+        rank: This process's rank. The default comes from `torch.distributed`, or else from `RANK`.
+        world_size: The number of ranks, found in the same way.
     """
 
     def __init__(
@@ -62,16 +75,30 @@ class StratifiedBatchSampler(Sampler[list[int]]):
         return self._progress.run_pass(self._plan_pass)
 
     def set_epoch(self, epoch: int) -> None:
-        """Choose the next pass's order. Without this, each pass still has a new one."""
+        """Choose the epoch, which decides the order of the next loop.
+
+        Without this call, each loop still has a new order.
+
+        Args:
+            epoch: The epoch's number, which must be the same on all ranks.
+        """
         self._progress.set_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:
-        """Return the position after the last batch handed out, even if workers still have it."""
+        """Return the position after the last batch that was handed out, as plain data.
+
+        That counts batches which workers still hold. So with workers, save it through torchdata's
+        `StatefulDataLoader`.
+        """
         position = self._progress.position
         return state.dump(state.LoaderState.at(position, self._identity, self.shuffle, self.seed))
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Make the next pass give exactly the batches that the saved one had not."""
+        """Make the next loop give exactly the batches that the saved one had not.
+
+        Args:
+            state_dict: A result of `state_dict`, from a sampler with the same labels and minimums.
+        """
         saved = state.load(state_dict, state.LoaderState, self._identity, self.shuffle)
         state.require_digest(saved, self._identity.digest)
         self.seed = saved.seed

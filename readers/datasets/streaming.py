@@ -52,13 +52,24 @@ class StreamingDataset(SnapshotDataset, IterableDataset[Any]):
         return self._column_of_share("targets", Selection.labels)
 
     def set_epoch(self, epoch: int) -> None:
-        """Choose the next pass's order. Without this, each pass still has a new one."""
+        """Choose the epoch, which decides the order of the next loop.
+
+        Without this call, each loop still has a new order.
+
+        Args:
+            epoch: The epoch's number, which must be the same on all ranks.
+        """
         # Accelerate calls this on every rank, even if only one of them goes on to read.
         frameworks.refuse_lossy_wrapper(self._shared_snapshot)
         self._shared_snapshot.set_epoch(operator.index(epoch))
 
     def batched(self, batch_size: int, drop_last: bool = False) -> IterableDataset[Any]:
-        """Return the same samples as whole batches, for `DataLoader(..., batch_size=None)`."""
+        """Return a dataset of whole batches, for `DataLoader(..., batch_size=None)`.
+
+        Args:
+            batch_size: The number of samples in a batch.
+            drop_last: Whether to leave out the samples that do not fill a last batch.
+        """
         return _Batched(self, batch_size, drop_last)
 
     def _column_of_share(

@@ -33,17 +33,21 @@ _PER_SAMPLE = "per sample"
 
 
 def fuse(compose: Transform, *, reduced_scale: bool = True) -> Fused:
-    """Return a `Compose` of torchvision (v1 or v2) or timm in the form that readers run fastest.
+    """Return an image pipeline in the form that readers run fastest, for a dataset's `transform`.
 
-    Leading crops, resizes and flips are drawn first, so only the pixels that they need are
-    decoded. Colour jitter, `RandAugment` and the like run as compiled code. Conversions and
-    `Normalize` run once per batch. Every other transform runs per sample, in its place. Print the
-    result to see which is which.
+    Leading crops, resizes and flips are drawn first, so only the pixels that they need are decoded.
+    Colour jitter, `RandAugment` and the like run as compiled code. Conversions and `Normalize` run
+    once per batch. Every other transform runs per sample, in its place. Print the result to see
+    which is which. Called directly, it runs the original pipeline.
 
-    As a dataset's `map`, a fused v2 pipeline gives an image and its masks one geometry.
+    As a dataset's `map`, a fused v2 pipeline gives an image, its masks and its boxes one geometry.
+    See docs/reference/reading/images.md.
 
-    A JPEG that shrinks a lot is decoded at 1/2, 1/4 or 1/8 scale, which changes pixels
-    slightly. `reduced_scale=False` turns that off.
+    Args:
+        compose: A `Compose` of torchvision (v1 or v2), or what `timm.data.create_transform`
+            returns. Its settings are read once, now.
+        reduced_scale: Whether a JPEG that shrinks a lot is decoded at 1/2, 1/4 or 1/8 scale, which
+            is faster and changes pixels slightly.
     """
     return Fused(compose, reduced_scale=reduced_scale)
 

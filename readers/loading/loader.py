@@ -37,11 +37,36 @@ from readers.sync.progress import PassPlan, Position, Progress
 
 
 class Loader(DataLoader[Any]):
-    """Delivers the batches of a dataset from `open_dataset` or `mix`.
+    """A `DataLoader` with an exact length, equal steps on all ranks, and exact resume.
 
-    It takes DataLoader's arguments. `shuffle` and `seed` default to the dataset's.
-    docs/reference/reading/loader.md, docs/reference/reading/buckets.md and
-    docs/guide/several-gpus.md have the details.
+    `len` is the number of steps in an epoch. A seed gives the same batches and augmentations for
+    any `num_workers`. Each loop over the loader is a new epoch, and it needs no
+    `DistributedSampler`. See docs/reference/reading/loader.md and docs/guide/several-gpus.md.
+
+    Args:
+        dataset: A dataset from `open_dataset` or `mix`.
+        batch_size: The number of samples in a batch, on each rank. With `max_batch_length` it is an
+            upper limit, and by default there is none.
+        shuffle: Whether each epoch has a new random order. The default is the dataset's.
+        seed: The seed of the order and of augmentations, which must be the same on all ranks. The
+            default is the dataset's.
+        device: The device to which each batch's tensors are moved. A fused pipeline converts its
+            pixels to floats after the move.
+        device_transform: A function of a batch's first field, which runs on that device.
+        bucket_by_length: Whether a batch has samples of about one length, which saves padding. True
+            measures the first field, and a name measures that field.
+        min_per_class: The fewest samples of a class in a batch: one number for every class that has
+            samples, or a dict by class. It cannot be combined with buckets.
+        bucket_by: What the samples of a batch have in common: a shape of `aspect_buckets(...)`, the
+            shape of the field with this name, the value in this column of `dataset.table()`, or the
+            result of a function of that table's row. See docs/reference/reading/buckets.md.
+        max_batch_length: The most that a batch's size times its longest sample may be: in seconds
+            of audio, rows of an array, characters of text or frames of video. A longer sample comes
+            in a batch of its own, with a warning.
+        **options: These arguments of `DataLoader`: `num_workers`, `collate_fn`, `drop_last`,
+            `pin_memory`, `persistent_workers`, `prefetch_factor`, `timeout`, `worker_init_fn` and
+            `multiprocessing_context`. The loader sets its own order, so `sampler`, `batch_sampler`,
+            `generator` and `in_order=False` are errors.
     """
 
     dataset: StreamingDataset
@@ -126,18 +151,37 @@ class Loader(DataLoader[Any]):
         return self._stopwatch.timed(self._batches())
 
     def set_epoch(self, epoch: int) -> None:
-        """Choose the next pass's order. A restored position in this epoch is kept."""
+        """Choose the epoch, which decides the order of the next loop.
+
+        Without this call, the loader counts the epochs itself. A position in this epoch that
+        `load_state_dict` restored is kept.
+
+        Args:
+            epoch: The epoch's number, which must be the same on all ranks.
+        """
         self._synced_progress().set_epoch(epoch)
 
     def stats(self, reset: bool = False) -> dict[str, float]:
-        """Return how the loop over this loader has spent its time. `waiting` is from 0 to 1."""
+        """Return how the loops over this loader have spent their time.
+
+        Args:
+            reset: Whether to start counting afresh afterwards.
+
+        Returns:
+            A dict of `wait_seconds` for batches, `work_seconds` between batches, and `waiting`, the
+            first as a fraction of both. `startup_seconds` is the part of the wait before each
+            loop's first batch, and `batches` counts those delivered.
+        """
         stats = self._stopwatch.stats()
         if reset:
             self._stopwatch.reset()
         return stats
 
     def state_dict(self) -> dict[str, Any]:
-        """Return the position after the last batch delivered: plain data, alike on every rank."""
+        """Return the loader state: the position after the last batch that was delivered.
+
+        It is a small dict of plain data, and the same on every rank, so one rank can save it.
+        """
         position = self._synced_progress().position
         if position.turn > 0 and position.stages and position.stages[0].ranks > 1:
             warnings.warn(
@@ -151,7 +195,15 @@ class Loader(DataLoader[Any]):
         return state.dump(state.LoaderState.at(position, identity, self.shuffle, self.seed, digest))
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Make the next pass deliver exactly the samples that the saved one had not."""
+        """Make the next loop deliver exactly the samples that the saved epoch had not.
+
+        It reads no sample to get there. The numbers of ranks and workers and the batch size may
+        differ from before. An epoch that was under way finishes on its own snapshot.
+
+        Args:
+            state_dict: A result of `state_dict`. One from a loader with other samples, weights or
+                buckets is refused.
+        """
         shared = self._shared_snapshot
         saved = state.load_for(
             state_dict, state.LoaderState, shared.selection, self.shuffle, self._sampling
@@ -164,7 +216,10 @@ class Loader(DataLoader[Any]):
         self._synced_progress().restore(saved.position(selection))
 
     def check_worker_number_rationality(self) -> None:
-        """Warn of more workers than cores. DataLoader's own check overlooks a CPU quota."""
+        """Warn of more workers than cores.
+
+        Private API of torch: `DataLoader` calls this method, and its own overlooks a CPU quota.
+        """
         if self.num_workers > (usable := cores()):
             warnings.warn(
                 f"This DataLoader will create {self.num_workers} workers, but this process may use "

@@ -23,17 +23,30 @@ def derive(
     version: str = "1",
     batch_size: int = 64,
 ) -> DeriveReport:
-    """Store one result of `function` for each sample of `pack`, as the field `name`.
+    """Store a function's result for each sample of a pack, as a derived field.
 
-    `function` gets a list of up to `batch_size` values of the field `source`, by default the first
-    field, with images as PIL. It returns one array, tensor, text or JSON value for each, in a list
-    or as one stacked array or tensor. `function=None` removes the field.
+    Only samples without a value are computed. So call it again after each rebuild, and after an
+    interruption. A stale value is never served. Under `torchrun` the ranks share the work, and each
+    returns once the field is complete. It upgrades the pack to format version 2.
 
-    Only samples without a value are computed, so call this again after each rebuild, and after an
-    interruption. Change `version` when the function changes: that computes all values again.
-    Under `torchrun`, the ranks share the work, and each returns once the field is complete.
+    Read the result with `readers.open_dataset(pack, fields=[name])`. See
+    docs/reference/operating/derived-fields.md.
 
-    Read the result with `readers.open_dataset(pack, fields=[name])`.
+    Args:
+        pack: The pack's folder or URL.
+        name: The derived field's name: lower-case letters, digits and underscores.
+        function: It gets a list of values of the field `source`, with images as PIL. It returns one
+            array, tensor, text or JSON value for each, in a list or as one stacked array or tensor.
+            None removes the field.
+        source: The name of the field that the function gets. The default is the first field.
+        version: A text that names the function's version. Change it when the function changes,
+            which computes all values again.
+        batch_size: The most values that one call of the function gets.
+
+    Returns:
+        A report with these attributes: `pack` and `name`; the `snapshot` in which the field is
+        complete, and its number of `samples`; whether this process `committed` that snapshot, and
+        how many samples it `computed`; `warnings`; and `seconds`.
     """
     from packer.base.system import posix  # noqa: F401  it refuses Windows, where others fail
     from packer.commands.derive import steps

@@ -16,25 +16,38 @@ from readers.images.geometry.step import Pair
 from readers.images.resample import FILTER_RADIUS
 from readers.selection.part import digest_of
 
+_MAX_RATIO = 4  # of a shape's long side to its short one
+
 
 def aspect_buckets(
     area: int = 512**2,
     step: int = 64,
     *,
-    max_ratio: float = 4,
     shapes: Iterable[Pair] | None = None,
     crop: str = "center",
     interpolation: str = "bilinear",
 ) -> AspectBuckets:
-    """Return buckets for `Loader(bucket_by=...)` that keep each image's aspect ratio, nearly.
+    """Return buckets for `Loader(bucket_by=...)` that batch images by their aspect ratio.
 
-    Their sides are multiples of `step`, with at most `area` pixels, and differ by at most the
-    factor `max_ratio`. Or `shapes` lists their heights and widths. Each image is resized to cover
-    the shape that is nearest to its own, and then cropped at the "center" or at "random".
+    Each image is resized until it covers the shape whose ratio is nearest to its own, and is then
+    cropped to it. The dataset's transform comes afterwards. A dict sample gains `original_size` and
+    `crop_offset`. See docs/reference/reading/buckets.md.
+
+    Args:
+        area: The most pixels that a shape has. Shapes range from 4:1 to 1:4.
+        step: The number of which both sides of each shape are multiples.
+        shapes: Your own list of `(height, width)`, instead of `area` and `step`.
+        crop: `"center"`, or `"random"` for a place that repeats with the loader's seed.
+        interpolation: `"bilinear"`, `"bicubic"` or `"lanczos"`. All of them antialias.
+
+    Returns:
+        An object with two public members. `shapes` has each `(height, width)`, from wide to tall.
+        `fit(image)` returns a PIL image in its bucket's shape, cropped at the centre, so that a
+        function for `packer.derive` can make latents that batch by bucket.
     """
     require_choice("crop", crop, "center", "random")
     require_choice("interpolation", interpolation, *FILTER_RADIUS)
-    chosen = _shapes_of_area(area, step, max_ratio) if shapes is None else _checked_shapes(shapes)
+    chosen = _shapes_of_area(area, step) if shapes is None else _checked_shapes(shapes)
     widest_first = sorted(set(chosen), key=lambda shape: shape[0] / shape[1])
     return AspectBuckets(tuple(widest_first), crop, interpolation)
 
@@ -54,7 +67,10 @@ class Placement(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class AspectBuckets:
-    """The result of `aspect_buckets`. Arrays of sizes have a height and a width in each row."""
+    """The result of `aspect_buckets`. Only `shapes` and `fit` are public.
+
+    Arrays of sizes have a height and a width in each row.
+    """
 
     shapes: tuple[Pair, ...]  # from wide to tall
     crop: str
@@ -94,21 +110,20 @@ class AspectBuckets:
         return [Placement((a, b), (c, d), (e, f)) for a, b, c, d, e, f in rows]
 
 
-def _shapes_of_area(area: int, step: int, max_ratio: float) -> list[Pair]:
+def _shapes_of_area(area: int, step: int) -> list[Pair]:
     """For each short side, take the longest other side that the area allows. Add a square."""
     are_whole = hasattr(area, "__index__") and hasattr(step, "__index__")
-    if not (are_whole and step >= 1 and area >= step**2 and max_ratio >= 1):
+    if not (are_whole and step >= 1 and area >= step**2):
         raise UsageError(
-            f"aspect_buckets(area={area!r}, step={step!r}, max_ratio={max_ratio!r}) gives no "
-            "shape. The area is a whole number of pixels, as in area=512**2, and must be at least "
-            "step**2. max_ratio must be at least 1."
+            f"aspect_buckets(area={area!r}, step={step!r}) gives no shape. The area is a whole "
+            "number of pixels, as in area=512**2, and must be at least step**2."
         )
     area, step = operator.index(area), operator.index(step)
     square = math.isqrt(area) // step * step
     shapes = [(square, square)]
     for short in range(step, square + 1, step):
         long = area // short // step * step
-        if long <= short * max_ratio:
+        if long <= short * _MAX_RATIO:
             shapes += [(short, long), (long, short)]
     return shapes
 
