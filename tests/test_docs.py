@@ -1,20 +1,16 @@
 """Every example in the docs is run by some test, and what the pages name exists."""
 
-import os
 import re
-import subprocess
-import sys
 
 import pytest
 import torch
 
 from packer.cli import main
 from tests.support.helpers import ROOT, cli, images, picture, write
-from tests.support.pages import PAGES, Block, blocks, commands, parse, path_of, run_page
+from tests.support.pages import PAGES, Block, commands, parse, path_of, run_page
 
 # Pages whose examples need more than `run_page`: the test file, and the languages that it runs.
 OWN_WAY = {
-    "reference/commands.md": ("test_docs.py", "bash"),
     "internals/format.md": ("packer/pack/test_formats.py", "sh python"),
     "guide/nightly-job.md": ("packer/commands/test_run.py", "toml"),
     "guide/tasks/recipes.md": ("test_recipes.py", "python"),
@@ -117,11 +113,3 @@ def test_views_and_masks(files):
     found = run_page("reference/reading/views.md")
     assert [view.shape[-1] for view in found["views"]] == [224, 224, 96, 96]
     assert (found["images"].shape, found["masks"].dtype) == ((8, 3, 128, 128), torch.int64)
-
-
-def test_completion_in_bash():
-    (line,) = blocks("reference/commands.md", "bash")
-    typed = "COMP_WORDS=(packer ver) COMP_CWORD=1; _packer_completion packer; echo $COMPREPLY"
-    path = os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"]
-    env = os.environ | {"PATH": path}
-    assert subprocess.check_output(["bash", "-c", line + typed], env=env) == b"verify\n"

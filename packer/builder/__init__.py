@@ -36,7 +36,7 @@ def build(
 ) -> Report:
     """Pack a source into shards, or bring its pack up to date.
 
-    This is `packer build`, and each of its flags is a keyword here. Every source file is packed, or
+    This is `packer build`, with a keyword for each option. Every source file is packed, or
     named in the report with a reason. A rebuild reads only what has changed, and never disturbs a
     job that is reading the pack. If a build fails or is killed, the latest snapshot is as it was,
     and the next build keeps the finished shards.
@@ -146,8 +146,15 @@ def _full_signature() -> inspect.Signature:
 
 def _full_docstring() -> str:
     """Return the docstring of `build`, with the help of each option as an argument's."""
-    options = (f"{name}: {option.full_help}" for name, option in BUILD_OPTIONS.items())
-    return inspect.cleandoc(build.__doc__ or "").replace("{options}", "\n    ".join(options))
+    entries = []
+    for name, option in BUILD_OPTIONS.items():
+        form = ""  # what `--help` shows beside the flag, where the text relies on it
+        if option.choices:
+            form = f"One of {', '.join(f'`{choice}`' for choice in option.choices)}. "
+        elif option.metavar and "=" in option.metavar:
+            form = f"Written as `{option.metavar}`. "
+        entries.append(f"{name}: {form}{option.full_help}")
+    return inspect.cleandoc(build.__doc__ or "").replace("{options}", "\n    ".join(entries))
 
 
 # This is what `help` and `inspect.signature` show.

@@ -51,7 +51,7 @@ class Options(OptionGroup):
         None,
         purpose=Purpose.PACK,
         metavar="SIZE",
-        help="The most bytes for a new shard, such as 256MB.  [default: 16 shards for each "
+        help="About how large a shard may be, such as 256MB.  [default: 16 shards for each "
         "split, of at most 256MB]",
         normalise=normalise.size,
         changes_bytes=True,
@@ -525,11 +525,12 @@ BUILD_OPTIONS = RunSettings.declared() | Options.declared() | Switches.declared(
 
 
 def check_format_version(options: Options, switches: Switches) -> None:
-    """Refuse `--format-version 1` beside an option that needs format 2."""
+    """Refuse `--format-version 1` beside an option that needs format version 2."""
     flags = options.needing_format_2() + switches.needing_format_2()
     if switches.format_version == 1 and flags:
         raise UsageError(
-            f"{flags[0]} needs format 2, which --format-version 1 rules out. Leave out one of them."
+            f"{flags[0]} needs format version 2, which --format-version 1 rules out. Leave out "
+            "one of them."
         )
 
 
@@ -546,9 +547,9 @@ def _check_companions(options: Options) -> None:
     """Refuse an option that means nothing without another."""
     for name in ("file_column", "label_column"):
         if getattr(options, name) and not options.labels:
-            raise UsageError(f"{flag(name)} needs a table. Give one with --labels FILE.")
+            raise UsageError(f"{flag(name)} needs a label table. Give one with --labels FILE.")
     if options.split_column not in (None, "none") and not options.labels:
-        raise UsageError("--split-column needs a table. Give one with --labels FILE.")
+        raise UsageError("--split-column needs a label table. Give one with --labels FILE.")
     if options.split_by is not None and not options.split:
         raise UsageError("--split-by needs a split to fill, such as --split val=0.1.")
 

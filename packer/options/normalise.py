@@ -167,7 +167,7 @@ def parse_split(spec: str) -> tuple[str, float]:
         share = float(number) / 100 if percent else float(number)
         if 0 < share < 1:
             return name, share
-    raise UsageError(f"--split {spec!r} must be a name and a share below 1, such as val=0.1.")
+    raise UsageError(f"--split {spec!r} must be a name and a fraction below 1, such as val=0.1.")
 
 
 def parse_table(spec: str) -> tuple[str, str]:

@@ -97,8 +97,8 @@ def open_dataset(
 ) -> PackDataset:
     """Open one split of a pack as a streaming dataset.
 
-    An epoch gives each sample once, divided among ranks and workers. Every read is checked against
-    its checksum, and the dataset keeps its snapshot until `refresh`. A sample is a tuple of its
+    An epoch gives each sample once, divided among ranks and workers. Samples are checked against
+    their checksums, and the dataset keeps its snapshot until `refresh`. A sample is a tuple of its
     fields and then its label, if it has one. Give the dataset to `readers.Loader`, or to torch's
     `DataLoader`. See docs/reference/reading/datasets.md.
 

@@ -40,7 +40,7 @@ class Loader(DataLoader[Any]):
     """A `DataLoader` with an exact length, equal steps on all ranks, and exact resume.
 
     `len` is the number of steps in an epoch. A seed gives the same batches and augmentations for
-    any `num_workers`. Each loop over the loader is a new epoch, and it needs no
+    any `num_workers`. A new epoch starts after each whole loop, and it needs no
     `DistributedSampler`. See docs/reference/reading/loader.md and docs/guide/several-gpus.md.
 
     Args:

@@ -204,7 +204,8 @@ def test_the_flag_is_recorded_and_raises_the_version(tmp_path):
     pack = start(tmp_path, padded(90), format_version=1)
     command = "build", tmp_path / "source", "-o", pack, "--shard-size", SHARD_SIZE, "--workers", 1
     assert (
-        "needs format 2" in cli(*command, "--defer-rewrites", "--format-version", 1, code=2).output
+        "needs format version 2"
+        in cli(*command, "--defer-rewrites", "--format-version", 1, code=2).output
     )
     report = defer(tmp_path)
     assert (report.committed, report.shards_written, report.files_read) == (True, 0, 0)

@@ -396,7 +396,7 @@ def test_a_held_build_that_defers_leaves_the_links_and_the_version(tmp_path, fmt
     pack = pack_of(tmp_path, numbers(30), fmt, shard_size="1MB", max_change="deleted=0")
     before = seen_by_readers(pack)
     (tmp_path / "source/c0/0.bin").unlink()
-    with pytest.raises(UsageError, match="--defer-rewrites needs format 2"):
+    with pytest.raises(UsageError, match="--defer-rewrites needs format version 2"):
         rebuild(tmp_path, fmt, defer_rewrites=True, format_version=1)
     assert held(tmp_path, fmt, shard_size="1MB", defer_rewrites=True).shards_reindexed == 1
     assert seen_by_readers(pack) == before
