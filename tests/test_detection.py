@@ -7,7 +7,6 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 import torch
-import torchvision
 from PIL import Image, ImageOps
 from torchvision import tv_tensors
 from torchvision.datasets import VOCDetection
@@ -20,7 +19,6 @@ from tests.conftest import unpacked
 from tests.support import detection
 from tests.support.detection import annotated, assert_on_objects, images_of, scene, scenes
 from tests.support.helpers import FORMATS, cli, cli_json, links, write, zipped
-from tests.support.pages import run_page
 
 STYLES = ("coco", "yolo", "voc")
 
@@ -554,33 +552,6 @@ def test_hugging_face_datasets_reads_labels_that_differ_in_form(tmp_path):
     loaded = datasets.load_dataset(build(tmp_path, files, "b.json").pack, streaming=True)
     labels = {row["meta.json"]["label"]["image_id"]: row["meta.json"] for row in loaded["train"]}
     assert labels[102]["label"]["segmentation"] == [{"counts": "abc", "size": [66, 88]}]
-
-
-def test_the_page_runs_and_its_scoring_is_right(tmp_path, monkeypatch):
-    found = scenes(4)
-    monkeypatch.chdir(tmp_path)
-    content = json.dumps(detection.coco(found)).encode()
-    for split in ("train", "val"):
-        write("coco", images_of(found, f"{split}2017"))
-        write("coco", {f"annotations/instances_{split}2017.json": content})
-    write("yolo", images_of(found) | annotated("yolo", found)[0])
-    write("yolo", {"data.yaml": b"train: images\nnames: [red, green, blue]"})
-    write("VOC2007", images_of(found, "JPEGImages"))
-    write("VOC2007/Annotations", annotated("voc", found)[0])
-
-    def perfect_model(images):
-        """Find each colour's patch."""
-        for image in images:
-            masks = image > 0.5
-            labels = masks.flatten(1).any(1).nonzero()[:, 0]
-            boxes = torchvision.ops.masks_to_boxes(masks[labels]) + torch.tensor([0, 0, 1, 1])
-            yield {"boxes": boxes, "labels": labels + 1, "scores": torch.ones(len(labels))}
-
-    def command(*arguments):
-        cli(*arguments, "--workers", 1)
-
-    names = run_page("guide/tasks/detection.md", {"640": "60"}, {"model": perfect_model}, command)
-    assert names["scoring"].stats[1] > 0.99  # the precision at an overlap of a half
 
 
 @pytest.mark.slow

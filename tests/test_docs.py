@@ -3,26 +3,19 @@
 import re
 
 import pytest
-import torch
 
 from packer.cli import main
-from tests.support.helpers import ROOT, cli, images, picture, write
-from tests.support.pages import PAGES, Block, commands, parse, path_of, run_page
+from tests.support.helpers import ROOT
+from tests.support.pages import PAGES, Block, commands, parse, path_of
 
 # Pages whose examples need more than `run_page`: the test file, and the languages that it runs.
 OWN_WAY = {
     "internals/format.md": ("packer/pack/test_formats.py", "sh python"),
     "guide/nightly-job.md": ("packer/commands/test_run.py", "toml"),
-    "guide/tasks/recipes.md": ("test_recipes.py", "python"),
 }
-BY_HEADING = ("guide/tasks/recipes.md",)
 # Single commands are exempted in `pages.EXEMPT`. These are whole blocks, by page and language.
 EXEMPT_BLOCKS = {
     ("internals/benchmarks.md", "sh"): "installs the benchmark's peers, and runs it",
-    (
-        "reference/operating/derived-fields.md",
-        "toml",
-    ): "a jobs file; derive/test_commands.py runs it after the page",
     ("guide/nightly-job.md", "cron"): "a scheduler's file; test_run.py runs its command",
     ("guide/nightly-job.md", "ini"): "a scheduler's file; test_run.py has systemd check it",
     (
@@ -51,11 +44,7 @@ def is_covered(page, block):
         if re.search(call, source) and f'"{block.heading}"' in source:
             return True
     file, languages = OWN_WAY.get(page, (None, ""))
-    return (
-        block.language in languages.split()
-        and f'{page}"' in TESTS[file]
-        and (page not in BY_HEADING or f'"{block.heading}"' in TESTS[file])
-    )
+    return block.language in languages.split() and f'{page}"' in TESTS[file]
 
 
 @pytest.mark.parametrize("page", PAGES)
@@ -68,7 +57,6 @@ def test_no_example_is_left_out(page):
     ("page", "language"),
     [
         ("new.md", "python"),
-        ("guide/tasks/recipes.md", "python"),
         ("guide/several-gpus.md", "sh"),
         ("README.md", ""),
     ],
@@ -96,20 +84,3 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"(?m)^#+ (.*)", target.read_text().lower())
             assert anchor in [re.sub(r"[^\w -]", "", its).replace(" ", "-") for its in headings]
-
-
-@pytest.fixture
-def files(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    write("images", files := images(6))
-    return files
-
-
-def test_views_and_masks(files):
-    cli("build", "images", "--workers", 1)
-    for number in range(8):
-        mask = picture(number, format="PNG")
-        write("scenes", {f"images/{number}.jpg": picture(number), f"masks/{number}.png": mask})
-    found = run_page("reference/reading/views.md")
-    assert [view.shape[-1] for view in found["views"]] == [224, 224, 96, 96]
-    assert (found["images"].shape, found["masks"].dtype) == ((8, 3, 128, 128), torch.int64)

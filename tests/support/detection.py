@@ -1,16 +1,13 @@
 """Small detection datasets whose objects can be found in the pixels: bright patches on black."""
 
-import contextlib
 import io
 import json
-import os
 
 import numpy as np
 import torch
 import torchvision
 from PIL import Image
 from torchvision.models.detection import faster_rcnn, rpn
-from torchvision.transforms import v2
 
 COLOURS = {"red": (255, 0, 0), "green": (0, 255, 0), "blue": (0, 0, 255)}
 CATEGORY_IDS = {"red": 3, "green": 7, "blue": 90}
@@ -106,28 +103,3 @@ def tiny_detector(num_classes, **_):
         box_head=faster_rcnn.TwoMLPHead(16 * 9, 32),
         box_predictor=faster_rcnn.FastRCNNPredictor(32, num_classes),
     )
-
-
-def train_detector(code, folder, steps_before_stop):
-    """Run the recipe until it is stopped, and then again. Return each step's ids, and a guess."""
-    os.chdir(folder)
-    steps, forward = [], faster_rcnn.FasterRCNN.forward
-
-    def watched(model, images, targets=None):
-        if len(steps) == steps_before_stop and "loader" not in second:
-            raise InterruptedError
-        steps.append([target["image_id"] for target in targets or ()])
-        return forward(model, images, targets)
-
-    torch.manual_seed(0)
-    faster_rcnn.FasterRCNN.forward = watched
-    torchvision.models.detection.fasterrcnn_mobilenet_v3_large_320_fpn = tiny_detector
-    code, second = code.replace("(320, 320)", "(64, 64)").replace("lr=1e-3", "lr=5e-3"), {}
-    with contextlib.suppress(InterruptedError):
-        exec(code, {})
-    torch.distributed.barrier()
-    assert len(steps) == steps_before_stop
-    exec(code.replace('dist.init_process_group("gloo")', ""), second)
-    image = v2.functional.to_image(Image.open("cells/images/s2.jpg")) / 255
-    with torch.no_grad():
-        return steps[:], second["model"].module.eval()([image])[0], second["train"].classes

@@ -5,7 +5,6 @@ import json
 import pickle
 import sys
 
-import numpy as np
 import pytest
 import torch
 from torchvision import tv_tensors
@@ -16,7 +15,6 @@ import readers
 from packer.base.errors import BadSample, PackerError, UsageError
 from tests.release import Interpreter, ReleaseUnavailable, building, extract
 from tests.support.helpers import cli, pack_of, picture, rebuild, write
-from tests.support.pages import run_page
 from tests.support.videos import H264, are_alike, encoded, frame_numbers, reference
 
 AS_VIDEO = {"kind": "mp4=video"}
@@ -234,13 +232,3 @@ def test_a_released_pack_of_plain_files_stays_so_until_the_flag_asks(tmp_path):
     ds = readers.open_dataset(pack, decode=readers.clips(2))
     assert sorted(ds.table()["length"]) == [5] + [60] * 6
     assert {clip.shape for clip, _ in ds} == {(2, 3, 48, 64)}
-
-
-def test_the_page(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    write("videos", videos())
-    found = run_page("guide/tasks/video.md", {"--kind mp4=video": "--kind mp4=video --workers 1"})
-    assert found["clips"].shape == (3, 16, 3, 112, 112)
-    derived = readers.open_dataset("videos-wds", fields=["video", "colours"])
-    for video, colours, _ in derived:
-        assert np.allclose(video.float().mean((2, 3)), colours, atol=0.01)

@@ -8,7 +8,6 @@ from itertools import chain
 
 import numpy as np
 import pytest
-import soundfile
 import torch
 from PIL import Image, ImageOps
 from torchvision.transforms import v2
@@ -18,7 +17,6 @@ import readers
 from packer.base.errors import UsageError
 from tests.support import detection
 from tests.support.helpers import cli, pack_of, picture, rebuild, write
-from tests.support.pages import run_page
 
 BUCKETS = readers.aspect_buckets(area=32**2, step=8)
 SIZES = [(60, 60), (90, 40), (40, 90), (64, 48), (61, 59), (60, 60), (90, 41)]
@@ -305,22 +303,6 @@ def test_an_old_pack_is_told_to_upgrade(tmp_path):
     cli("update", pack, "--upgrade", "--workers", 1)
     loader = readers.Loader(readers.open_dataset(pack), 4, bucket_by=BUCKETS)
     assert sum(len(images) for images, _ in loader) == 8
-
-
-def test_the_page_runs(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    write("photos", photos(5))
-    for i in range(12):
-        out = io.BytesIO()
-        soundfile.write(out, np.zeros(8000 + 2000 * i), 8000, format="WAV")
-        write("clips", {f"c{i % 2}/{i}.wav": out.getvalue()})
-    found = run_page("reference/reading/buckets.md", {"-pack\n": "-pack --workers 1\n"})
-    assert found["images"].shape[2:] in found["buckets"].shapes
-    assert {(448, 576), (640, 384)} <= set(found["buckets"].shapes)
-    assert found["size_and_crop"].shape[1] == 4
-    for name in "by_shape", "with_sizes":
-        assert sum(len(batch["latent"]) for batch in found[name]) == 6
-    assert [len(found[name]) for name in ("by_class", "by_orientation", "loader")] == [2, 2, 2]
 
 
 @pytest.mark.slow

@@ -1,8 +1,7 @@
-"""Derived fields in the other commands, in jobs, in stock readers and in derived-fields.md."""
+"""Derived fields in the other commands, in jobs and in stock readers."""
 
 import io
 import json
-import os
 import runpy
 import sys
 
@@ -16,7 +15,6 @@ from prometheus_client.parser import text_string_to_metric_families
 import packer
 from tests.packer.commands.derive.support import SMALL_SHARDS, Doubler, assert_doubled, head
 from tests.support.helpers import ROOT, cli, cli_json, images, numbers, pack_of, rebuild, write
-from tests.support.pages import blocks, run_page
 
 FUNCTIONS = b"""
 import os, numpy
@@ -189,26 +187,6 @@ def test_a_failing_function_fails_its_job_but_nothing_else(tmp_path):
 def test_mistakes_in_the_jobs_file(tmp_path, derive, message):
     assert message in cli("run", job_with(tmp_path, derive), code=2).stderr
     assert not (tmp_path / "a-wds").exists()
-
-
-@pytest.mark.slow
-def test_the_page(tmp_path, monkeypatch):
-    pytest.importorskip("timm")
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("PATH", os.path.dirname(sys.executable), prepend=os.pathsep)
-    monkeypatch.setenv("PYTHONPATH", str(ROOT))
-    write("images", images(4))
-    found = run_page("reference/operating/derived-fields.md")
-    assert np.array_equal(found["thumbnail"], found["image"].resize((8, 8)))
-    assert found["probe"](found["latents"]).argmax(1).tolist() == found["labels"].tolist()
-
-    (jobs,) = blocks("reference/operating/derived-fields.md", "toml")
-    functions = b"thumbnails = latents = lambda images: [image.width for image in images]"
-    write(".", {"jobs.toml": jobs.encode(), "embed.py": functions})
-    assert [entry["computed"] for entry in cli_json("run", "jobs.toml")["jobs"][0]["derived"]] == [
-        0,
-        4,
-    ]
 
 
 @pytest.mark.slow
