@@ -14,6 +14,11 @@ import readers
 from tests.support.helpers import corrupt, images, pack_of, picture
 
 
+def by_sample(samples):
+    """Makes a Loader go sample by sample. It ignores `collate_fn=default_collate`."""
+    return default_collate(samples)
+
+
 @pytest.mark.parametrize("as_dict", [False, True])
 def test_a_mix_batches_by_column_what_it_would_by_sample(tmp_path, fmt, as_dict):
     def fused(*steps):
@@ -32,7 +37,7 @@ def test_a_mix_batches_by_column_what_it_would_by_sample(tmp_path, fmt, as_dict)
         parts[1] = parts[1].subset(paths=["ant/22.jpg"], invert=True)
         both = readers.mix(parts, shuffle=True)
         (ours,) = readers.Loader(both, 15)
-        (theirs,) = readers.Loader(both, 15, collate_fn=default_collate)
+        (theirs,) = readers.Loader(both, 15, collate_fn=by_sample)
         if as_dict:
             assert (ours.pop("path"), ours.pop("key")) == (theirs.pop("path"), theirs.pop("key"))
         torch.testing.assert_close(ours, theirs)
@@ -71,5 +76,5 @@ def test_a_batch_is_normalised_although_the_first_pack_decodes_otherwise(tmp_pat
         readers.open_dataset(pack, transform=fused),
     ]
     both = readers.mix(parts)
-    one_by_one = readers.Loader(both, 1, collate_fn=default_collate)
+    one_by_one = readers.Loader(both, 1, collate_fn=by_sample)
     torch.testing.assert_close(list(readers.Loader(both, 1)), list(one_by_one))
