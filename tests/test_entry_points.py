@@ -260,7 +260,7 @@ READERS = {
     "MapDataset": lambda pack: DataLoader(readers.MapDataset(pack, readers.fuse(CROP)), 5),
     "mix": lambda pack: readers.Loader(readers.mix([cropped(pack)]), 5),
     "collate_fn": lambda pack: readers.Loader(
-        cropped(pack), 5, collate_fn=torch.utils.data.default_collate
+        cropped(pack), 5, collate_fn=lambda samples: torch.utils.data.default_collate(samples)
     ),
 }
 

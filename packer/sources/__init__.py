@@ -2,7 +2,7 @@
 
     opening   picks the source for what the user gave
     folder    a local folder
-    bucket    the objects under a URL
+    remote    the objects under a URL, as in object storage
     archive/  one zip or tar archive of ordinary files
     tars/     WebDataset tars
     pack      another pack
@@ -10,8 +10,8 @@
     scratch   temporary files, for sources that cannot find a file by its path alone
 
 To add a source, write a class with the members of `Source`, and give it a case in
-`opening.open_source`. `bucket.Bucket` is a short example. If its reads wait for a network, give it
-the method of `Prefetching` too. The rest of a build needs no change.
+`opening.open_source`. `remote.RemoteFolder` is a short example. If its reads wait for a network,
+give it the method of `Prefetching` too. The rest of a build needs no change.
 """
 
 from __future__ import annotations

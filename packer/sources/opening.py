@@ -69,10 +69,10 @@ def open_source(
         return PackSource(store, new_scratch())
 
     if is_url(path):
-        from packer.sources.bucket import Bucket
+        from packer.sources.remote import RemoteFolder
         from packer.storage.remote.clients import open_client
 
-        return Bucket(open_client(path, storage_options))
+        return RemoteFolder(open_client(path, storage_options))
 
     from packer.sources.folder import Folder
 

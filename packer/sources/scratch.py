@@ -17,6 +17,7 @@ from xxhash import xxh3_64_intdigest
 from packer.base.errors import PackerError, Unreadable
 from packer.base.pool import shared_with_workers
 from packer.base.text import printable
+from packer.storage.local.files import read_at, write_at
 
 _BUFFER_SIZE = 1 << 20
 _NUMBER_SIZE = 8  # the table consists of uint64
@@ -79,8 +80,7 @@ class Scratch:
         if len(repeats):
             raise PackerError(f"{printable(paths[order[repeats[0]]])} occurs twice. Rename one.")
         locations = np.column_stack([np.asarray(column, np.uint64) for column in columns])
-        os.lseek(self._table, 0, os.SEEK_SET)
-        _write_all(self._table, hashes[order].tobytes() + locations[order].tobytes())
+        write_at(self._table, 0, hashes[order].tobytes() + locations[order].tobytes())
         self._path_count = len(paths)
         self._numbers_per_path = len(columns)
         self._mapped_table = None
@@ -98,22 +98,5 @@ class Scratch:
         return struct.unpack_from(f"{self._numbers_per_path}Q", table, _NUMBER_SIZE * start)
 
     def _flush(self) -> None:
-        _write_all(self._spool, bytes(self._unwritten))
+        write_at(self._spool, self._spool_size - len(self._unwritten), bytes(self._unwritten))
         self._unwritten.clear()
-
-
-def read_at(file: int, offset: int, size: int) -> bytes:
-    """Read `size` bytes, or fewer if the file ends.
-
-    It leaves the file's position alone, which workers share.
-    """
-    data = os.pread(file, size, offset)
-    while len(data) < size and (more := os.pread(file, size - len(data), offset + len(data))):
-        data += more
-    return data
-
-
-def _write_all(file: int, data: bytes) -> None:
-    rest = memoryview(data)
-    while rest:
-        rest = rest[os.write(file, rest) :]

@@ -57,6 +57,7 @@ class BatchMaker:
         self.stored_fields = [reader.stored_fields for reader in self._readers]  # to load ahead
         self._merger = mixing.BatchMerger(selection, self.decoders) if selection.mix else None
         self._float_images: FloatImageReader | None = None
+        # If so, making a batch may draw random numbers, and so must be seeded.
         self.runs_user_code = any(map(_has_user_code, options_by_part)) or any(
             field.is_random for decoder in self.decoders for field in decoder.field_decoders
         )
@@ -85,7 +86,7 @@ class BatchMaker:
         return _collate_kept(self.samples(rows), collate_fn)
 
     def works_by_column(self, collate_fn: CollateFunction | None) -> bool:
-        """Return whether batches take the faster of the two ways through a `SampleDecoder`."""
+        """Return whether batches are made a field at a time, and not a sample at a time."""
         if collate_fn is not None or self._first_with_map() or self.decoders[0].has_boxes:
             return False
         return self._merger is None or self._merger.is_worthwhile
@@ -114,7 +115,7 @@ class BatchMaker:
                     self._float_images = _float_image_reader(part, decoder, own)
 
     def works_jointly(self, collate_fn: CollateFunction | None) -> bool:
-        """Return whether a fused `map` makes whole batches, and not only single samples."""
+        """Return whether a fused `map` makes whole batches; see `SampleDecoder.joint_batch`."""
         return collate_fn is None and self._merger is None and self.decoders[0].joint is not None
 
     def read(self, part: int, rows: Rows, by_column: bool) -> RawBatch:
@@ -151,7 +152,7 @@ class BatchMaker:
         return _collate_kept(self._part_samples(part, rows), decoder.collate_samples)
 
     def _finished_batch(self, images: Any, rows: Rows) -> CollatedBatch:
-        """Add the labels and the details to the finished images of a plain pack."""
+        """Add the labels and metadata to images that a kernel has read and converted."""
         decoder = self.decoders[0]
         columns = decoder.columns(self._readers[0].with_files([], rows, decoder.options.as_dict))
         columns.fields.append(images)

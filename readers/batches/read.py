@@ -201,7 +201,9 @@ class UnindexedReader:
         An extension that the first samples lacked joins its field, as `png` joins that of `jpg`.
         """
         field_of: dict[bytes, int] = {}
-        known_first = sorted(members, key=lambda extension: extension not in self._schema.places)
+        known_first = sorted(
+            members, key=lambda extension: extension not in self._schema.field_numbers
+        )
         for extension in known_first:
             field = self._schema.field_for(extension)
             is_label = extension == samples.CLS and self._labelled
@@ -213,4 +215,4 @@ class UnindexedReader:
                     "field. `packer index` finds every field.",
                     printable(members[extension][0]),
                 )
-        return replace(self._schema, places=field_of)
+        return replace(self._schema, field_numbers=field_of)

@@ -109,9 +109,9 @@ class SampleDecoder:
         )
         # The keys of metadata, text and JSON, whose lists `collate_mapped` must not transpose.
         self._stored_entries: set[str | int] = set(metadata_columns)
-        for key, decoder in zip(self._keys, self.field_decoders):
+        for position, decoder in enumerate(self.field_decoders):
             if not decoder.kind.stacks and decoder.transform is None:
-                self._stored_entries.add(key)
+                self._stored_entries.add(self._keys[position])
 
         # The images of a detection pack are batched as lists, also in a split without labels.
         self.has_boxes = all_fields[0].has_boxes

@@ -1,4 +1,4 @@
-"""Words a lack of memory, descriptors or threads that comes up while data is read."""
+"""Explains a lack of memory, descriptors or threads that comes up while data is read."""
 
 from __future__ import annotations
 

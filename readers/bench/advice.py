@@ -19,9 +19,9 @@ from readers.bench.pipeline import Pipeline
 
 _WORTHWHILE = 1.1  # a costlier setting has to be this much faster
 _HEADROOM = 1.2  # over the demand, since a real loop also takes some of the processor
-_NEGLIGIBLE_WAIT = 0.05  # a share of the loop's time
-_WAIT_WORTH_WORKERS = 0.02  # below this share, workers would only add their start-up
-_NOTABLE_DECODING = 0.15  # a share of the loading time
+_NEGLIGIBLE_WAIT = 0.05  # a fraction of the loop's time
+_WAIT_WORTH_WORKERS = 0.02  # below this fraction, workers would only add their start-up
+_NOTABLE_DECODING = 0.15  # a fraction of the loading time
 _SMALL_IMAGE_PIXELS = 128 * 128
 _LARGE_IMAGE_SIDE = 768
 _ACTIVITIES = {
@@ -41,7 +41,7 @@ class Throughput:
     rate: float
 
     def waiting(self, demand: float) -> float:
-        """Return the share of its time that a training loop would wait for this loader."""
+        """Return the fraction of its time that a training loop would wait for this loader."""
         if not self.workers:  # loading and the model's step take turns
             return demand / (demand + self.rate)
         return max(0.0, 1 - self.rate / demand)
@@ -80,33 +80,33 @@ def verdict(
     stages: dict[str, float], runs: list[Throughput], best: Throughput, demand: float | None
 ) -> tuple[str, str]:
     """Return the bottleneck of the pipeline as it was given, and a few sentences about it."""
-    slowest, blame = _blame(stages)
+    slowest, finding = _slowest_stage(stages)
     best_as_given = choose([run for run in runs if run.source == "pack"], demand)
     if best.source == "fused":
         gain = best.rate / best_as_given.rate
-        blame += f" readers.fuse makes the loader {gain:.1f} times as fast."
+        finding += f" readers.fuse makes the loader {gain:.1f} times as fast."
     if demand is None:
-        return slowest, f"{blame} Give --step-ms to see whether loading holds your model back."
+        return slowest, f"{finding} Give --step-ms to see whether loading holds your model back."
     rates = (
         f"The step takes {show_rate(demand)} samples/s and the code below gives "
         f"{show_rate(best.rate)}"
     )
     if not keeps_up(best, demand):
         waiting = best.waiting(demand)
-        return slowest, f"{blame} {rates}, so the loop waits {waiting:.0%} of the time."
+        return slowest, f"{finding} {rates}, so the loop waits {waiting:.0%} of the time."
     if keeps_up(best_as_given, demand):
         return "step", f"{rates}, so it keeps up."
-    return slowest, f"{blame} {rates}, so it keeps up."
+    return slowest, f"{finding} {rates}, so it keeps up."
 
 
-def _blame(stages: dict[str, float]) -> tuple[str, str]:
+def _slowest_stage(stages: dict[str, float]) -> tuple[str, str]:
     """Return the slowest stage, and a sentence that also names the next if that comes close."""
     slowest, second = sorted(stages, key=stages.__getitem__, reverse=True)[:2]
     total = sum(stages.values())
-    share, second_share = stages[slowest] / total, stages[second] / total
-    sentence = f"{_ACTIVITIES[slowest].capitalize()} takes {share:.0%} of the loading time"
-    if second_share > share / 2:
-        sentence += f", and {_ACTIVITIES[second]} {second_share:.0%}"
+    fraction, second_fraction = stages[slowest] / total, stages[second] / total
+    sentence = f"{_ACTIVITIES[slowest].capitalize()} takes {fraction:.0%} of the loading time"
+    if second_fraction > fraction / 2:
+        sentence += f", and {_ACTIVITIES[second]} {second_fraction:.0%}"
     return slowest, f"{sentence}."
 
 

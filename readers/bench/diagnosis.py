@@ -60,7 +60,7 @@ def diagnose(
         stages = PackStages(given)
         reading, reading_notes = time_pack_reading(given, stages, budget)
         examples = stages.read(np.arange(min(reading.samples, _EXAMPLES)))
-        for pipeline, stand_in_notes in _ways_to_batch(given):
+        for pipeline, fallback_notes in _ways_to_batch(given):
             try:
                 measured = measure(pipeline, stages, reading, workers, budget)
             except UsageError as error:
@@ -68,7 +68,7 @@ def diagnose(
                 if is_last_way or not _is_about_batching(error):
                     raise
             else:
-                measured.notes = [*stand_in_notes, *reading_notes, *measured.notes]
+                measured.notes = [*fallback_notes, *reading_notes, *measured.notes]
                 break
     return _report(pipeline, measured, examples, step_ms)
 
@@ -117,7 +117,7 @@ def _choose_split(store: Store, snapshot: Snapshot, requested: str | None) -> st
 
 
 def _ways_to_batch(given: Pipeline) -> Iterator[tuple[Pipeline, list[str]]]:
-    """Yield the pipeline as given, and then stand-ins that can batch samples of unequal size.
+    """Yield the pipeline as given, and then fallbacks that can batch samples of unequal size.
 
     Each comes with the notes that tell the user so.
     """

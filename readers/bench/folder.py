@@ -108,7 +108,7 @@ class _ImageFolderDecoder(FieldDecoder):
 
 def _read_file(root: bytes, path: bytes) -> bytes:
     if b".." in path.split(b"/"):
-        raise PackerError(f"{printable(path)} lies outside it")
+        raise PackerError(f"{printable(path)} lies outside the source folder")
     # Whatever took the file's place, this neither blocks nor reads without end.
     file = os.open(root + path, os.O_RDONLY | os.O_NONBLOCK)
     try:

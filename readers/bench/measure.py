@@ -20,8 +20,8 @@ from readers.compound.views import Views
 from readers.images import Fused, recognise
 from readers.images.pipeline import name_of
 
-_STAGE_SHARE = 0.06  # of the whole time, for reading and for the other stages, of each source
-_TIMED_SHARE = 0.7  # of a loader's run; it also waits for its workers to start and to stop
+_STAGE_FRACTION = 0.06  # of the whole time, for reading and for the other stages, of each source
+_TIMED_FRACTION = 0.7  # of a loader's run; it also waits for its workers to start and to stop
 _REQUIRED_RUNS = 2  # are made however late it is
 
 
@@ -34,11 +34,11 @@ class TimeBudget:
 
     @property
     def for_a_stage(self) -> float:
-        return _STAGE_SHARE * self.seconds
+        return _STAGE_FRACTION * self.seconds
 
     def for_each_run(self, runs: int) -> float:
         left = max(self.deadline - clock.now(), self.seconds / 3)
-        return left / runs * _TIMED_SHARE
+        return left / runs * _TIMED_FRACTION
 
     def is_spent_twice(self) -> bool:
         return clock.now() > self.deadline + self.seconds

@@ -45,7 +45,7 @@ class StageSource(Protocol):
         """Return what decodes and collates the result of `read`."""
 
     def works_by_column(self, collate_fn: CollateFunction | None) -> bool:
-        """Return which of the two ways through the decoder a batch takes."""
+        """Return whether a batch is made a field at a time, and not a sample at a time."""
 
 
 class ReadTiming(NamedTuple):

@@ -99,12 +99,12 @@ class WorkerPool:
             yield self._next_batch(dealt)
             if self._current_pass is not this_pass:
                 raise UsageError(
-                    "A newer pass has taken over this Loader's persistent workers. "
-                    "Use a second Loader to look at batches during a pass."
+                    "A newer loop has taken over this Loader's persistent workers. "
+                    "Use a second Loader to look at batches during an epoch."
                 )
             if not self.is_open:
                 raise UsageError(
-                    "This pass began before a fork, and its workers stayed with the parent. "
+                    "This loop began before a fork, and its workers stayed with the parent. "
                     "Start a new loop over the Loader in this process."
                 )
 

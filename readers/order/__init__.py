@@ -9,6 +9,6 @@ of samples, chosen by the seed and the epoch's number. A *position* is a place i
 - `grouping` decides which samples share a batch, by their length or their class.
 - `buckets` takes the place of `shares` where each batch must come from one bucket.
 
-Saved states hold a position, not samples. So these orders are frozen: a change to any of them needs
-a new version of the saved state.
+Loader states hold a position, not samples. So these orders are frozen: a change to any of them
+needs a new version of the loader state.
 """

@@ -11,7 +11,7 @@ two ranks, batches of two, and the buckets a, b and c:
     rank 1     | a a | a | c |
 
 Unlike the other orders, this one holds a few numbers for each sample of the epoch. Like them, it is
-frozen, since a saved state holds only a count of steps.
+frozen, since a loader state holds only a count of steps.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ from packer.base import arrays
 from readers.order.shares import Pass, Population, Stage
 from readers.order.shuffle import derive, noise
 
-_SIMILAR = 0.92  # a bucket of lengths reaches down to this share of its longest, if it can
+_SIMILAR = 0.92  # a bucket of lengths reaches down to this fraction of its longest, if it can
 _ROUNDING = 1e-9  # so that ten samples of 0.1 s fit into one second
 _GOLDEN_FRACTION = 0.618034
 _NO_BATCH = -1

@@ -22,7 +22,7 @@ _GOLDEN = 0x9E3779B97F4A7C15  # 2**64 over the golden ratio; its multiples sprea
 class LengthArranger:
     """Sorts a pool by length, cuts it into batches and shuffles those."""
 
-    smallest = 0
+    min_batch_size = 0
 
     def __init__(self, lengths_of: Callable[[np.ndarray], np.ndarray], shuffle: bool) -> None:
         self._lengths_of = lengths_of
@@ -40,16 +40,16 @@ class LengthArranger:
         step_of = np.repeat(steps_by_length, sizes[steps_by_length])
         return by_length[step_of.argsort(kind="stable")]
 
-    def lacking(self, samples: np.ndarray, key: int) -> np.ndarray:
+    def additions(self, samples: np.ndarray, key: int) -> np.ndarray:
         return samples[:0]
 
 
 class ClassArranger:
     """Deals each class's minimum to every batch of a pool, and then the other samples.
 
-    The first `smallest` slots of each batch are *reserved*, each for one class. Where the pool has
-    too few of a class, others of that class come in from outside it. They displace samples that no
-    minimum needs, and those are different ones in each epoch.
+    The first `min_batch_size` slots of each batch are *reserved*, each for one class. Where the
+    pool has too few of a class, others of that class come in from outside it. They displace samples
+    that no minimum needs, and those are different ones in each epoch.
 
     `class_ids` has every sample's class, or a negative number for one that must never be drawn.
     """
@@ -67,7 +67,7 @@ class ClassArranger:
         self._require_possible(minimums, classes, this_pass.stages[-1].batch_size)
         ascending = sorted(minimums)
         self._slot_classes = np.repeat(ascending, [minimums[class_id] for class_id in ascending])
-        self.smallest = len(self._slot_classes)
+        self.min_batch_size = len(self._slot_classes)
         self._shuffle = this_pass.shuffle
         # Each sample has a fixed point on a circle, and the circle turns with every pass. Those
         # that come to lie lowest are displaced. The text is part of the frozen order.
@@ -97,7 +97,7 @@ class ClassArranger:
         key = derive(key, rank)
         step_of = np.repeat(np.arange(len(sizes)), sizes)
         slot_in_batch = np.arange(len(samples)) - (sizes.cumsum() - sizes)[step_of]
-        is_reserved = slot_in_batch < self.smallest
+        is_reserved = slot_in_batch < self.min_batch_size
         priority = scramble(self._circle_key, samples) + self._rotation
         by_priority = priority.argsort(kind="stable")[::-1]  # as positions in the pool
 
@@ -129,7 +129,7 @@ class ClassArranger:
             dealt[slots] = self._topped_up(class_id, samples[chosen], len(slots), key)
         return dealt, is_dealt
 
-    def lacking(self, samples: np.ndarray, key: int) -> np.ndarray:
+    def additions(self, samples: np.ndarray, key: int) -> np.ndarray:
         additions = []
         for class_id, slots in groups(self._slot_classes):
             present = samples[self._class_ids[samples] == class_id]

@@ -30,7 +30,7 @@ _CACHED_POOLS_PER_STAGE = 4
 class Stage(NamedTuple):
     """The settings of one stage, and how far it has come.
 
-    Saved states and the seeds of batches hold these fields as a tuple, so their order is frozen.
+    Loader states and the seeds of batches hold these fields as a tuple, so their order is frozen.
     """
 
     ranks: int
@@ -71,7 +71,7 @@ class Arranger(Protocol):
     It works on one *pool* at a time: the samples of a run of one rank's batches.
     """
 
-    smallest: int  # a batch with fewer samples gets more from `lacking`
+    min_batch_size: int  # a batch with fewer samples gets more from `additions`
 
     def arrange(self, samples: np.ndarray, sizes: np.ndarray, key: int, rank: int) -> np.ndarray:
         """Return a pool as batches of these sizes, end to end.
@@ -79,8 +79,8 @@ class Arranger(Protocol):
         All ranks have the same key for the same steps.
         """
 
-    def lacking(self, samples: np.ndarray, key: int) -> np.ndarray:
-        """Return the samples to add to a batch that has fewer than `smallest`."""
+    def additions(self, samples: np.ndarray, key: int) -> np.ndarray:
+        """Return the samples to add to a batch that has fewer than `min_batch_size`."""
 
 
 class Partition:
@@ -210,10 +210,10 @@ class Share:
         if self._arranger is None:
             return None
         start, stop = self.span(step)
-        if stop - start >= self._arranger.smallest:
+        if stop - start >= self._arranger.min_batch_size:
             return None
         key = self._arranger_key(self._pass.rank, step)
-        return self._arranger.lacking(self.samples(start, stop), key)
+        return self._arranger.additions(self.samples(start, stop), key)
 
     def _unarranged(self, stage: int, positions: np.ndarray) -> np.ndarray:
         """Return the samples at these positions of a stage, before the arranger works on it.

@@ -1,7 +1,7 @@
 """The shuffle of an epoch, and the repeatable random numbers that all orders are made from.
 
 No array is ever as long as an epoch, and no library's random generator is used. So an order costs
-the same for a billion samples, and stays the same for saved states.
+the same for a billion samples, and stays the same for loader states.
 
 A *key* is a 64-bit seed that `derive` made for one purpose.
 """

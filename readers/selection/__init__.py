@@ -4,5 +4,5 @@
 - A `Selection` is the parts that a dataset reads, and the order of its epochs. A plain pack gives
   one part, and a mix gives one for each of its datasets.
 - A `SelectionSpec` holds the arguments that chose the samples, and no snapshot. It makes the
-  `Selection` of any snapshot, so `refresh` and saved states work with subsets, weights and mixes.
+  `Selection` of any snapshot, so `refresh` and loader states work with subsets, weights and mixes.
 """

@@ -72,7 +72,7 @@ class SelectionPart:
     def narrow(self, ids: np.ndarray) -> None:
         """Keep only these samples, and number them in this order."""
         stored_ids = ids if self._stored_ids is None else self._stored_ids[ids]
-        # Saved states hold the digest, so this dtype is frozen.
+        # Loader states hold the digest, so this dtype is frozen.
         self._stored_ids = stored_ids.astype(np.min_scalar_type(len(self.shards)))
         self.digest = digest_of(self._stored_ids)
         self.count = len(ids)
@@ -311,7 +311,7 @@ def _label_type(snapshot: Snapshot, split: Split) -> str | None:
 
 
 def digest_of(*values: str | np.ndarray) -> str:
-    """Hash texts and arrays. Saved states hold such digests, and an array's dtype changes them."""
+    """Hash texts and arrays. Loader states hold such digests, and an array's dtype changes them."""
     state = xxh3_64()
     for value in values:
         state.update(ascii(value).encode() if isinstance(value, str) else value.tobytes())

@@ -39,7 +39,7 @@ class Selection:
 
     A plain pack has one part and no `mix`. A mix of one pack is not the same thing: every mix is
     ordered by `WeightedOrder`, and a plain pack by `Shuffle`, unless it has weights or an epoch
-    size. Saved states depend on both orders.
+    size. Loader states depend on both orders.
     """
 
     def __init__(self, parts: Sequence[SelectionPart], mix: MixOptions | None = None) -> None:

@@ -65,7 +65,7 @@ class SelectionSpec:
     def sampling(self) -> str:
         """The arguments that choose and weigh samples, in words. Empty if there are none.
 
-        Saved states hold this text and compare it, so its wording is frozen.
+        Loader states hold this text and compare it, so its wording is frozen.
         """
         if self.mix is None:
             return self.parts[0].sampling

@@ -24,7 +24,7 @@ def check_shares(selection: Selection, this_pass: Pass, share: Share | BucketSha
         warnings.warn(dropped, stacklevel=2)
     if share.uneven:
         if this_pass.shuffle:
-            outcome = f"this pass leaves out {share.uneven} of them"
+            outcome = f"this epoch leaves out {share.uneven} of them"
         else:
             outcome = f"{share.uneven} of the ranks take one more step, so avoid collectives"
         warnings.warn(
@@ -48,6 +48,6 @@ def _explain_dropped(this_pass: Pass, share: Share | BucketShare) -> str | None:
     if share.steps:
         return None
     return (
-        f"This pass is empty: drop_last=True, and a rank's {share.total // stage.ranks:,} samples "
+        f"This epoch is empty: drop_last=True, and a rank's {share.total // stage.ranks:,} samples "
         f"do not fill a batch of {stage.batch_size:,}. Lower batch_size, or leave out drop_last."
     )

@@ -1,6 +1,6 @@
 """Tracks a loader's position, and runs its passes. `readers.order.shares` defines the terms.
 
-`Loader` and `StratifiedBatchSampler` both use this, so their epochs and saved states work alike.
+`Loader` and `StratifiedBatchSampler` both use this, so their epochs and loader states work alike.
 """
 
 from __future__ import annotations
@@ -78,7 +78,7 @@ class Progress:
     """
 
     def __init__(self, epoch: int) -> None:
-        self.position = Position(epoch)  # what a saved state holds
+        self.position = Position(epoch)  # what a loader state holds
         self._fixed_start: Position | None = self.position
         self._open_passes: list[_OpenPass] = []  # oldest first; several, if one interrupts another
         self._restored: Position | None = None  # kept until a pass is more than a peek

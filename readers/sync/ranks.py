@@ -49,7 +49,9 @@ def find(
         elif world_size == default_world_size:
             rank = default_rank
         else:
-            raise UsageError(f"world_size={world_size} needs rank= too.")
+            raise UsageError(
+                f"world_size={world_size} needs rank= too, to say which share to read."
+            )
     if not 0 <= rank < world_size:
         raise UsageError(f"rank={rank} must be at least 0 and below world_size={world_size}.")
     return rank, world_size

@@ -107,7 +107,7 @@ class SharedSnapshot:
         return self._other
 
     def agree_with_ranks(self) -> None:
-        """Put the open question, if there is one and this process can reach the other ranks."""
+        """Agree on the snapshot, if that is still open and this process can reach the others."""
         if self._open_question and ranks.in_group() and not get_worker_info():
             self._take_agreed(self._open_question, self._current)
             self._open_question = None

@@ -1,4 +1,4 @@
-"""Saved states: a loader's position as plain data, with a format version and a checksum."""
+"""Loader states: a loader's position as plain data, with a version and a checksum."""
 
 from __future__ import annotations
 
@@ -176,14 +176,15 @@ def _parse(plain: Mapping[str, Any], state_type: type[S]) -> S:
     try:
         if plain["version"] > VERSION:
             raise PackerError(
-                f"This loader state has format version {plain['version']}, and this packer reads "
+                f"This loader state has version {plain['version']}, and this packer reads "
                 f"up to {VERSION}. Upgrade packer."
             )
         state = msgspec.convert(plain, state_type)
         is_intact = plain["checksum"] == _checksum(state)
     except (ValueError, LookupError, TypeError) as error:
         raise UsageError(
-            f"This is not a state that state_dict() returned for this kind of loader ({error!r})."
+            f"This is not a state that state_dict() returned for this kind of loader ({error!r}). "
+            "Give the state that the same kind of loader returned, unchanged."
         ) from None
     if not is_intact:
         raise UsageError(

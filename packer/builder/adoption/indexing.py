@@ -53,7 +53,9 @@ def index_tar(task: IndexTask) -> IndexedTar:
 def _key(task: IndexTask) -> str:
     """Describe all that decides the content of the index."""
     schema = task.schema
-    places = sorted((decode_path(extension), field) for extension, field in schema.places.items())
+    places = sorted(
+        (decode_path(extension), field) for extension, field in schema.field_numbers.items()
+    )
     fields = msgspec.to_builtins(schema.fields)
     return json.dumps([task.summary.digest, fields, places, schema.labelled[task.split]])
 
@@ -91,7 +93,7 @@ def _write(task: IndexTask, members: TarMembers | None, key: str) -> IndexedTar:
         Texts.of(index.describe([path for path, _ in sample]) for sample in samples),
         file=f"{summary.digest}.tar",
         size=summary.size,
-        extensions=in_tar.intersection(map(decode_path, schema.places)),
+        extensions=in_tar.intersection(map(decode_path, schema.field_numbers)),
         adopted=task.tar.name,
     )
     return IndexedTar(key, shard, skipped, (~rows.present()).sum(axis=0).tolist())

@@ -2,7 +2,8 @@
 
 `decode` turns bytes into pixels. `jpeg` decodes only part of a JPEG, with its `entry_points` and
 the kernels in `scan`. `raw` handles images that are stored as pixels, and `recode` applies the
-build's image options.
+build's image options. `size` reads an image's size quickly, and `origin` notes the size that it had
+before it was re-encoded. `jpeg_tidy` helps to check a JPEG that has an odd header.
 """
 
 from __future__ import annotations

@@ -22,7 +22,7 @@ import simplejpeg
 from packer.base.errors import BadSample, NeedsExtra
 from packer.base.limits import MAX_PIXELS, OverLimit
 from packer.base.system.shortages import raise_if_shortage, require_spare_memory
-from packer.media.image import jpeg_header
+from packer.media.image import jpeg_tidy
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -69,7 +69,7 @@ def allow(pixels: int) -> None:
 
 
 def check(data: bytes, limit: int | None = None) -> str | None:
-    """Decode an image to prove it whole. Return a remark if it is odd but usable.
+    """Decode an image to prove that it is intact. Return a remark if it is odd but usable.
 
     An image of more than `limit` pixels is refused.
     """
@@ -82,7 +82,7 @@ def check(data: bytes, limit: int | None = None) -> str | None:
             return None
         except ValueError as error:
             remark = _raise_if_damaged(error)
-            _raise_if_damaged_behind_oddities(data, limit)
+            _recheck_with_tidy_header(data, limit)
     with pillow(data) as image:
         if limit and image.width * image.height > limit:
             raise OverLimit.pixels(limit)
@@ -112,9 +112,9 @@ def lost_part(image: Image, data: bytes) -> str | None:
     return None
 
 
-def _raise_if_damaged_behind_oddities(data: bytes, limit: int | None) -> None:
+def _recheck_with_tidy_header(data: bytes, limit: int | None) -> None:
     """Check a JPEG again with a tidy header, since libjpeg-turbo stops at its first complaint."""
-    if tidy := jpeg_header.tidied(data):
+    if tidy := jpeg_tidy.tidied(data):
         try:
             buffer = _check_buffer(limit)
             simplejpeg.decode_jpeg(tidy, "GRAY", min_height=1, min_width=1, buffer=buffer)
@@ -263,7 +263,7 @@ def pillow(data: bytes) -> Iterator[Image]:
     if data.startswith(_POSTSCRIPT_MAGIC):  # Pillow would run it in Ghostscript
         raise BadSample("PostScript, not an image")
     if data[4:12] in _HEIC_BRANDS and b"avif" not in data[:64]:
-        _teach_pillow_heic()
+        _register_heic_plugin()
     pixels = 0
     try:
         with _pillow_muted():
@@ -296,7 +296,7 @@ def _pillow_muted() -> Iterator[None]:
 
 
 @cache
-def _teach_pillow_heic() -> None:
+def _register_heic_plugin() -> None:
     try:
         import pillow_heif
     except ImportError as error:

@@ -35,7 +35,7 @@ _SCAN = 0xDA
 _RESTART_INTERVAL = 0xDD
 _APP1 = 0xE1  # EXIF or XMP
 _SKIPPED = frozenset((0xC4, 0xDB, 0xFE, *range(0xE0, 0xF0)))  # tables, comments, metadata
-_LARGEST_SHARE = 0.93  # of an image, for which cutting out a part takes less time than it saves
+_LARGEST_FRACTION = 0.93  # of an image; a larger part is no quicker to decode than the whole
 _WIDEST_QUICK_TILE = 32  # pixels; tiles up to this width splice faster than entry points
 
 # Put at the end of a buffer, to show whether the decoder wrote that far.
@@ -177,8 +177,8 @@ def plan_part(data: bytes, header: JpegHeader, rows: Span, columns: Span, reduce
         left, right = left - left % tile_width, min(_round_up(right, tile_width), header.width)
 
     whole_size = header.height, header.width
-    share = (bottom - top) * (right - left) / (header.height * header.width)
-    if header.sequential and share <= _LARGEST_SHARE:
+    fraction = (bottom - top) * (right - left) / (header.height * header.width)
+    if header.sequential and fraction <= _LARGEST_FRACTION:
         if by_tiles or points:
             edges = (top, bottom), (left, right)
             return _spliced_part(data, header, None if by_tiles else points, *edges, reduce)

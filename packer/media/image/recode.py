@@ -166,7 +166,7 @@ class ImageOptions:
         )
 
     def _encode_jpeg(self, image: Image) -> bytes:
-        image = _without_metadata(image)
+        image = without_metadata(image)
         options = {
             "quality": self.quality or _DEFAULT_QUALITY,
             "subsampling": "4:2:0" if image.mode == "RGB" else "4:4:4",
@@ -221,10 +221,10 @@ def _encode_raw(image: Image) -> bytes:
 
 
 def _encode_losslessly(image: Image) -> bytes:
-    return _encode(_without_metadata(image), "PNG" if image.mode in PNG_MODES else "TIFF")
+    return _encode(without_metadata(image), "PNG" if image.mode in PNG_MODES else "TIFF")
 
 
-def _without_metadata(image: Image) -> Image:
+def without_metadata(image: Image) -> Image:
     """Return a copy of an image that has no metadata but its transparent colour.
 
     Pillow would save some of it, and an orientation in it would then apply twice.

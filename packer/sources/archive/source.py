@@ -23,9 +23,10 @@ from packer.sources.archive import zips
 from packer.sources.archive.entries import IN_PLACE, SPOOLED, Entry, ExpansionLimit, Member
 from packer.sources.archive.listing import list_files
 from packer.sources.archive.tarballs import TarballScan
-from packer.sources.scratch import Scratch, read_at
+from packer.sources.scratch import Scratch
 from packer.sources.tars import parse
 from packer.sources.tars.compression import decompressed
+from packer.storage.local.files import read_at
 
 _SUFFIX = re.compile(r"(\.tar)?(\.(zip|tgz|tbz2?|txz|gz|bz2|xz))?\Z", re.IGNORECASE)
 

@@ -108,7 +108,7 @@ class TarballScan:
         while piece := self.file.read(parse.PIECE_SIZE):  # a compressed stream ends with a checksum
             self.limit.add_member(len(piece))
             if piece.strip(b"\0"):
-                raise ValueError("data follows its last sound header")
+                raise ValueError("data follows its last intact header")
 
     def _entry(self, archive: tarfile.TarFile, info: tarfile.TarInfo) -> Entry:
         name = encode_path(info.name)

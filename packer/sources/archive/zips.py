@@ -19,8 +19,8 @@ from typing import IO
 from packer.base.errors import PackerError
 from packer.base.text import printable
 from packer.sources.archive.entries import ZIPPED, Entry, ExpansionLimit, Link, Member
-from packer.sources.scratch import read_at
 from packer.sources.tars.parse import symlink_target
+from packer.storage.local.files import read_at
 
 MAGIC = (b"PK\x03\x04", b"PK\x05\x06")  # a first member, or the end of an empty directory
 

@@ -125,11 +125,11 @@ class ValueCollector:
     def _is_mask(self, key: ItemKey, value: Any) -> bool:
         """Guess whether a value is a mask. The first sample that has the item decides for all."""
         if key in self._fields:
-            return self._fields[key].kind == media.MASK.name
+            return media.kind_named(self._fields[key].kind) is media.MASK
         if isinstance(key, str):
             return key == media.MASK.name
         # In torchvision's datasets, a mask is a palette or grey image after another image.
-        follows_image = any(field.kind == media.IMAGE.name for field in self._fields.values())
+        follows_image = media.IMAGE in (media.kind_named(f.kind) for f in self._fields.values())
         return follows_image and getattr(value, "mode", None) in _MASK_MODES
 
     def _new_field(self, key: ItemKey, kind: media.Kind) -> Field:
@@ -152,9 +152,11 @@ class ValueCollector:
     def _unlabelled_layout(self) -> SampleLayout:
         samples = len(self._labels)
         if not self._fields:
-            problem = "hold only numbers and a label" if samples else "are none"
+            problem = "the samples hold only numbers and a label"
+            if not samples:
+                problem = "there are no samples"
             raise PackerError(
-                f"Nothing to pack: the samples {problem}. Give images, arrays or text. Text at the "
+                f"Nothing to pack: {problem}. Give images, arrays or text. Text at the "
                 "end of a tuple is its label, so give such samples as dicts."
             )
         keys = list(self._fields)

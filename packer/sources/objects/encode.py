@@ -12,7 +12,7 @@ import numpy as np
 from packer import media
 from packer.base.errors import BadSample
 from packer.base.system.shortages import raise_if_shortage
-from packer.media.image.recode import PNG_MODES
+from packer.media.image.recode import PNG_MODES, without_metadata
 from packer.sources.objects.values import is_a, is_array, plain_value, to_numpy
 
 _MOST_CHANNELS = 4
@@ -71,8 +71,7 @@ def _encode_image(image: Any, kind: media.Kind) -> EncodedValue:
     fits_png = image.mode in PNG_MODES
     try:
         # The pixels are stored as they are, so no EXIF orientation may come along.
-        bare = image.copy()
-        bare.info = {key: value for key, value in image.info.items() if key == "transparency"}
+        bare = without_metadata(image)
         if fits_png:
             bare.save(out, format="PNG", compress_level=1)
         else:

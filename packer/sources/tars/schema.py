@@ -35,15 +35,15 @@ class TarSchema:
 
     fields: tuple[Field, ...]  # every sample needs the first
     # For each extension, the number of its field. A `.cls` that is the label has none.
-    places: dict[bytes, int]
+    field_numbers: dict[bytes, int]
     labelled: dict[str, bool]  # by split
     classes: int  # the largest class id plus one
     warnings: tuple[str, ...]
 
     def field_for(self, extension: bytes) -> int | None:
         """Return the field that an extension has, or would have joined if it had been seen."""
-        if extension in self.places:
-            return self.places[extension]
+        if extension in self.field_numbers:
+            return self.field_numbers[extension]
         names = [field.name for field in self.fields]
         name = _shared_name(decode_path(extension))
         return names.index(name) if name in names else None
@@ -57,7 +57,7 @@ class TarSchema:
         """
         by_field: list[tuple[bytes, T] | None] = [None] * len(self.fields)
         for extension, member in sample.items():
-            if (field := self.places.get(extension)) is not None:
+            if (field := self.field_numbers.get(extension)) is not None:
                 by_field[field] = member
         labelled = self.labelled[split]
         if by_field[0] is None:
@@ -65,7 +65,8 @@ class TarSchema:
         elif labelled and class_id < 0:
             reason = "its sample has no class id in a .cls, as most others have"
         else:
-            if not labelled and CLS in sample and CLS not in self.places:  # other splits use it
+            is_label_elsewhere = CLS not in self.field_numbers  # in the splits that are labelled
+            if not labelled and CLS in sample and is_label_elsewhere:
                 path = decode_path(sample[CLS][0])
                 out.append(Problem(path, Outcome.NOT_A_SAMPLE, "most of its split has no class id"))
             return by_field

@@ -27,10 +27,11 @@ from packer.options import Options
 from packer.pack.labels import NO_LABEL, numbered_classes
 from packer.pack.reading.adopted import stamp_of
 from packer.sources.archive import SPOOLED, Archive, Entry, Link, Member
-from packer.sources.scratch import Scratch, read_at
+from packer.sources.scratch import Scratch
 from packer.sources.tars import locate, samples, schema
 from packer.sources.tars.locate import Tar
 from packer.sources.tars.samples import CLS, SampleCounts, TarSamples
+from packer.storage.local.files import read_at
 
 WEBDATASET = Question("layout", "WebDataset tar", "--field")
 TAR_SPLITS = Question("splits", "split tars", "--split-column none")

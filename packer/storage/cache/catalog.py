@@ -36,7 +36,7 @@ _DEFAULT_SIZE = 10 * 10**9
 _BYTES_PER_EXTENT, _BYTES_PER_SEGMENT, _EMPTY_CATALOG_BYTES = 200, 4096, 96 << 10
 
 # Reading goes on without the cache while one of these lasts.
-_PASSING_ERRORS = (errno.ETIMEDOUT, errno.ENOSPC, errno.EDQUOT, errno.EIO)
+_TRANSIENT_ERRORS = (errno.ETIMEDOUT, errno.ENOSPC, errno.EDQUOT, errno.EIO)
 _ERRNO_BY_SQLITE_CODE = {
     sqlite3.SQLITE_FULL: errno.ENOSPC,
     sqlite3.SQLITE_IOERR: errno.EIO,  # also for a quota
@@ -94,7 +94,7 @@ class Catalog:
             try:
                 self.transact(lambda _: None)  # so that a folder that cannot work is named now
             except OSError as error:
-                if error.errno not in _PASSING_ERRORS:
+                if error.errno not in _TRANSIENT_ERRORS:
                     raise
             self.size = settings.size or min(_DEFAULT_SIZE, _disk_size(self.folder) // 10)
 

@@ -303,7 +303,10 @@ class RangeCache:
             yield
         except OSError as error:
             folder = printable(self._catalog.folder)
-            warning = f"Cannot fill the cache in {folder}: {error.strerror}. Reading past it."
+            warning = (
+                f"Cannot fill the cache in {folder}: {error.strerror}. Reading goes on without it, "
+                "more slowly. To use another folder, set cache_dir= or PACKER_CACHE_DIR."
+            )
             if warning not in self._warnings:
                 self._warnings.add(warning)
                 log.warning(warning)

@@ -109,7 +109,8 @@ class RequestSender:
         if not self._has_warned:
             self._has_warned = True
             log.warning(
-                f"The server of {self._store.name} ignores Range, so whole shards are read."
+                f"The server of {self._store.name} ignores Range, so whole shards are read. To "
+                "read less, use a server that supports ranges, or `packer copy` the pack here."
             )
         return True
 

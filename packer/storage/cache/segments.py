@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from packer.storage.local.files import map_file
+from packer.storage.local.files import map_file, write_at
 from packer.storage.remote.settings import timeout_seconds
 
 NAME_PATTERN = r"[0-9a-f]{16}(\.part)?"
@@ -31,11 +31,7 @@ class SegmentWriter:
         fcntl.flock(self._file, fcntl.LOCK_EX)
 
     def write(self, offset: int, data: bytes) -> None:
-        rest = memoryview(data)
-        while rest:
-            written = os.pwrite(self._file.fileno(), rest, offset)
-            rest = rest[written:]
-            offset += written
+        write_at(self._file.fileno(), offset, data)
 
     @contextmanager
     def filling(self) -> Iterator[None]:

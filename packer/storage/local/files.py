@@ -20,6 +20,7 @@ from packer.base.system.shortages import raise_if_shortage
 from packer.base.text import printable
 
 _SYNC_FILE_RANGE_WRITE = 2
+_MOST_BYTES_PER_READ = 1 << 30  # one system call cannot read over 2 GB
 
 # How file systems say that they lack links or locks. The last two differ on macOS.
 _UNSUPPORTED = {
@@ -70,6 +71,29 @@ def map_file(path: str | Path) -> mmap.mmap:
     """Map a whole file for reading. An empty one raises `ValueError`."""
     with open(path, "rb", buffering=0) as file:
         return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+
+
+def read_at(file: int, offset: int, size: int) -> bytes:
+    """Read `size` bytes, or fewer if the file ends.
+
+    It leaves the file's position alone, which threads and forked workers share.
+    """
+    data = os.pread(file, min(size, _MOST_BYTES_PER_READ), offset)
+    while len(data) < size:
+        more = os.pread(file, min(size - len(data), _MOST_BYTES_PER_READ), offset + len(data))
+        if not more:
+            break
+        data += more
+    return data
+
+
+def write_at(file: int, offset: int, data: bytes) -> None:
+    """Write all of `data`, and leave the file's position alone."""
+    rest = memoryview(data)
+    while rest:
+        written = os.pwrite(file, rest, offset)
+        rest = rest[written:]
+        offset += written
 
 
 def replace_file(path: Path, data: bytes) -> None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import mmap
-import os
 import resource
 import weakref
 from collections.abc import Callable
@@ -14,6 +13,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from packer.base.arrays import groups
+from packer.storage.local.files import read_at
 from packer.storage.local.mapping import FileMapping
 from packer.storage.local.maps import sliding_windows
 from packer.storage.ranges import ByteRanges
@@ -69,7 +69,7 @@ class RangeReader:
             wanted = ranges[members]
             runs, run_of = wanted.merge(_MAX_UNMAPPED_GAP, cut_every=_MAX_UNMAPPED_RUN)
             with self._open(file) as descriptor:
-                pieces = [_pread(descriptor, start, end) for start, end in runs.pairs()]
+                pieces = [read_at(descriptor, start, end - start) for start, end in runs.pairs()]
             skips = (wanted.starts - runs.starts[run_of]).tolist()
             places = zip(members.tolist(), run_of.tolist(), skips, wanted.lengths.tolist())
             for member, run, skip, length in places:
@@ -175,12 +175,3 @@ def _runs(starts: np.ndarray, ends: np.ndarray, max_gap: int) -> list[tuple[int,
     """Return the start and end of each run of ranges that lie at most `max_gap` apart."""
     runs, _ = ByteRanges(starts, ends, gap_allowance=math.inf).merge(max_gap)
     return runs.pairs()
-
-
-def _pread(descriptor: int, start: int, end: int) -> bytes:
-    """Read a range, or what there is of it. One system call reads at most 2 GB."""
-    pieces = []
-    while start < end and (piece := os.pread(descriptor, min(end - start, 1 << 30), start)):
-        pieces.append(piece)
-        start += len(piece)
-    return b"".join(pieces)

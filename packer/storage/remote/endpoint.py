@@ -13,8 +13,8 @@ from packer.storage.remote.settings import timeout_seconds
 # The protocols with a client of their own. Each maps to its family, which is also its extra.
 _FAMILIES = {"s3": "s3", "s3a": "s3", "http": "http", "https": "http"}
 _CREDENTIAL_ADVICE = {
-    "s3": "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE. For a public bucket, "
-    'set FSSPEC_S3_ANON=true or pass storage_options={"anon": True}',
+    "s3": "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE. For a public S3 "
+    'bucket, set FSSPEC_S3_ANON=true or pass storage_options={"anon": True}',
     "http": "Put a login or token into the URL, or pass headers in storage_options",
 }
 _LONGEST_CAUSE = 300  # characters of a library's message

@@ -18,7 +18,11 @@ from packer.storage.remote.endpoint import Endpoint
 from packer.storage.remote.watchdog import Stalled
 
 _ARGUMENT_ERRORS = TypeError, ValueError, ImportError, NotImplementedError
-_PASSING_S3_CODES = "RequestTimeout", "SlowDown", "XAmzContentSHA256Mismatch"  # whatever the status
+_TRANSIENT_S3_CODES = (
+    "RequestTimeout",
+    "SlowDown",
+    "XAmzContentSHA256Mismatch",
+)  # whatever the status
 _EXPIRED_S3_CODES = "ExpiredToken", "TokenRefreshRequired"
 # A busy machine can fail to get its role's credentials. But most often there are none, and the
 # user should hear that soon.
@@ -57,7 +61,7 @@ class _ErrorReply(NamedTuple):
 
 
 def diagnose(error: Exception, endpoint: Endpoint, doing: str) -> Fault:
-    """Describe a failure that may pass, and raise for any other.
+    """Describe a transient failure, and raise for any other.
 
     A missing file becomes `FileNotFoundError`, and a lost race to create one `FileExistsError`.
     Our own errors start with "Cannot `doing`".
@@ -69,8 +73,8 @@ def diagnose(error: Exception, endpoint: Endpoint, doing: str) -> Fault:
     if code == "NoSuchBucket":
         bucket = printable(endpoint.public_url.split("/")[2])
         raise Unreachable(
-            f"Cannot {doing}: the bucket {bucket} does not exist. Create it, or check its name and "
-            "AWS_ENDPOINT_URL."
+            f"Cannot {doing}: the S3 bucket {bucket} does not exist. Create it, or check its name "
+            "and AWS_ENDPOINT_URL."
         ) from None
     if status in (404, 410) or isinstance(error, FileNotFoundError):
         raise FileNotFoundError(errno.ENOENT, "No such file") from None
@@ -88,7 +92,7 @@ def diagnose(error: Exception, endpoint: Endpoint, doing: str) -> Fault:
         problem = f"Cannot {doing}: there are no usable credentials ({cause})"
         most_retries = math.inf if "Retrieval" in error_name else _RETRIES_WITHOUT_CREDENTIALS
         return Fault(problem, advice, AccessDenied, 0, most_retries, needs_new_connection=True)
-    if is_passing_status(status) or code in _PASSING_S3_CODES:
+    if is_transient_status(status) or code in _TRANSIENT_S3_CODES:
         return Fault(f"Cannot {doing}: {cause}", retry_after=_retry_after(headers or {}))
     if status in (401, 403) or isinstance(error, PermissionError):
         raise AccessDenied(f"Cannot {doing}: access was denied ({cause}). {advice}.") from None
@@ -99,7 +103,7 @@ def diagnose(error: Exception, endpoint: Endpoint, doing: str) -> Fault:
     return Fault(f"Cannot {doing}: {cause}", needs_new_connection=isinstance(error, Stalled))
 
 
-def is_passing_status(status: int) -> bool:
+def is_transient_status(status: int) -> bool:
     """Return whether an HTTP status blames the server's state, and not the request."""
     return status in (408, 409, 429) or (status >= 500 and status != 501)  # 501: Not Implemented
 

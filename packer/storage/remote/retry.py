@@ -20,9 +20,9 @@ exiting = threading.Event()  # set when the interpreter exits, which ends all re
 
 
 def retried(request: Callable[[], R], diagnose: Callable[[Exception], Fault], retry: bool) -> R:
-    """Return `request()`, and try again after each passing fault, unless `retry` is off.
+    """Return `request()`, and try again after each transient fault, unless `retry` is off.
 
-    `diagnose(error)` describes a failure that may pass, and raises the error for any other.
+    `diagnose(error)` describes a transient failure, and raises the error for any other.
     """
     allowed = retries()  # read in any case, so that a bad value is always named
     for tries in count(1):

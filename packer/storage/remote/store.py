@@ -48,14 +48,14 @@ class RemoteStore(Store):
         return {name: UNKNOWN_SIZE if size is None else size for name, size, _ in entries}
 
     def size(self, name: str) -> int | None:
-        size = self._told_size(name)
+        size = self._reported_size(name)
         if size != UNKNOWN_SIZE:
             return size
         with suppress(FileNotFoundError), Download(self._client, stored(name)) as download:
             return sum(map(len, download.pieces()))
         return None
 
-    def _told_size(self, name: str, retry: bool = True) -> int | None:
+    def _reported_size(self, name: str, retry: bool = True) -> int | None:
         """Like `size`, but `UNKNOWN_SIZE` if the server does not tell."""
         with suppress(FileNotFoundError):
             size = self._client.info(stored(name), retry).size
@@ -89,7 +89,7 @@ class RemoteStore(Store):
 
     def _has_other_size(self, name: str, expected: int) -> bool:
         try:
-            return self._told_size(name, retry=False) not in (None, UNKNOWN_SIZE, expected)
+            return self._reported_size(name, retry=False) not in (None, UNKNOWN_SIZE, expected)
         except PackerError:
             return False
 

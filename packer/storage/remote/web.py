@@ -21,17 +21,17 @@ class WebStore(RemoteStore):
     _serves_ranges: bool | None = None  # until the server has been asked
 
     def exists(self) -> bool:
-        return self._told_size(_FIRST_SNAPSHOT) is not None
+        return self._reported_size(_FIRST_SNAPSHOT) is not None
 
     def occupied(self) -> bool:
         return self.exists()
 
     def sizes(self, names: Sequence[str]) -> list[int | None]:
-        return self.each(self._told_size, names)
+        return self.each(self._reported_size, names)
 
-    def _told_size(self, name: str, retry: bool = True) -> int | None:
+    def _reported_size(self, name: str, retry: bool = True) -> int | None:
         with self._missing_if_denied(name):
-            return super()._told_size(name, retry)
+            return super()._reported_size(name, retry)
         return None
 
     def read(self, name: str) -> bytes | None:

@@ -43,7 +43,10 @@ def erase(pixels: Pixels, box: ErasedBox, filling: Filling, seed: int) -> Pixels
     elif len(filling) in (1, channels):
         values = np.array(filling, np.float32).reshape(-1, 1, 1)
     else:
-        raise UsageError(f"value={filling} does not suit an image of {channels} channel(s).")
+        raise UsageError(
+            f"value={filling} does not suit an image of {channels} channel(s). "
+            "Give one number, or one for each channel."
+        )
     erased = pixels[:, top : top + height, left : left + width]
     if isinstance(erased, torch.Tensor):
         erased[:] = torch.from_numpy(values).to(erased.device, non_blocking=True)

@@ -27,9 +27,9 @@ InputDtype = torch.dtype | None
 
 @dataclass(frozen=True)
 class TransformStage:
-    """A transform, and its equals for each input that has one.
+    """A transform, and its fast equivalent for each type of input that has one.
 
-    An unknown transform may return anything, so the equal is chosen when the images arrive.
+    An unknown transform may return anything, so the equivalent is chosen when the images arrive.
     """
 
     transform: Callable[[Any], Any]
@@ -47,12 +47,12 @@ class TransformStage:
         results = []
         for part in as_batches(images):
             if isinstance(part, PixelBatch) and part.are_images and self.is_fast_for(part.dtype):
-                results += self._run_equal(part)
+                results += self._run_equivalent(part)
             else:
                 results += map(self.transform, as_samples([part]))
         return results
 
-    def _run_equal(self, batch: PixelBatch) -> list[PixelBatch]:
+    def _run_equivalent(self, batch: PixelBatch) -> list[PixelBatch]:
         pixels = batch.pixels.numpy()
         result: np.ndarray | list[np.ndarray]
         if batch.dtype in self.geometry:

@@ -30,7 +30,10 @@ class Border:
             return np.pad(batch, ((0, 0), (0, 0), *padding), self.mode)
         count, channels, height, width = batch.shape
         if len(self.fill) not in (1, channels):
-            raise UsageError(f"fill={self.fill} does not suit an image of {channels} channel(s).")
+            raise UsageError(
+                f"fill={self.fill} does not suit an image of {channels} channel(s). "
+                "Give one number, or one for each channel."
+            )
         out = np.empty((count, channels, top + height + bottom, left + width + right), batch.dtype)
         for channel in range(channels):
             out[:, channel] = self.fill[channel % len(self.fill)]

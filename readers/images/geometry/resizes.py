@@ -46,7 +46,10 @@ class Resize:
         if self.max_size is not None and (long > self.max_size or not self.size):
             short, long = int(self.max_size * short / long), self.max_size
         if short < 1:
-            raise UsageError(f"max_size={self.max_size} leaves nothing of {height}x{width} pixels.")
+            raise UsageError(
+                f"max_size={self.max_size} leaves nothing of {height}x{width} pixels. "
+                "Raise it, or leave out such narrow images."
+            )
         return (long, short) if width <= height else (short, long)
 
 

@@ -1,14 +1,15 @@
-"""Tells which transforms of torchvision and timm have a faster equal here, and makes that equal.
+"""Finds the faster *equivalent* that a transform of torchvision or timm may have here.
 
-Only those libraries' exact classes count, since a subclass may do anything. Arguments that have no
-equal here, invalid ones included, leave the transform as it is: the functions return None.
+Only those libraries' exact classes count, since a subclass may do anything. If a transform has
+arguments that no equivalent supports, or invalid ones, the functions return None, and it runs as
+it is.
 
 `dtype` is that of the tensor which a transform would receive, or None for a Pillow image.
 
 - `conversions`, `geometry`, `augmentations` and `policies` each know one family of transforms.
 - `arguments` and `sampling` read what several of them share.
 - `joint` tells what a transform does to an image and what to its masks.
-- `stages` collects a transform's equals for all its possible inputs.
+- `stages` collects a transform's equivalents for all its possible inputs.
 """
 
 from readers.images.recognise.arguments import flatten

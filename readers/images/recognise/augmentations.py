@@ -1,4 +1,4 @@
-"""Recognises the transforms that have a compiled equal."""
+"""Recognises the transforms that have a compiled equivalent."""
 
 from __future__ import annotations
 
@@ -65,7 +65,7 @@ def is_erasing(transform: Any) -> bool:
 
 
 def _of_levels(transform: Any, like_pillow: bool) -> Augmentation | None:
-    """Describe a transform whose equal here needs pixels from 0 to 255."""
+    """Describe a transform whose equivalent here needs pixels from 0 to 255."""
     match torchvision_name(transform):
         case "ColorJitter":
             return _colour_jitter(transform, like_pillow)

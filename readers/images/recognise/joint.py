@@ -25,6 +25,7 @@ from readers.images.recognise.augmentations import as_augmentation
 from readers.images.recognise.conversions import as_conversion, dtype_after
 from readers.images.recognise.geometry import as_geometry, can_follow_geometry
 
+# v2's transforms by name: those that leave masks alone, that warp them, and that refuse them.
 _LEAVE_MASKS = {
     *("ColorJitter", "RandomPhotometricDistort", "RandomChannelPermutation", "RandomErasing"),
     *("Grayscale", "RandomGrayscale", "RGB", "GaussianBlur", "GaussianNoise", "JPEG"),
@@ -54,7 +55,10 @@ class ImageForm(NamedTuple):
 
 
 class JointStep(NamedTuple):
-    """One transform of a joint pipeline. With neither part, it must get the whole sample."""
+    """One transform of a joint pipeline. It is *known* if it has `on_image` or a `move`.
+
+    An unknown one must get the whole sample.
+    """
 
     transform: Any
     form: ImageForm  # of the image that it receives, if unknown transforms leave that alone
@@ -105,7 +109,7 @@ def joint_steps(transforms: list[Any], sample_type: SampleType) -> list[JointSte
 
 def _describe(transform: Any, form: ImageForm) -> JointStep:
     unknown = JointStep(transform, form)
-    if hasattr(transform, "move_boxes"):  # our own stand-in for `SanitizeBoundingBoxes`
+    if hasattr(transform, "move_boxes"):  # our own replacement for `SanitizeBoundingBoxes`
         return unknown._replace(on_image=v2.Identity(), drops_boxes=True)
     names = set(_leaf_names(transform))
     if None in names:

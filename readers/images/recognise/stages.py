@@ -1,4 +1,4 @@
-"""Collects the equals of a transform that runs after decoding."""
+"""Collects the fast equivalents of a transform that runs after decoding."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from readers.images.recognise.geometry import as_geometry
 
 
 def as_stage(transform: Any) -> TransformStage:
-    """Describe any transform but a conversion. An unknown one has no equals."""
+    """Describe any transform but a conversion. An unknown one has no equivalents."""
     augmentations, geometry = {}, {}
     for dtype in (None, torch.uint8, torch.float32):
         if (augmentation := as_augmentation(transform, dtype)) is not None:

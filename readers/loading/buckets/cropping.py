@@ -35,7 +35,7 @@ class _PlacedFile(NamedTuple):
 
 
 class CroppingBatchMaker(BatchMaker):
-    """Makes the batches of another maker, with every image resized and cropped to its bucket."""
+    """Makes the batches that `plain` would, with every image resized and cropped to its bucket."""
 
     def __init__(self, selection: Selection, plain: BatchMaker, buckets: AspectBuckets) -> None:
         super().__init__(selection, [decoder.options for decoder in plain.decoders])
@@ -62,14 +62,14 @@ class CroppingBatchMaker(BatchMaker):
         super().load_kernels()
 
     def use_kernels_if_worthwhile(self, rows: SelectedRows, finishes: bool) -> None:
-        """Those kernels deliver images as they are stored."""
+        """Use none, since the reading kernels would deliver the images without a crop."""
 
     def read(self, part: int, rows: Rows, by_column: bool) -> RawBatch:
         raw = super().read(part, rows, by_column)
         own, decoder, placed = self._selection.parts[part], self.decoders[part], self._placed[part]
         field = keys.bucketed_image(own, decoder)
         stored, original = keys.image_sizes(own, rows, field, decoder.options.exif)
-        # Without an image to crop, the offsets describe what `AspectBuckets.fit` gave `derive`.
+        # If only derived fields are read, the offsets are those of `AspectBuckets.fit`: centred.
         is_random = self._buckets.crop == "random" and placed
         draws = UniformDraws().many(2 * len(rows)).reshape(-1, 2) if is_random else None
         placements = self._buckets.placements(stored, draws)
@@ -156,6 +156,7 @@ class _CroppedMasks(FieldDecoder):
         mask = self._plain.decode(file.data)
         if not isinstance(mask, torch.Tensor):
             return file.placement.apply(mask, "nearest")
+        # Sample at the pixels' centres, as Pillow does above. A fused `map` follows torch instead.
         ids = mask.as_subclass(torch.Tensor)
         for axis, (resized, offset, length) in zip((-2, -1), zip(*file.placement)):
             centres = torch.arange(offset, offset + length, dtype=torch.float64) + 0.5

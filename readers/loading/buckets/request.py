@@ -1,4 +1,4 @@
-"""`BucketRequest`, a loader's arguments about buckets, and what they come to on one selection."""
+"""`BucketRequest`, a loader's arguments about buckets, and the `SampleBuckets` they give."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ class SampleBuckets:
         self.selection_key = selection.key
         self.aspect = aspect  # if images are to be cropped to their buckets
         self._bucketing = bucketing
-        # Saved states hold this. The lengths follow from the snapshot, but for their resampling.
+        # Loader states hold this. It has the lengths too, since resampling changes them.
         lengths = () if bucketing.lengths is None else (bucketing.lengths,)
         self.digest = digest_of(bucketing.groups, *lengths)
         self._latest: tuple[Pass, BucketShare] | None = None

@@ -22,8 +22,8 @@ from packer.builder.ray import node, session
 from packer.builder.write import write_shard
 from packer.media import Measurement
 from packer.pack.history import History
-from packer.sources.bucket import Bucket
 from packer.sources.folder import Folder
+from packer.sources.remote import RemoteFolder
 from packer.storage import open_store
 from tests.support import servers
 from tests.support.helpers import (
@@ -120,7 +120,7 @@ def a_bucket_is_source_and_pack():
     client = servers.s3_client(urlsplit(os.environ["AWS_ENDPOINT_URL"]).port)
     for path, data in images(16).items():
         client.put_object(Bucket="packs", Key=f"source/{path}", Body=data)
-    with patch.object(Bucket, "read", side_effect=AssertionError("the driver read a sample")):
+    with patch.object(RemoteFolder, "read", side_effect=AssertionError("the driver read a sample")):
         build("s3://packs/source", out="s3://packs/pack")
     packer.build(write("source", images(16)), out="local", workers=1)
     store = open_store("s3://packs/pack")

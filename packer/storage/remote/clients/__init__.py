@@ -33,4 +33,4 @@ def open_url(url: str, options: Mapping[str, Any] | None) -> Download:
     path, question_mark, query = url.partition("?")
     folder, _, name = path.rpartition("/")
     client = open_client(folder + question_mark + query, options)
-    return Download(client, unquote(name) if client.kind == "http" else name)
+    return Download(client, unquote(name) if client.family == "http" else name)

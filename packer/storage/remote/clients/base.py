@@ -61,7 +61,7 @@ class Client(ABC):
     """Makes requests for the files under one URL. Their names are relative to it.
 
     A missing file raises `FileNotFoundError`, and a failing server `Unreachable`. Every request is
-    retried after a passing fault, unless `retry` is off.
+    retried after a transient fault, unless `retry` is off.
 
     Each process connects on first use. The object itself holds no connection, so it can be pickled.
     """
@@ -72,7 +72,7 @@ class Client(ABC):
         self._endpoint = endpoint
         self._generation = 0  # a connection of an earlier one is not used
         self.url = endpoint.public_url
-        self.kind = endpoint.family  # "s3", "http", or another fsspec protocol
+        self.family = endpoint.family  # "s3", "http", or another fsspec protocol
 
     @abstractmethod
     def info(self, name: str, retry: bool = True) -> Entry:

@@ -113,7 +113,7 @@ class GenericClient(Client):
         """Run a request that writes a file, after making its folder if the store has folders."""
 
         def with_folder(filesystem: Any, path: str) -> None:
-            if self.kind not in _WITHOUT_FOLDERS:
+            if self.family not in _WITHOUT_FOLDERS:
                 filesystem.makedirs(posixpath.dirname(path), exist_ok=True)
             filesystem.invalidate_cache(path)
             request(filesystem, path)

@@ -210,7 +210,7 @@ class S3Client(Client):
                 return self._upload_once(name, bounds, send_part)
         raise Unreachable(
             f"Cannot write {printable(self.url_of(name))}: the server lost the upload twice. Check "
-            "that nothing aborts the bucket's multipart uploads while they run."
+            "that nothing aborts the S3 bucket's multipart uploads while they run."
         )
 
     def _upload_once(

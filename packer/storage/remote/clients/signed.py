@@ -16,7 +16,7 @@ from functools import cache
 from urllib.parse import SplitResult, urlsplit
 from urllib.request import getproxies, proxy_bypass
 
-from packer.storage.remote.failures import BadStatus, is_passing_status
+from packer.storage.remote.failures import BadStatus, is_transient_status
 from packer.storage.remote.settings import timeout_seconds
 from packer.storage.store import WriteAt
 
@@ -54,7 +54,7 @@ class SignedReads:
                 self._has_worked = True
                 self._idle.append((connection, time.monotonic()))
                 return True
-            if reply and is_passing_status(reply.status):
+            if reply and is_transient_status(reply.status):
                 raise BadStatus(reply.status, reply.headers)
         except BaseException:
             connection.close()

@@ -21,7 +21,7 @@ from packer.storage.remote.clients.base import (
 )
 from packer.storage.remote.clients.download import Download
 from packer.storage.remote.clients.streams import Body, Stream
-from packer.storage.remote.failures import BadStatus, is_passing_status
+from packer.storage.remote.failures import BadStatus, is_transient_status
 from packer.storage.remote.settings import timeout_seconds
 from packer.storage.remote.watchdog import Watchdog
 from packer.storage.store import WriteAt
@@ -37,7 +37,7 @@ class WebClient(Client):
                 if reply.size is not None:
                     return Entry(name, reply.size, reply.version)
             except BadStatus as error:  # a signed URL, for one, allows only GET
-                if error.status == 404 or is_passing_status(error.status):
+                if error.status == 404 or is_transient_status(error.status):
                     raise
             try:
                 reply = _headers_only(filesystem, "GET", path, Range="bytes=0-0")

@@ -36,7 +36,10 @@ def warp(pixels: np.ndarray, matrix: Matrix, sampling: Sampling) -> np.ndarray:
     """Apply an affine map. With the nearest filter, the pixels may have any dtype."""
     fill = sampling.fill or (0,)
     if len(fill) not in (1, len(pixels)):
-        raise UsageError(f"fill={fill} does not suit an image of {len(pixels)} channel(s).")
+        raise UsageError(
+            f"fill={fill} does not suit an image of {len(pixels)} channel(s). "
+            "Give one number, or one for each channel."
+        )
     fills = np.array(fill * (len(pixels) // len(fill)), pixels.dtype)
     a, b, c, d, e, f = map(float, matrix)
     of_middles = (a, b, c + a * 0.5 + b * 0.5, d, e, f + d * 0.5 + e * 0.5)  # from whole x and y

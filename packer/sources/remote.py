@@ -22,7 +22,7 @@ _INSIDE_PACK = f"/{HIDDEN}/".encode()
 _IMPOSSIBLE_FOLDERS = {b"", b".", b".."}
 
 
-class Bucket:
+class RemoteFolder:
     """The `Source` for the objects under a URL. It is also `Prefetching`.
 
     A failing server fails the build, since skipping files would look like deleting them.
@@ -33,7 +33,7 @@ class Bucket:
         self.identity = client.url
         self.name = client.url.rpartition("/")[2]
         self._downloads: dict[bytes, Future[bytes]] = {}  # started by `prefetch`
-        if client.kind == "http":
+        if client.family == "http":
             raise PackerError(
                 f"{printable(client.url)} is not a pack, and a web server cannot list files. "
                 "Check the URL, or download the files and pack their folder."
