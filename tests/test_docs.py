@@ -9,19 +9,10 @@ from tests.support.helpers import ROOT
 from tests.support.pages import PAGES, Block, commands, parse, path_of
 
 # Pages whose examples need more than `run_page`: the test file, and the languages that it runs.
-OWN_WAY = {
-    "internals/format.md": ("packer/pack/test_formats.py", "sh python"),
-    "guide/nightly-job.md": ("packer/commands/test_run.py", "toml"),
-}
+OWN_WAY = {}
 # Single commands are exempted in `pages.EXEMPT`. These are whole blocks, by page and language.
 EXEMPT_BLOCKS = {
     ("internals/benchmarks.md", "sh"): "installs the benchmark's peers, and runs it",
-    ("guide/nightly-job.md", "cron"): "a scheduler's file; test_run.py runs its command",
-    ("guide/nightly-job.md", "ini"): "a scheduler's file; test_run.py has systemd check it",
-    (
-        "guide/nightly-job.md",
-        "yaml",
-    ): "a scheduler's file; test_run.py checks it against the schema",
 }
 TESTS = {
     path.relative_to(ROOT / "tests").as_posix(): path.read_text()

@@ -13,6 +13,7 @@ import pytest
 from xxhash import xxh3_128_hexdigest
 
 import packer
+import readers
 from tests.conftest import shared_file
 from tests.release import CURRENT, Interpreter, ReleaseUnavailable, building, extract, reading
 from tests.support import deferring
@@ -29,6 +30,7 @@ from tests.support.helpers import (
     write,
 )
 from tests.support.padded_packs import padded
+from tests.support.pages import blocks, run_page
 from tests.support.tars import sample, write_shards, write_tar
 
 # The fixture `fmt` would deal the cases out among the formats. These tests need all three.
@@ -358,3 +360,37 @@ def test_the_release_refuses_format_2_and_deletes_nothing(release, tmp_path, fmt
     with pytest.raises(RuntimeError, match="Upgrade packer"):
         release.call(reading.read_whole, [pack])
     assert pack_files(pack) == before
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:Reading snapshot")
+def test_the_page_on_upgrading(release, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    files = {f"{name}/{i}.jpg": picture(i, (160, 120 + i)) for i, name in enumerate("bcbca")}
+    source, pack = tmp_path / "images", tmp_path / "images-wds"
+    for count in (4, 5):  # so the class `a` has the last id
+        write(source, dict(list(files.items())[:count]))
+        release.call(building.build, source, "wds", pack, workers=1)
+
+    def loader(pack):
+        return readers.Loader(readers.open_dataset(pack, shuffle=True, decode="bytes"), 1)
+
+    running = loader(pack)
+    steps = iter(running)
+    next(steps)
+    state, rest = running.state_dict(), [batch[0] for batch in steps]
+    shards = deferring.shard_files(pack)
+
+    run_page("reference/operating/upgrading.md")
+    assert shards < deferring.shard_files(pack) and deferring.head(pack).version == 2
+    (shown,) = blocks("reference/operating/upgrading.md", "text")
+    code, output = release.call(building.attempt, "info", pack, "--snapshot", "version-1")
+    assert code == 1 and shown.strip().replace("000002", "000003") in output
+
+    ways_back = [tmp_path / "images-before", tmp_path / "images-latest"]
+    assert release.call(reading.read_whole, ways_back) == [labelled(files)] * 2
+    assert [deferring.head(each).content.classes for each in ways_back] == [("b", "c", "a")] * 2
+    for each in (pack, ways_back[0]):
+        resumed = loader(each)
+        resumed.load_state_dict(state)
+        assert [batch[0] for batch in resumed] == rest

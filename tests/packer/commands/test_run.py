@@ -157,7 +157,7 @@ def test_the_documented_systemd_units(tmp_path):
     if not shutil.which("systemd-analyze"):
         pytest.skip("needs systemd-analyze")
     units = [tmp_path / "packer.service", tmp_path / "packer.timer"]
-    for unit, text in zip(units, blocks("guide/nightly-job.md", "ini"), strict=True):
+    for unit, text in zip(units, blocks("reference/operating/jobs.md", "ini"), strict=True):
         unit.write_text(text.replace("/opt/packer/bin/packer", shutil.which("true")))
     run = subprocess.run(["systemd-analyze", "verify", *units], capture_output=True, text=True)
     assert run.returncode == 0
@@ -167,6 +167,6 @@ def test_the_documented_systemd_units(tmp_path):
 def test_the_documented_cronjob():
     import kubernetes_validate
 
-    (text,) = blocks("guide/nightly-job.md", "yaml")
+    (text,) = blocks("reference/operating/jobs.md", "yaml")
     version = kubernetes_validate.utils.latest_version()
     assert kubernetes_validate.validate(yaml.safe_load(text), version, strict=True)

@@ -212,6 +212,7 @@ def test_class_ids_and_jobs_take_urls(tmp_path, small, s3):
 @pytest.mark.slow
 def test_the_examples_in_the_docs(tmp_path, s3, monkeypatch):
     monkeypatch.chdir(write(tmp_path / "images", images(70)).parent)
-    found = run_page("guide/object-storage.md", {"s3://packs/images": s3.url})
+    changes = {"s3://packs/published": f"{s3.url}-published", "s3://packs/images": s3.url}
+    found = run_page("guide/object-storage.md", changes)
     assert found["images"].shape == (6, 3, 16, 16)
-    assert stored("images-copy") == labelled(images(70))
+    assert stored("images-copy") == stored(f"{s3.url}-published") == labelled(images(70))
