@@ -108,7 +108,7 @@ def batches(dataset, batch_size=4, **options):
 
 
 def aspects(**options):
-    return readers.aspect_buckets(area=64, step=2, max_ratio=2, **options)
+    return readers.aspect_buckets(shapes=[(6, 10), (8, 8), (10, 6)], **options)
 
 
 BUDGET = {"batch_size": None, "max_batch_length": 24, "bucket_by_length": "text"}
