@@ -41,6 +41,11 @@ def is_class_id(label_type: str | None) -> bool:
     return label_type in ("class", "index")
 
 
+def first_class_id(label_type: str | None) -> int:
+    """Return the lowest id that a label can have. With boxes, 0 is the background."""
+    return 1 if label_type == "boxes" else 0
+
+
 def label_type_of(content: Content) -> str | None:
     """Return the pack's label type, or None if no split has labels."""
     return content.label_type if any(split.labelled for split in content.splits) else None

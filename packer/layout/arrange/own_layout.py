@@ -34,4 +34,6 @@ def _with_given_kind(field: Field, files: np.ndarray, paths: Texts, kinds: dict[
     """Return the field with the kind that `--kind` gives to its files, if it gives them one."""
     extensions = set(map(media.extension_of, paths.take(files[files != NO_FILE])))
     given = {kinds[extension] for extension in extensions if extension in kinds}
-    return Field(field.name, given.pop()) if len(given) == 1 else field
+    if len(given) != 1 or field.kind in given:  # a new `Field` would lose what the source knows
+        return field
+    return Field(field.name, given.pop())

@@ -164,7 +164,8 @@ def _lacks_classes(
 def _warn_of_unused_names(
     layout: SampleLayout, document: Document, listed: Sequence[str], used_ids: set[int | None]
 ) -> SampleLayout:
-    unused = [name for i, name in enumerate(listed) if i not in used_ids]
+    first = labels.first_class_id(layout.label_type)
+    unused = [name for i, name in enumerate(listed) if i >= first and i not in used_ids]
     if not unused:
         return layout
     return layout.with_warnings(

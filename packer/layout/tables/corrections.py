@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from packer.base.errors import PackerError
+from packer.base.errors import PackerError, UsageError
 from packer.base.guesses import Guesses
 from packer.base.text import first_few, printable
 from packer.base.text.texts import Texts
@@ -44,6 +44,11 @@ def read_corrections(
     layout: SampleLayout, paths: Texts, document: Document, reader: DocumentReader
 ) -> tuple[SampleLayout, Corrections]:
     """Return the layout with the corrected samples marked, and the rows for `apply_corrections`."""
+    if layout.label_type == "boxes":  # from a source that is a pack
+        raise UsageError(
+            f"{document.name} cannot correct the labels of this source, which are boxes. Leave out "
+            "--corrections. To change boxes, run `packer unpack` and edit the COCO files it writes."
+        )
     lines = document.text.strip().split("\n")
     if len(lines) == 1 and re.fullmatch(r"[A-Za-z_ \",;\t]+", lines[0]):  # only a header, so far
         return layout, Corrections({}, 0)

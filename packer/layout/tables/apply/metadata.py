@@ -65,6 +65,11 @@ def set_metadata(
                 raise conflict(earlier, row, sample_paths[sample], "metadata")
         metadata[samples] = entries
     names = tuple(sorted({name for table_columns in columns for name, _ in table_columns}))
+    if dropped := sorted(set(layout.columns).difference(names)):
+        layout = layout.with_warnings(
+            f"The metadata of {tables[0].document.name} replaces the source's own, so the pack "
+            f"lacks {first_few(dropped, 5)}. To keep all, add those columns to the table."
+        )
     return replace(layout, columns=names, metadata=metadata.tolist())
 
 
