@@ -31,6 +31,12 @@ def search_sorted(ascending: np.ndarray, values: np.ndarray) -> np.ndarray:
     return places
 
 
+def find_runs(starts: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    """Return which run each position lies in, such as a sample's shard, given the runs' starts."""
+    runs: np.ndarray = starts.searchsorted(positions, side="right") - 1
+    return runs
+
+
 def is_in_sorted(ascending: np.ndarray, values: np.ndarray) -> np.ndarray:
     """Return a mask of the values that are among the ascending ones."""
     if not len(ascending):

@@ -24,6 +24,7 @@ class Outcome(StrEnum):
 
 
 SKIPPED = (Outcome.NOT_A_SAMPLE, Outcome.BAD, Outcome.UNREADABLE)  # users see these as "skipped"
+REST_OF_SAMPLE = "another file of its sample was skipped"  # the reason given for a sound file
 
 
 class Problem(msgspec.Struct, frozen=True):
@@ -75,7 +76,7 @@ def problems_for(paths: Iterable[bytes], outcome: Outcome, reason: str = "") -> 
 def rest_of_sample(paths: Iterable[bytes], cause: Problem) -> list[Problem]:
     """Return a problem for each other file of a sample that is skipped because of one file."""
     others = [path for path in paths if path and decode_path(path) != cause.path]
-    return problems_for(others, cause.outcome, "another file of its sample was skipped")
+    return problems_for(others, cause.outcome, REST_OF_SAMPLE)
 
 
 def listed(problems: Sequence[Problem], limit: int) -> str:

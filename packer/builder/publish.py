@@ -10,7 +10,7 @@ from packer.base.guesses import Guess
 from packer.pack import links
 from packer.pack.changes import count_changes, shards_only_in
 from packer.pack.history import History
-from packer.pack.snapshot import Action, Changes, Content, Snapshot
+from packer.pack.snapshot import KEEP_SAMPLES, Action, Changes, Content, Snapshot
 from packer.storage import explained
 
 
@@ -79,7 +79,7 @@ def publish(history: History, snapshots: Sequence[NextSnapshot]) -> Published:
             content=content,
             guesses=snapshot.guesses,
             version=version,
-            keeps_hold=snapshot.action in ("compact", "derive") and history.held,
+            keeps_hold=snapshot.action in KEEP_SAMPLES and history.blocks_builds,
         )
         history.commit(head)
     with explained(f"update the links of {store.name}, whose snapshot is safe"):

@@ -12,7 +12,6 @@ import msgspec
 import numpy as np
 
 from packer import media
-from packer.base.errors import DamagedPack
 from packer.base.pool import Pool
 from packer.base.text.texts import Texts
 from packer.builder.plan.content import make_content
@@ -65,12 +64,8 @@ def compact(store: Store, pool: Pool) -> dict[str, Any]:
         history = History(store)
         head, snapshots = history.head, []
         if head.content.needs_compact:
-            try:
+            with history.reading_files():
                 content = _compacted(history, pool, written)
-            except DamagedPack:
-                if History(store).generation != history.generation:  # gc may have taken the file
-                    raise Overtaken from None
-                raise
             snapshots.append(NextSnapshot.following(head, "compact", content))
         head = publish(history, snapshots).head or head
         _forget_finished(Ledger(store))
@@ -111,12 +106,8 @@ def _compacted(history: History, pool: Pool, written: list[Shard]) -> Content:
     }
     for rewrite in rewrites:
         numbered[rewrite.split].append((rewrite.link_number, results[rewrite.key]))
-    splits = {split.name: split.labelled for split in old.splits}
-    schema = PackSchema(
-        old.fields, old.classes, splits, old.label_type, old.metadata, old.category_ids
-    )
     by_split = {split: in_link_order(shards) for split, shards in numbered.items()}
-    content = make_content(old.format, schema, by_split)
+    content = make_content(old.format, PackSchema.of(old), by_split)
     return carry_columns(store, history.generation, pool, content, old)
 
 

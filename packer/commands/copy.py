@@ -12,18 +12,18 @@ from typing import Any
 
 import msgspec
 
-from packer.base.errors import DamagedPack, PackerError, UsageError
+from packer.base.errors import PackerError, UsageError
 from packer.base.pool import Pool
 from packer.base.progress import advance
 from packer.builder import guards
 from packer.builder.publish import NextSnapshot, publish
 from packer.commands.tags import copy_tags, differing_tags
 from packer.pack import labels
-from packer.pack.history import History, Overtaken, retrying
+from packer.pack.history import History, retrying
 from packer.pack.ledger import Ledger
 from packer.pack.reading import transfer
 from packer.pack.reading.damage import INDEX, SHARD, incomplete
-from packer.pack.snapshot import Content, FileNames, GcRecord, Shard, Snapshot, digest_in_name
+from packer.pack.snapshot import Content, FileNames, GcRecord, Shard, Snapshot
 from packer.pack.warnings import UPGRADED
 from packer.storage import Store, explained, lies_inside, same_place
 
@@ -146,7 +146,7 @@ def _snapshots_after(
 
 def _digests(shard: Shard) -> tuple[str, str]:
     """Return what identifies a shard, whatever names its two files have."""
-    return shard.digest, digest_in_name(shard.index)
+    return shard.digest, shard.index_digest
 
 
 def _plan_copies(
@@ -185,13 +185,8 @@ def _send_missing(
         taken.update(planned.copy.names[part] for part in parts)
         if parts:
             tasks.append(replace(planned, parts=tuple(parts)))
-    try:
-        with pool.stage("Copying", len(tasks), "shards"):
-            return pool.map(_send, tasks)
-    except DamagedPack:
-        if History(source.store).generation != source.generation:  # its gc may have taken the file
-            raise Overtaken from None
-        raise
+    with source.reading_files(), pool.stage("Copying", len(tasks), "shards"):
+        return pool.map(_send, tasks)
 
 
 def _send(task: _ShardCopy) -> int:
@@ -203,7 +198,7 @@ def _send(task: _ShardCopy) -> int:
     for part in task.parts:
         size += transfer.send(task.source, task.original, part, task.target, task.copy.names[part])
     if SHARD in task.parts:
-        ledger.forget("damaged", task.copy.file)
+        ledger.forget_damaged(task.copy.file)
     advance(1)
     return size
 

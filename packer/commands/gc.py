@@ -19,7 +19,13 @@ from packer.base.errors import DamagedPack
 from packer.base.system.shortages import with_room_made
 from packer.commands.derive.checkpoints import erase_values_of_deleted_samples
 from packer.pack import links, snapshot
-from packer.pack.history import History, complete_snapshots, condemned_by, record_name, retrying
+from packer.pack.history import (
+    History,
+    announced_removals,
+    complete_snapshots,
+    record_name,
+    retrying,
+)
 from packer.pack.ledger import Ledger, find_held_build
 from packer.pack.snapshot import Changes, GcRecord, Record, Removed, Shard, Snapshot
 from packer.storage import Store, explained
@@ -70,7 +76,7 @@ def _collect(store: Store, keep: float, dry_run: bool) -> dict[str, Any]:
     damaged = {number: error for number, error in damaged.items() if number < head.number}
     snapshots = [record for record in records if isinstance(record, Snapshot)]
     expired -= {each.number for each, _ in complete_snapshots(records, head)}
-    expired |= condemned_by(records)  # by a gc that was interrupted
+    expired |= announced_removals(records)  # by a gc that was interrupted
     stubs = [
         Removed(s.number, s.time, s.action, s.id, s.samples, s.changes, s.version)
         for s in snapshots

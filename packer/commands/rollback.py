@@ -1,4 +1,4 @@
-"""`packer rollback`: publishes an earlier snapshot again, and holds builds off until released."""
+"""`packer rollback`: publishes an earlier snapshot again, and blocks builds until `--release`."""
 
 from __future__ import annotations
 
@@ -42,11 +42,11 @@ def release(store: Store) -> dict[str, Any]:
     """Let builds change a pack that was rolled back."""
     with History.writing(store, "rollback"):
         history = History(store)
-        was_held = history.held
-        if was_held:
+        was_blocked = history.blocks_builds
+        if was_blocked:
             store.write(f"released/{history.head.number}", b"")
         links.update(store)
-    return {"pack": store.given, "snapshot": history.head.number, "released": was_held}
+    return {"pack": store.given, "snapshot": history.head.number, "released": was_blocked}
 
 
 def _require_undamaged(store: Store, snapshot: Snapshot) -> None:

@@ -56,7 +56,7 @@ def copy_tags(source: History, target: History) -> list[str]:
             added[name] = copy.number
 
     # As in `tag`, a gc may have made its announcement meanwhile.
-    being_removed = History(target.store).condemned() if added else set()
+    being_removed = History(target.store).announced_removals() if added else set()
     for name in [name for name, number in added.items() if number in being_removed]:
         target.store.delete(f"tags/{name}")
         del added[name]
@@ -80,14 +80,14 @@ def _tagged_copies(source: History, target: History) -> dict[str, Snapshot]:
     for name, number in source.tags().items():
         original = source.record(number)
         copy = target.find(original.id) if isinstance(original, Snapshot) else None
-        if copy is not None and copy.number not in target.condemned():
+        if copy is not None and copy.number not in target.announced_removals():
             copies[name] = copy
     return copies
 
 
 def require_kept(history: History, snapshot: Snapshot) -> None:
     """Raise if `gc` has announced that it removes this snapshot."""
-    if snapshot.number in history.condemned():
+    if snapshot.number in history.announced_removals():
         raise PackerError(
             f"`packer gc` is removing snapshot {snapshot.number} of {history.store.name}. "
             "`packer log` lists the others."

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ import numpy as np
 from packer.base.arrays import narrow, slices
 from packer.base.guesses import Guess
 from packer.base.problems import Problems
+from packer.base.text import encode_path
 from packer.base.text.texts import Texts
 from packer.layout.arrange import arrange
 from packer.layout.listing import Listing
@@ -18,7 +20,7 @@ from packer.layout.tables.documents import DocumentReader
 from packer.options import Options
 from packer.pack import index
 from packer.pack.index import key_order
-from packer.pack.snapshot import Field, LabelType, Snapshot
+from packer.pack.snapshot import Content, Field, LabelType, Snapshot
 
 
 class PackSchema(NamedTuple):
@@ -28,8 +30,19 @@ class PackSchema(NamedTuple):
     classes: tuple[str, ...]  # by id
     splits: dict[str, bool]  # for each split's name, whether its samples have labels
     label_type: LabelType
-    columns: tuple[str, ...] = ()  # of the metadata
-    category_ids: tuple[int | None, ...] = ()  # as in `Content`
+    metadata: tuple[str, ...] = ()  # this and the next are as in `Content`
+    category_ids: tuple[int | None, ...] = ()
+
+    @classmethod
+    def of(cls, content: Content) -> PackSchema:
+        return cls(
+            content.fields,
+            content.classes,
+            {split.name: split.labelled for split in content.splits},
+            content.label_type,
+            content.metadata,
+            content.category_ids,
+        )
 
 
 @dataclass(frozen=True)
@@ -44,6 +57,13 @@ class SampleFiles:
     @property
     def present(self) -> np.ndarray:
         return self.positions != NO_FILE
+
+    def are_among(self, paths: Iterable[str]) -> np.ndarray:
+        """Return a mask of the files that have one of these paths."""
+        encoded = set(map(encode_path, paths))
+        is_listed = np.fromiter(map(encoded.__contains__, self.all_paths), bool)
+        found: np.ndarray = is_listed[self.positions] & self.present
+        return found
 
     def paths(self, samples: np.ndarray) -> list[Texts]:
         """Return, for each field, these samples' paths. A path is empty for an absent file."""

@@ -46,7 +46,7 @@ def record_name(number: int) -> str:
     return f"snapshots/{number:06d}.json"
 
 
-def condemned_by(records: Iterable[Record]) -> set[int]:
+def announced_removals(records: Iterable[Record]) -> set[int]:
     """Return the snapshots whose removal these records announce."""
     return {n for record in records if isinstance(record, GcRecord) for n in record.removes}
 
@@ -76,7 +76,7 @@ def _ancestors(records: Iterable[Record], head: Snapshot) -> Iterator[Snapshot]:
     """Yield `head` and the snapshots before it, without those that a rollback or gc has undone."""
     yield head
     records = list(records)
-    passed_over = {head.number, *condemned_by(records)}
+    passed_over = {head.number, *announced_removals(records)}
     snapshots = [r for r in records if not isinstance(r, GcRecord) and r.number <= head.number]
     first_with_id = {each.id: each.number for each in snapshots}
     newest_allowed = head.number
@@ -156,10 +156,10 @@ class History:
         return self._last_record.version if self.numbers else 1
 
     @property
-    def held(self) -> bool:
+    def blocks_builds(self) -> bool:
         """Whether the pack was rolled back, and builds are refused until that is released."""
-        has_hold = self.head.action == "rollback" or self.head.keeps_hold
-        return has_hold and self.store.size(f"released/{self.head.number}") is None
+        was_rolled_back = self.head.action == "rollback" or self.head.keeps_hold
+        return was_rolled_back and self.store.size(f"released/{self.head.number}") is None
 
     def resolve(self, wanted: int | str | None) -> Snapshot:
         """Find a snapshot by its number, a tag, its id or `latest`. None also means the latest."""
@@ -194,9 +194,22 @@ class History:
             elif isinstance(record, Snapshot) and record.number not in being_removed:
                 yield record
 
-    def condemned(self) -> set[int]:
+    def announced_removals(self) -> set[int]:
         """Return the snapshots whose removal `gc` announced, whether or not it has finished."""
-        return condemned_by(self.newest_first())
+        return announced_removals(self.newest_first())
+
+    @contextmanager
+    def reading_files(self) -> Iterator[None]:
+        """Turn damage in the block into `Overtaken` if a `gc` has run since this was read.
+
+        That `gc` may have deleted a file which only an older snapshot needs.
+        """
+        try:
+            yield
+        except DamagedPack:
+            if History(self.store).generation != self.generation:
+                raise Overtaken from None
+            raise
 
     def commit(self, record: Record) -> None:
         """Store a record under its number, or raise `Overtaken` if that is taken."""

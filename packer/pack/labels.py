@@ -2,10 +2,10 @@
 
 A pack has one of five label types:
 
-| Type    | A sample's label             | Stored in              |
-|---------|------------------------------|------------------------|
-| `class` | the id of a named class      | its index row          |
-| `index` | an id that the source gave   | its index row          |
+| Type    | A sample's label             | Stored in               |
+|---------|------------------------------|-------------------------|
+| `class` | the id of a named class      | its index row           |
+| `index` | an id that the source gave   | its index row           |
 | `multi` | a list of class ids          | `label` in its metadata |
 | `float` | a number, or a list of them  | `label` in its metadata |
 | `boxes` | objects; see `boxes`         | `label` in its metadata |
@@ -17,6 +17,7 @@ A label that is stored in the metadata is called a *target*. A class id is a pos
 from __future__ import annotations
 
 import json
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -55,7 +56,12 @@ def read_labels(reader: ShardReader, rows: Rows, label_type: str) -> list[Any]:
     """Return each sample's label as the table above has it, or None for a sample without one."""
     if is_class_id(label_type):
         return class_ids_or_none(rows.class_ids)
-    return [entry.get("label") for entry in reader.metadata(rows)]
+    return targets_in(reader.metadata(rows))
+
+
+def targets_in(metadata: Iterable[dict[str, Any]]) -> list[Any]:
+    """Return the target in each sample's parsed metadata, or None for a sample without one."""
+    return [entry.get("label") for entry in metadata]
 
 
 def class_ids_or_none(class_ids: np.ndarray) -> list[int | None]:
@@ -90,6 +96,15 @@ def has_several_classes(label_type: str | None) -> bool:
 def class_ids_in(label: Any) -> list[int]:
     """Return the class ids in a `multi` or a `boxes` label. Several objects may have the same."""
     return label["labels"] if isinstance(label, dict) else label or []
+
+
+def comparable(target: Any, label_type: str) -> Any:
+    """Return a target in a form that is equal for two copies of a file that are labelled alike."""
+    if label_type == "multi":
+        return sorted(target)
+    if label_type == "boxes":  # each copy has its own image id and annotation ids
+        return sorted(zip(target["labels"], target["boxes"]))
+    return target
 
 
 def show_change(was: Any, now: Any) -> tuple[Any, Any]:
@@ -173,6 +188,12 @@ def append_numbered_classes(reserved: Sequence[str], count: int) -> tuple[str, .
 def numbered_classes(count: int) -> tuple[str, ...]:
     """Return `count` classes that are named for their ids."""
     return append_numbered_classes((), count)
+
+
+def distinct_class_names(classes: Sequence[str]) -> list[str]:
+    """Add the id to each name that several classes have, as two of ImageNet's are "crane"."""
+    uses = Counter(classes)
+    return [f"{name} ({i})" if uses[name] > 1 else name for i, name in enumerate(classes)]
 
 
 def are_numbered(classes: Sequence[str]) -> bool:

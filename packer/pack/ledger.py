@@ -17,7 +17,7 @@ from xxhash import xxh3_64_digest
 from packer.base.errors import DamagedPack
 from packer.base.problems import Problem
 from packer.pack.history import History
-from packer.pack.snapshot import Content, GcRecord, Shard
+from packer.pack.snapshot import KEEP_SAMPLES, Content, GcRecord, Shard
 from packer.storage import Store
 
 _CHECKSUM_SIZE = 8
@@ -72,8 +72,8 @@ class HeldBuild(msgspec.Struct, frozen=True):
 def find_held_build(history: History) -> HeldBuild | None:
     """Return the build that is held back, unless a record since then has superseded it.
 
-    `derive` and `compact` change no sample, so it outlasts them. A `gc` that has not spared it may
-    be deleting its files at this moment.
+    `derive` and `compact` change no sample, so they do not supersede it. A `gc` does, unless its
+    record says that it spares this build: it may be deleting the build's files at this moment.
     """
     held = Ledger(history.store).held()
     if held is None or held.after >= history.next:
@@ -84,10 +84,10 @@ def find_held_build(history: History) -> HeldBuild | None:
         except DamagedPack:
             return None
         if isinstance(record, GcRecord):
-            outlasts = record.spares == held.id
+            stays_held = record.spares == held.id
         else:
-            outlasts = record.action in ("compact", "derive")
-        if not outlasts:
+            stays_held = record.action in KEEP_SAMPLES
+        if not stays_held:
             return None
     return held
 
@@ -145,6 +145,9 @@ class Ledger:
 
     def note_damaged(self, shard: Shard) -> None:
         self._write(f"damaged/{shard.file}", b"")
+
+    def forget_damaged(self, shard_file: str) -> None:
+        self.forget("damaged", shard_file)
 
     def verified(self) -> set[str]:
         """Return the shard files that `packer run` has verified."""

@@ -20,7 +20,7 @@ from packer.builder.write.indexes import write_index
 from packer.pack import index
 from packer.pack.index import Rows
 from packer.pack.labels import NO_LABEL
-from packer.pack.snapshot import FileNames, Shard, digest_in_name
+from packer.pack.snapshot import FileNames, Shard
 from packer.sources.tars.locate import Tar
 from packer.sources.tars.schema import TarSchema
 from packer.storage import Store
@@ -65,7 +65,7 @@ def _index_can_stay(task: IndexTask, shard: Shard | None) -> bool:
     if shard is None or task.adopted is None or shard.index != task.adopted.index:
         return False
     stored = task.store.read(shard.index_path) or b""
-    return xxh3_128_hexdigest(stored) == digest_in_name(shard.index)
+    return xxh3_128_hexdigest(stored) == shard.index_digest
 
 
 def _write(task: IndexTask, members: TarMembers | None, key: str) -> IndexedTar:

@@ -61,8 +61,8 @@ def scan_tars(
 
 
 def _summary_if_untouched(notes: TarNotes, tar: Tar) -> TarSummary | None:
-    seen, summary = notes.seen(tar.name), notes.summary(tar.name)
-    if seen and summary and (seen.digest, seen.stamp) == (summary.digest, stamp_of(tar.path)):
+    noted, summary = notes.fingerprint(tar.name), notes.summary(tar.name)
+    if noted and summary and (noted.digest, noted.stamp) == (summary.digest, stamp_of(tar.path)):
         return summary
     return None
 
@@ -98,7 +98,7 @@ def scan_tar(store: Store, tar: Tar) -> tuple[TarSummary, TarMembers]:
     notes = TarNotes(store)
     notes.note_scan(tar.name, summary, (grouped.members, class_ids))
     has_class_ids = any("cls" in extensions for extensions in counts.by_extensions)
-    notes.note_seen(
+    notes.note_fingerprint(
         tar.name, TarFingerprint(summary.digest, stamp, "" if has_class_ids else end_digest)
     )
     return summary, (grouped.members, class_ids)

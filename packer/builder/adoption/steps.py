@@ -184,7 +184,7 @@ def _update_notes(store: Store, tars: list[Tar], shards: list[Shard], problems: 
     notes.note_skipped(problems.skipped())
     notes.keep_only([tar.name for tar in tars])
     for shard in shards:  # a tar that was noted as damaged has now been read again, or dropped
-        notes.forget("damaged", shard.file)
+        notes.forget_damaged(shard.file)
 
 
 def _tar_warnings(scanned: ScannedTars, indexed: list[IndexedTar], content: Content) -> list[str]:

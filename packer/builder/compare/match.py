@@ -44,7 +44,7 @@ def match_samples(wanted: WantedSamples, keys: np.ndarray, existing: ExistingSam
             samples, rows, stamps = samples[is_match], rows[is_match], stamps[is_match]
         same_class = wanted.class_ids(samples) == rows.class_ids
         same_hash = wanted.description_hashes(samples, rows.keys) == rows.description_hashes
-        matches.ids[samples] = reader.starts[rows.shard] + rows.number
+        matches.ids[samples] = reader.ids_of(rows)
         matches.same_description[samples] = same_class & same_hash
         matches.source_hashes[samples] = rows.source_hashes()
         matches.same_stamps[samples] = wanted.files.stamps[samples] == stamps

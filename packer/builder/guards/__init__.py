@@ -119,7 +119,7 @@ def output_is_free(store: Store, how: str = "with --out") -> None:
 
 
 def not_rolled_back(history: History) -> None:
-    if history.held:
+    if history.blocks_builds:
         name = history.store.name
         raise PackerError(
             f"{name} was rolled back in snapshot {history.head.number}, and a build would undo "

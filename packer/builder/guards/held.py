@@ -15,14 +15,14 @@ from xxhash import xxh3_64_hexdigest
 
 from packer.base.errors import PackerError
 from packer.base.problems import Problem, Problems
-from packer.base.text import encode_path, printable
+from packer.base.text import printable
 from packer.builder.compare import Comparison, compare
 from packer.builder.compare.existing import ExistingSamples, ExistingShard
 from packer.builder.compare.splits import keep_drawn_splits
 from packer.builder.context import BuildContext
 from packer.builder.write import WrittenShards
 from packer.builder.write.entry_points.choose import plan_entry_points
-from packer.layout.wanted import SampleFiles, WantedSamples
+from packer.layout.wanted import PackSchema, SampleFiles, WantedSamples
 from packer.options import Options, change_limits
 from packer.pack.history import History, Overtaken
 from packer.pack.ledger import HeldBuild, Ledger, LimitCheck, find_held_build
@@ -104,7 +104,7 @@ def hold(
 
 def _without_derived_fields(shard: Shard) -> Shard:
     """Those come from the snapshot that is the latest at the commit, since `derive` may run."""
-    return shard.with_columns(column for column in shard.columns if column.name.startswith("_"))
+    return shard.with_columns(column for column in shard.columns if not column.is_derived)
 
 
 def take_up_held_build(
@@ -138,11 +138,9 @@ def _require_same_settings(context: BuildContext, held: HeldBuild, wanted: Wante
     same_options = held.options | limits_aside == context.options.recorded() | limits_aside
     if not same_options or context.switches.format_version != _asked_version(context, held):
         raise _Differs("it was built with other options")
-    content, schema = held.content, wanted.schema
-    was = content.fields, content.classes, content.label_type, content.metadata
-    same_splits = all(schema.splits.get(split.name) == split.labelled for split in content.splits)
-    now = schema.fields, schema.classes, schema.label_type, schema.columns
-    if was != now or content.category_ids != schema.category_ids or not same_splits:
+    was, now = PackSchema.of(held.content), wanted.schema
+    # A split whose files were all skipped is wanted, but is not among the held ones.
+    if was._replace(splits=now.splits) != now or not was.splits.items() <= now.splits.items():
         raise _Differs("the source has changed since, and has other classes, fields or splits")
 
 
@@ -186,9 +184,8 @@ def _is_skipped(files: SampleFiles, skipped: list[Problem]) -> np.ndarray:
     """Return, for each sample, whether these problems name all of its files."""
     if not skipped:
         return np.zeros(len(files.stamps), bool)
-    paths = {encode_path(problem.path) for problem in skipped}
-    is_named = np.fromiter(map(paths.__contains__, files.all_paths), bool)
-    is_skipped: np.ndarray = (is_named[files.positions] | ~files.present).all(axis=1)
+    is_named = files.are_among(problem.path for problem in skipped)
+    is_skipped: np.ndarray = (is_named | ~files.present).all(axis=1)
     return is_skipped
 
 

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import suppress
-from itertools import pairwise
 
 import numpy as np
 
-from packer.base.errors import DamagedPack
+from packer.base.arrays import find_runs
 from packer.base.problems import Outcome, Problems, listed
-from packer.base.text import count, encode_path, first_few, printable
+from packer.base.text import count, first_few, printable
 from packer.builder.context import BuildContext
 from packer.builder.guards.leaks import find_leaks
 from packer.builder.publish import Published
@@ -63,11 +61,10 @@ def _packed_in_spite_of(problems: Problems) -> Iterator[str]:
 
 def _emptied_classes(wanted: WantedSamples, problems: Problems) -> Iterator[str]:
     """Name the classes that have an id but no sample, because all of their files are bad."""
-    bad_paths = {encode_path(path) for path in problems.paths(Outcome.BAD)}
+    bad_paths = problems.paths(Outcome.BAD)
     if not bad_paths:
         return
-    is_bad_file = np.fromiter(map(bad_paths.__contains__, wanted.files.all_paths), bool)
-    is_bad = is_bad_file[wanted.files.positions[:, 0]]
+    is_bad = wanted.files.are_among(bad_paths)[:, 0]
     emptied = np.setdiff1d(wanted.class_ids(is_bad), wanted.class_ids(~is_bad)).tolist()
     if names := [wanted.schema.classes[i] for i in emptied if i != NO_LABEL]:
         yield (
@@ -80,11 +77,10 @@ def _leaks(store: Store, content: Content) -> Iterator[str]:
     """Warn of exact copies of a sample that lie in different splits."""
     reader = ShardReader(store, content.shards, len(content.fields))
     hashes = np.zeros(len(reader), np.uint64)  # they stay 0 where an index is damaged
-    for shard, (start, end) in enumerate(pairwise(reader.starts)):
-        with suppress(DamagedPack):
-            hashes[start:end] = reader.shard_rows(shard).source_hashes(0)
-    split_ends = np.cumsum([split.samples for split in content.splits])
-    leaks = find_leaks(hashes, lambda ids: split_ends.searchsorted(ids, "right"))
+    for shard, rows in reader.sound_shard_rows():
+        hashes[reader.starts[shard] : reader.starts[shard + 1]] = rows.source_hashes(0)
+    split_starts = np.cumsum([0, *(split.samples for split in content.splits)])
+    leaks = find_leaks(hashes, lambda ids: find_runs(split_starts, ids))
     if len(leaks):
         first_path, second_path = map(printable, reader.paths(reader.locate(leaks[0])))
         yield (

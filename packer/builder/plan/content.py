@@ -17,7 +17,7 @@ def make_content(format: str, schema: PackSchema, shards: Mapping[str, Sequence[
         schema.classes,
         tuple(splits),
         schema.label_type,
-        schema.columns,
+        schema.metadata,
         category_ids=schema.category_ids,
     )
 

@@ -19,6 +19,7 @@ from packer.builder.write.sizes import size_policy
 from packer.builder.write.task import ShardTask, WriteSettings
 from packer.layout.listing import UNREAD
 from packer.pack.ledger import Ledger
+from packer.pack.reading.damage import names_for_repair
 from packer.pack.snapshot import FileNames, Shard
 
 
@@ -74,15 +75,13 @@ def write_shards(context: BuildContext, plan: BuildPlan) -> WrittenShards:
 
 
 def _settings(context: BuildContext, comparison: Comparison, tasks: int) -> WriteSettings:
-    # A repaired shard usually has its old bytes, and then replaces the damaged file.
-    damaged = [name for shard in comparison.existing.damaged for name in (shard.file, shard.index)]
     return WriteSettings(
         store=context.store,
         source=context.source,
         options=context.options,
         fields=comparison.wanted.schema.fields,
         build_key=comparison.existing.build_key,
-        names=FileNames.reusing(damaged, context.history.generation),
+        names=names_for_repair(comparison.existing.damaged, context.history.generation),
         threads=context.pool.threads_per_task(tasks),
         entry_points=plan_entry_points(context, comparison.wanted),
         sizes=size_policy(context),

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import json
-
 from packer.base.errors import BadSample
 from packer.media.image.origin import noted_shape, shape_of
+from packer.pack import index, labels
 from packer.pack.boxes import frame_of, size_tells_frame
 
 
 def remark_on_boxes(image: bytes, metadata: bytes) -> str | None:
     """Say why a sample's boxes may miss their objects, given its source file."""
-    label = json.loads(metadata or b"{}").get("label")
+    (label,) = labels.targets_in(index.parse_metadata([metadata]))
     if not label or not label["boxes"]:
         return None
     try:

@@ -7,7 +7,6 @@ relabelled keeps its values, and one that was edited or encoded anew loses them.
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from typing import NamedTuple
 
 import msgspec
@@ -19,7 +18,7 @@ from packer.base.pool import Pool
 from packer.base.progress import advance
 from packer.builder.write.columns import ColumnSamples, write_column
 from packer.builder.write.indexes import write_index
-from packer.pack.reading.damage import damaged_among
+from packer.pack.reading.damage import damaged_among, names_for_repair
 from packer.pack.reading.shards import ShardReader
 from packer.pack.snapshot import Column, ColumnShard, Content, FileNames, Shard
 from packer.storage import Store
@@ -77,8 +76,7 @@ def _carry(
         if not column.is_derived:  # a forged value passes its checksum, and builds compute these
             leaving = [shard for shard in leaving if shard not in damaged]
         finder = _ValueFinder(store, leaving)
-        repaired = [name for shard in damaged for name in (shard.file, shard.index)]
-        names = FileNames.reusing(repaired, generation)
+        names = names_for_repair(damaged, generation)
 
         def task(owner: Shard) -> _CarryTask:
             samples = ColumnSamples.read(store, content, column, owner)
@@ -108,12 +106,10 @@ class _ValueFinder:
     def __init__(self, store: Store, shards: Sequence[Shard]) -> None:
         everything = ShardReader(store, shards, 1)
         sound, keys, checksums = [], [np.empty(0, np.uint64)], [np.empty(0, np.uint64)]
-        for position, shard in enumerate(shards):
-            with suppress(DamagedPack):  # its values must be computed again
-                rows = everything.shard_rows(position)
-                sound.append(shard)
-                keys.append(rows.keys[:, 0].copy())
-                checksums.append(rows.source_hashes(0).copy())
+        for position, rows in everything.sound_shard_rows():  # the others' values are lost
+            sound.append(shards[position])
+            keys.append(rows.keys[:, 0].copy())
+            checksums.append(rows.source_hashes(0).copy())
         self._reader = ShardReader(store, sound, 1)
         self._checksums = np.concatenate(checksums)
         self._by_content = HashTable(self._checksums)

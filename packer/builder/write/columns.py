@@ -36,9 +36,13 @@ class ColumnSamples(NamedTuple):
     @classmethod
     def read(cls, store: Store, content: Content, column: Column, owner: Shard) -> ColumnSamples:
         reader = ShardReader(store, [owner], len(content.fields))
-        rows, paths = reader.shard_rows(0), reader.shard_descriptions(0)[0][0]
-        checksums = rows.checksums(content.field_position(column.source))
-        return cls(rows.keys, paths, checksums, owner.adopted)
+        return cls.in_shard(reader, content.field_position(column.source))
+
+    @classmethod
+    def in_shard(cls, reader: ShardReader, source: int) -> ColumnSamples:
+        """Read them from a reader of the owner alone. `source` is the source field's position."""
+        rows, (paths, _) = reader.shard_rows(0), reader.shard_descriptions(0)
+        return cls(rows.keys, paths[0], rows.checksums(source), reader.shards[0].adopted)
 
     def blank_rows(self) -> Rows:
         return Rows.blank(self.keys, np.full(len(self.keys), labels.NO_LABEL, np.uint64), 1)
@@ -74,7 +78,7 @@ def write_column(
         digest, size = check_and_hash(path, rows)
         file = names.name(digest, suffix)
         store.put(path, f"shards/{file}")
-    Ledger(store).forget("damaged", file)
+    Ledger(store).forget_damaged(file)
     shard = write_index(
         store, names, rows, samples.paths, file=file, size=size, extensions=extensions
     )

@@ -14,7 +14,7 @@ from packer.pack import index
 from packer.pack.index import Rows
 from packer.pack.ledger import Ledger
 from packer.pack.reading.shards import ShardReader
-from packer.pack.snapshot import FileNames, Shard, digest_in_name
+from packer.pack.snapshot import FileNames, Shard
 
 
 class ReindexTask(NamedTuple):
@@ -50,7 +50,7 @@ def reindex(task: ReindexTask) -> Shard:
     Ledger(reader.store).note_stamps(shard, task.stamps)
     advance(len(rows))
 
-    first_index = old.first_index if old.deferred else digest_in_name(old.index)
-    if digest_in_name(shard.index) == first_index:  # as after a relabel that was undone
+    first_index = old.first_index if old.deferred else old.index_digest
+    if shard.index_digest == first_index:  # as after a relabel that was undone
         return shard
     return msgspec.structs.replace(shard, deferred=True, first_index=first_index, unused=old.unused)

@@ -81,7 +81,7 @@ def _note_finished(task: ShardTask, collector: SampleCollector, shard: Shard) ->
     """Leave the notes with which the next build can use this shard, even if this one is killed."""
     settings, ledger = task.settings, Ledger(task.settings.store)
     ledger.note_stamps(shard, collector.stamps[collector.packed])
-    ledger.forget("damaged", shard.file)
+    ledger.forget_damaged(shard.file)
     skipped = [problem for problem in collector.problems if problem.outcome in SKIPPED]
     generation = settings.names.generation
     ledger.note_finished(

@@ -23,15 +23,19 @@ from functools import cached_property, partial
 import numpy as np
 from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
 
-from packer.base.arrays import HashTable, groups, is_in_sorted
+from packer import media
+from packer.base.arrays import HashTable, find_runs, groups, is_in_sorted
 from packer.pack.history import Overtaken
 from packer.pack.reading.shards import ShardReader
 from packer.pack.snapshot import Content
 from packer.storage import Store
 
+# The kinds that a derived field can have, and how messages speak of their values.
+KIND_PHRASES = {media.ARRAY.name: "an array", media.TEXT.name: "text", media.JSON.name: "JSON"}
+
 _FOLDER = "ledger/derived"
 _ENTRY = np.dtype([(name, "<u8") for name in ("source", "start", "end", "checksum")])
-_TABLE_NAME = re.compile(r"[^-]+-[0-9a-f]+-(array|text|json)-[0-9a-f]+\.table")
+_TABLE_NAME = re.compile(rf"[^-]+-[0-9a-f]+-({'|'.join(KIND_PHRASES)})-[0-9a-f]+\.table")
 
 
 @dataclass(frozen=True)
@@ -136,7 +140,7 @@ class Checkpoints:
         """
         places = self._places.find(sources)
         values = [b""] * len(sources)
-        for number, wanted in groups(self._starts.searchsorted(places, side="right") - 1):
+        for number, wanted in groups(find_runs(self._starts, places)):
             checkpoint = self._checkpoints[number]
             found = checkpoint.read(self._store, places[wanted] - self._starts[number])
             if found is None:

@@ -13,8 +13,9 @@ from packer.builder.write.columns import ColumnSamples, write_column
 from packer.commands.derive.checkpoints import Checkpoints
 from packer.commands.derive.compute import SAVE_SECONDS
 from packer.commands.derive.plan import DerivePlan, has_value
+from packer.pack.reading.damage import names_for_repair
 from packer.pack.reading.shards import ShardReader
-from packer.pack.snapshot import Column, ColumnShard, FileNames, Shard
+from packer.pack.snapshot import Column, ColumnShard, Shard
 from packer.storage import Store
 
 _BYTES_AT_ONCE = 32 << 20
@@ -32,9 +33,7 @@ class ColumnCommitter:
     def commit(self, plan: DerivePlan, column: Column, advance: Callable[[int], None]) -> Published:
         """Complete the field in the next snapshot, or raise `Overtaken`."""
         head, generation = plan.history.head, plan.history.generation
-        # Values that are computed again may have their old bytes, and then replace the bad file.
-        repaired = [name for shard in plan.damaged for name in (shard.file, shard.index)]
-        names = FileNames.reusing(repaired, generation)
+        names = names_for_repair(plan.damaged, generation)
 
         by_index = {}
         for owner, earlier in plan.unfinished.items():

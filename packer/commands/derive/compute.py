@@ -11,10 +11,10 @@ import numpy as np
 
 from packer.base.errors import BadSample, PackerError, UsageError
 from packer.base.text import count, first_few, printable
-from packer.commands.derive.checkpoints import Checkpoints
+from packer.commands.derive.checkpoints import KIND_PHRASES, Checkpoints
 from packer.commands.derive.inputs import InputBatch
 from packer.commands.derive.request import Function
-from packer.commands.derive.results import KIND_PHRASES, encode_result, split_results
+from packer.commands.derive.results import encode_result, split_results
 from packer.storage import threads
 
 # Results are saved once they reach any of these. The share keeps a short run's loss small too.

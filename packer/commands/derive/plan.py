@@ -8,6 +8,7 @@ import numpy as np
 
 from packer.commands.derive.request import DeriveRequest
 from packer.pack.history import History
+from packer.pack.reading.columns import are_stale
 from packer.pack.reading.damage import damaged_among
 from packer.pack.reading.shards import ShardReader
 from packer.pack.snapshot import Column, Shard
@@ -65,5 +66,5 @@ def has_value(store: Store, values: Shard | None, sources: np.ndarray) -> np.nda
     if values is None:
         return np.zeros(len(sources), bool)
     rows = ShardReader(store, [values], 1).shard_rows(0)
-    found: np.ndarray = rows.present(0) & (rows.source_hashes(0) == sources)
+    found: np.ndarray = rows.present(0) & ~are_stale(rows, sources)
     return found

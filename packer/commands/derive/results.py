@@ -7,14 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from packer import media
 from packer.base.errors import BadSample
 from packer.base.text import count
 from packer.sources.objects.encode import EncodedValue, encode
 from packer.sources.objects.values import is_a, to_numpy
-
-# The kinds that a derived field can have, and how messages speak of their values.
-KIND_PHRASES = {media.ARRAY.name: "an array", media.TEXT.name: "text", media.JSON.name: "JSON"}
 
 _TORCH_FLOATS_IN_NUMPY = ("torch.float16", "torch.float32", "torch.float64")
 

@@ -15,7 +15,12 @@ import numpy as np
 from packer.base.errors import DamagedPack, PackerError, UsageError
 from packer.base.text import count
 from packer.builder.publish import NextSnapshot, Published, publish
-from packer.commands.derive.checkpoints import Checkpoints, delete_files, files_of_field
+from packer.commands.derive.checkpoints import (
+    KIND_PHRASES,
+    Checkpoints,
+    delete_files,
+    files_of_field,
+)
 from packer.commands.derive.commit import ColumnCommitter
 from packer.commands.derive.compute import FunctionRunner, ResultSaver
 from packer.commands.derive.inputs import InputReader
@@ -23,7 +28,6 @@ from packer.commands.derive.plan import DerivePlan, plan_values
 from packer.commands.derive.progress import say, showing
 from packer.commands.derive.ranks import JobRank, Waiter
 from packer.commands.derive.request import DeriveReport, DeriveRequest, Function
-from packer.commands.derive.results import KIND_PHRASES
 from packer.pack.history import History, Overtaken, retrying
 from packer.pack.snapshot import Changes, Column, Snapshot
 from packer.pack.warnings import UPGRADED

@@ -10,7 +10,7 @@ import numpy as np
 from packer.base.problems import Problem
 from packer.base.text import count, first_few, printable
 from packer.commands.info.statistics import Statistics
-from packer.pack.labels import has_several_classes
+from packer.pack.labels import first_class_id, has_several_classes
 from packer.pack.snapshot import Content
 from packer.pack.warnings import missing_field_warning, snapshot_warnings
 
@@ -96,8 +96,7 @@ def _absent_classes(statistics: Statistics) -> Iterator[str]:
                 f"{effect} what it lacks."
             )
     unused = ~used
-    if content.label_type == "boxes":
-        unused[0] = False  # the background
+    unused[: first_class_id(content.label_type)] = False
     if unused.any():
         yield f"The pack has no samples of {_classes(content, unused)}. The ids stay reserved."
 

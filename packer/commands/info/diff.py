@@ -22,7 +22,7 @@ from packer.pack.history import History
 from packer.pack.index import find_keys
 from packer.pack.labels import label_type_of, read_named_labels
 from packer.pack.ledger import HeldBuild, find_held_build
-from packer.pack.snapshot import Content, GcRecord, Snapshot
+from packer.pack.snapshot import KEEP_SAMPLES, Content, GcRecord, Snapshot
 from packer.storage import Store
 
 HELD = "held"  # names the held build in place of a snapshot
@@ -142,7 +142,7 @@ def _previous(history: History, snapshot: Snapshot) -> Snapshot:
     changes_of_samples = (
         record.number
         for record in history.newest_first()
-        if not isinstance(record, GcRecord) and record.action not in ("compact", "derive")
+        if not isinstance(record, GcRecord) and record.action not in KEEP_SAMPLES
     )
     last_change = next((number for number in changes_of_samples if number <= snapshot.number), 0)
     for end in (last_change, snapshot.number):

@@ -11,6 +11,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from packer.base.arrays import find_runs
+
 
 @dataclass(frozen=True)
 class Duplicates:
@@ -64,7 +66,7 @@ def find_duplicates(
 
     # These three have one value for each member.
     groups = repeated.searchsorted(hashes[members])
-    splits = split_starts.searchsorted(members, side="right") - 1
+    splits = find_runs(split_starts, members)
     codes = label_codes(ids)[by_group]
 
     bounds = np.append(0, np.bincount(groups).cumsum())

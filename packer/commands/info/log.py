@@ -32,7 +32,7 @@ def log(store: Store) -> list[dict[str, Any]]:
             "derived": {} if isinstance(record, Removed) else describe_derived(record.content),
             "tags": tags[record.number],
             "latest": record.number == head.number,
-            "held": record.number == head.number and history.held,
+            "held": record.number == head.number and history.blocks_builds,
             "removed": isinstance(record, Removed),
         }
         for record in history.newest_first()

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
+from packer.base.arrays import find_runs, slices
 from packer.base.text import decode_path
 from packer.commands.info.duplicates import find_duplicates
 from packer.pack import labels
@@ -57,7 +58,7 @@ class Statistics:
 
     def split_of(self, ids: np.ndarray) -> np.ndarray:
         """Return the position of each sample's split."""
-        return self.split_starts.searchsorted(ids, side="right") - 1
+        return find_runs(self.split_starts, ids)
 
     def class_members(self) -> tuple[np.ndarray, np.ndarray]:
         """Return sample ids beside their class ids. A sample with several classes repeats."""
@@ -140,13 +141,10 @@ class Statistics:
         codes = np.full(len(ids), NO_CLASS)
         split_is_labelled = np.array([split.labelled for split in self.content.splits])
         labelled = np.flatnonzero(split_is_labelled[self.split_of(ids)])
-        for start in range(0, len(labelled), _ROWS_AT_ONCE):
-            piece = labelled[start : start + _ROWS_AT_ONCE]
+        for part in slices(len(labelled), _ROWS_AT_ONCE):
+            piece = labelled[part]
             targets = labels.read_labels(self.reader, self.reader.locate(ids[piece]), label_type)
-            if label_type == "multi":
-                targets = list(map(sorted, targets))
-            elif label_type == "boxes":  # copies of an image have ids of their own
-                targets = [sorted(zip(target["labels"], target["boxes"])) for target in targets]
+            targets = [labels.comparable(target, label_type) for target in targets]
             # Dropping a bit keeps the hash positive as an int64.
             codes[piece] = [xxh3_64_intdigest(repr(target).encode()) >> 1 for target in targets]
         return codes

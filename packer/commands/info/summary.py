@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from itertools import islice
 from typing import Any
 
@@ -14,7 +13,7 @@ from packer.commands.info.data_warnings import data_warnings
 from packer.commands.info.log import iso_time
 from packer.commands.info.statistics import Statistics
 from packer.pack.history import History
-from packer.pack.labels import label_type_of
+from packer.pack.labels import distinct_class_names, first_class_id, label_type_of
 from packer.pack.ledger import Ledger, find_held_build
 from packer.pack.snapshot import Snapshot
 from packer.storage import Store
@@ -81,10 +80,7 @@ def _held_warning(history: History) -> list[str]:
 def _class_counts(statistics: Statistics) -> dict[str, dict[str, int]]:
     """Return the samples of each class, for each split. With boxes, return the objects."""
     content = statistics.content
-    first = 1 if content.label_type == "boxes" else 0  # no object is background
-    # A dataset's own list may use a name twice, as ImageNet's does with "crane".
-    uses = Counter(content.classes)
-    names = [f"{name} ({i})" if uses[name] > 1 else name for i, name in enumerate(content.classes)]
+    first, names = first_class_id(content.label_type), distinct_class_names(content.classes)
     return {
         split.name: dict(zip(names[first:], counts[first:].tolist())) if split.labelled else {}
         for split, counts in zip(content.splits, statistics.class_counts)

@@ -11,17 +11,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from packer.base.limits import Limits
-from packer.base.text import printable
 from packer.commands.info.statistics import Statistics
 from packer.commands.info.summary import summarise
 from packer.commands.preview import charts, page
 from packer.commands.preview.gallery import Gallery
-from packer.commands.preview.reading import PreviewReader
+from packer.commands.preview.reading import MOST_DAMAGE_WARNINGS, PreviewReader
 from packer.media.image import decode
 from packer.pack.history import History
-from packer.storage import Store, explained, replace_file
-
-_MOST_DAMAGE_WARNINGS = 3
+from packer.storage import Store
 
 
 def preview(
@@ -56,7 +53,7 @@ def preview(
         result["warnings"] = [*warnings, *result["warnings"]]
     duplicate_groups = gallery.duplicate_groups()
     fields = charts.field_charts(statistics, reader)
-    result["warnings"] = [*reader.damage[:_MOST_DAMAGE_WARNINGS], *result["warnings"]]
+    result["warnings"] = [*reader.damage[:MOST_DAMAGE_WARNINGS], *result["warnings"]]
 
     html = page.render(
         result,
@@ -66,11 +63,8 @@ def preview(
         fields=fields,
         targets=charts.target_charts(statistics),
     )
-    with explained(f"write {printable(target)}"):
-        replace_file(target, html)
     return result | {
-        "file": str(target),
-        "file_size": len(html),
+        **page.write(target, html),
         "shown": len({card["path"] for group in sample_groups for card in group["cards"]}),
         "image_sizes": {field.name: field.images for field in fields if field.images},
         "damaged": bool(reader.damage),

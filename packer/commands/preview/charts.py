@@ -14,7 +14,7 @@ from packer import media
 from packer.base.errors import BadSample
 from packer.base.units import show_size
 from packer.commands.info.statistics import Statistics
-from packer.commands.preview.reading import READ_BUDGET, PreviewReader
+from packer.commands.preview.reading import READ_BUDGET, PreviewReader, some_positions
 from packer.media.image import ImageHeader
 from packer.pack.index import Rows
 from packer.pack.labels import read_labels
@@ -51,7 +51,7 @@ class FieldCharts:
 
 def field_charts(statistics: Statistics, reader: PreviewReader) -> list[FieldCharts]:
     """Chart each field's file sizes, and whatever else its kind can measure."""
-    sampled = statistics.reader.locate(_draw(statistics.content.samples, _MOST_ROWS))
+    sampled = statistics.reader.locate(some_positions(statistics.content.samples, _MOST_ROWS))
     result = []
     for position, field in enumerate(statistics.content.fields):
         kind = media.kind_named(field.kind)
@@ -82,18 +82,13 @@ def target_charts(statistics: Statistics) -> list[Histogram]:
     for split, start in zip(content.splits, statistics.split_starts):
         if split.name not in statistics.target_ranges:
             continue
-        rows = reader.locate(start + _draw(split.samples, _MOST_ROWS))
+        rows = reader.locate(start + some_positions(split.samples, _MOST_ROWS))
         columns = np.array(read_labels(reader, rows, content.label_type)).reshape(len(rows), -1).T
         for number, column in enumerate(columns[:_MOST_TARGET_COLUMNS], 1):
             name = f"target {number}" if len(columns) > 1 else "target"
             if chart := _histogram(f"{split.name} {name}".strip(), column, "{:.4g}".format):
                 charts.append(chart)
     return charts
-
-
-def _draw(total: int, limit: int) -> np.ndarray:
-    """Return at most `limit` random positions below `total`, sorted, and the same each time."""
-    return np.sort(np.random.default_rng(0).choice(total, min(total, limit), replace=False))
 
 
 def _length_chart(kind: media.Kind, rows: Rows, field: int) -> Histogram | None:
@@ -115,7 +110,7 @@ def _image_headers(
     if not isinstance(kind, media.ImageKind) or not len(rows):
         return []
     fit_in_budget = int(READ_BUDGET // max(1, rows.sizes(field).mean()))
-    rows = rows[_draw(len(rows), min(_MOST_IMAGES, max(_FEWEST_IMAGES, fit_in_budget)))]
+    rows = rows[some_positions(len(rows), min(_MOST_IMAGES, max(_FEWEST_IMAGES, fit_in_budget)))]
     reader.read_ahead(rows, [field])
     headers = []
     for i in range(len(rows)):

@@ -13,23 +13,21 @@ from typing import Any
 import numpy as np
 
 from packer.base.limits import Limits
-from packer.base.text import printable
 from packer.builder.report import describe_limit
 from packer.commands.info.diff import Diff, PackState, without_samples
 from packer.commands.info.statistics import Statistics
 from packer.commands.preview import page
 from packer.commands.preview.gallery import TileMaker
-from packer.commands.preview.reading import PreviewReader
+from packer.commands.preview.reading import MOST_DAMAGE_WARNINGS, PreviewReader, some_positions
 from packer.media.image import decode
 from packer.pack.changes import ComparedSamples
 from packer.pack.labels import show_change
-from packer.storage import Store, explained, replace_file
+from packer.storage import Store
 
 _MOST_ENTRIES = 200  # in one section
 _MOST_CLASS_ROWS = 1000
 _MOST_LABEL_CHANGES = 10
 _MOST_CHANGES_ON_A_CARD = 5
-_MOST_DAMAGE_WARNINGS = 3
 
 Card = dict[str, Any]
 
@@ -41,7 +39,7 @@ def write_diff_page(diff: Diff, out: str) -> dict[str, Any]:
     new = _Side(diff.after, diff.new, diff.describe_new)
     decode.allow(max(old.limits.max_pixels, new.limits.max_pixels))
     sections = _sections(diff, old, new)
-    damage = [*old.reader.damage, *new.reader.damage][:_MOST_DAMAGE_WARNINGS]
+    damage = [*old.reader.damage, *new.reader.damage][:MOST_DAMAGE_WARNINGS]
     exceeded = [check for check in overview["limits"] if check["exceeded"]]
     html = page.render_template(
         "diff.html",
@@ -54,9 +52,7 @@ def write_diff_page(diff: Diff, out: str) -> dict[str, Any]:
         label_changes=_label_changes(diff),
         sections=sections,
     )
-    with explained(f"write {printable(target)}"):
-        replace_file(target, html)
-    return {"file": str(target), "file_size": len(html), "warnings": damage}
+    return page.write(target, html) | {"warnings": damage}
 
 
 class _Side:
@@ -114,8 +110,7 @@ def _sections(diff: Diff, old: _Side, new: _Side) -> list[dict[str, Any]]:
     sections = []
     for title, samples, make_entries in present:
         shown = min(len(samples), _MOST_ENTRIES, max(1, share))
-        chosen = np.random.default_rng(0).choice(len(samples), shown, replace=False)
-        entries = make_entries(samples[np.sort(chosen)])
+        entries = make_entries(samples[some_positions(len(samples), shown)])
         entries.sort(key=lambda cards: cards[-1]["path"])
         anchor = title.lower().replace(" ", "-")
         sections.append({"id": anchor, "title": title, "samples": len(samples), "entries": entries})

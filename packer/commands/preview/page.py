@@ -19,6 +19,8 @@ from packer.base.errors import UsageError
 from packer.base.text import count, printable
 from packer.base.units import show_size
 from packer.commands.preview.gallery import largest_and_smallest
+from packer.pack.labels import first_class_id
+from packer.storage import explained, replace_file
 
 _MOST_CLASS_ROWS = 1000
 _MOST_SPLIT_COLUMNS = 12
@@ -62,6 +64,13 @@ def checked_path(path: str, flag: str) -> Path:
     return target
 
 
+def write(target: Path, html: bytes) -> dict[str, Any]:
+    """Write a page to its `checked_path`, and return what a command's result says about it."""
+    with explained(f"write {printable(target)}"):
+        replace_file(target, html)
+    return {"file": str(target), "file_size": len(html)}
+
+
 def _resource(name: str) -> str:
     return (resources.files(__package__) / name).read_text("utf-8")
 
@@ -85,7 +94,7 @@ def _class_table(pack: dict[str, Any]) -> dict[str, Any] | None:
     by_split = {split: counts for split, counts in pack["class_counts"].items() if counts}
     if not by_split:
         return None
-    first_id = 1 if pack["label_type"] == "boxes" else 0  # the background is not counted
+    first_id = first_class_id(pack["label_type"])
     names = pack["classes"][first_id:]
     counts = np.array([list(by_class.values()) for by_class in by_split.values()])
     totals = counts.sum(axis=0)

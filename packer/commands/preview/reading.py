@@ -5,15 +5,23 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import suppress
 
+import numpy as np
+
 from packer.base.errors import BadSample, DamagedPack
 from packer.base.units import show_size
 from packer.pack.index import Rows
 from packer.pack.reading.shards import ShardReader
 
 READ_BUDGET = 200_000_000  # about the bytes that one section of the page may read
+MOST_DAMAGE_WARNINGS = 3  # on one page
 _LARGEST_FILE = 100_000_000
 # A mapped page counts as our memory, and so do its neighbours.
 _READS_BETWEEN_UNMAPPING = 64
+
+
+def some_positions(total: int, limit: int) -> np.ndarray:
+    """Return at most `limit` random positions below `total`, sorted, and the same each time."""
+    return np.sort(np.random.default_rng(0).choice(total, min(total, limit), replace=False))
 
 
 class PreviewReader:

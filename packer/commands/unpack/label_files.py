@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import itertools
 import json
 import os
 import shlex
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import Any, TextIO
 
 from packer.base.text import decode_path
 from packer.commands.info.table import write_json_lines
@@ -27,66 +26,77 @@ def write_labels(
 
     Return the names of those files, and the command that packs `target` again.
     """
-    content = snapshot.content
+    content, files = snapshot.content, _NewFiles(target)
     command = ["packer", "build", target, "--format", content.format]
     for name in ("field", "kind"):
-        command += [
-            word for value in snapshot.options.get(name, ()) for word in (flag(name), value)
-        ]
+        for value in snapshot.options.get(name, ()):
+            command += [flag(name), value]
     if labels.label_type_of(content) == "boxes":
-        return _write_boxes(store, snapshot, target, command)
-    if _paths_tell_all(store, content):
-        return [], shlex.join(command)
-
-    written = [_free_name(target, "labels", ".jsonl")]
-    with open(os.path.join(target, written[0]), "x", encoding="utf-8") as file:
-        write_json_lines(_rows(store, content), file)
-    has_splits = bool(content.splits[0].name)
-    command += ["--labels", os.path.join(target, written[0]), "--file-column", "path"]
-    command += ["--split-column", _split_column(content) if has_splits else "none"]
-    if label_type := labels.label_type_of(content):
-        command += ["--label-column", "label", "--label-type", label_type]
-    else:
-        command.append("--no-labels")
-    if label_type and content.classes:
-        written.append(_free_name(target, "classes", ".json"))
-        with open(os.path.join(target, written[1]), "x", encoding="utf-8") as file:
-            json.dump(content.classes, file, indent=0)
-        command += ["--classes", os.path.join(target, written[1])]
-    if has_cls_files:
-        command += ["--exclude", "*.cls"]
-    return written, shlex.join(command)
+        command += _write_boxes(store, snapshot, files)
+    elif not _paths_tell_all(store, content):
+        command += _write_table(store, content, files)
+        if has_cls_files:
+            command += ["--exclude", "*.cls"]
+    return files.names, shlex.join(command)
 
 
-def _write_boxes(
-    store: Store, snapshot: Snapshot, target: str, command: list[str]
-) -> tuple[list[str], str]:
-    """Write a COCO file for each split, and a table for any metadata."""
-    content, written = snapshot.content, []
+class _NewFiles:
+    """Writes files into a folder, under names that no unpacked file has. Each returns its path."""
+
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+        self.names: list[str] = []
+
+    def write_json(self, stem: str, value: Any, indent: int | None = None) -> str:
+        with self._create(stem, ".json") as file:
+            json.dump(value, file, indent=indent)
+            return file.name
+
+    def write_table(self, stem: str, rows: Iterable[dict[str, Any]]) -> str:
+        with self._create(stem, ".jsonl") as file:
+            write_json_lines(rows, file)
+            return file.name
+
+    def _create(self, stem: str, extension: str) -> TextIO:
+        name, number = stem + extension, 0
+        while os.path.lexists(os.path.join(self._folder, name)):
+            number += 1
+            name = f"{stem}-{number}{extension}"
+        self.names.append(name)
+        return open(os.path.join(self._folder, name), "x", encoding="utf-8")
+
+
+def _write_table(store: Store, content: Content, files: _NewFiles) -> list[str]:
+    """Write a label table and any class list. Return the flags with which a build reads them."""
+    has_splits, label_type = bool(content.splits[0].name), labels.label_type_of(content)
+    table = files.write_table("labels", _rows(store, content))
+    flags = ["--labels", table, "--file-column", "path"]
+    flags += ["--split-column", _split_column(content) if has_splits else "none"]
+    if label_type is None:
+        return [*flags, "--no-labels"]
+    flags += ["--label-column", "label", "--label-type", label_type]
+    if content.classes:
+        flags += ["--classes", files.write_json("classes", content.classes, indent=0)]
+    return flags
+
+
+def _write_boxes(store: Store, snapshot: Snapshot, files: _NewFiles) -> list[str]:
+    """Like `_write_table`, with a COCO file for each split, and a table only for metadata."""
+    content, flags = snapshot.content, []
     for split in content.splits:
-        written.append(_free_name(target, f"boxes-{split.name}".rstrip("-"), ".json"))
-        path = os.path.join(target, written[-1])
-        with open(path, "x", encoding="utf-8") as file:
-            json.dump(as_coco(store, content, split), file)
-        command += ["--boxes", f"{split.name}={path}" if split.name else path]
+        path = files.write_json(f"boxes-{split.name}".rstrip("-"), as_coco(store, content, split))
+        flags += ["--boxes", f"{split.name}={path}" if split.name else path]
     if not content.splits[0].name:
-        command += ["--split-column", "none"]
+        flags += ["--split-column", "none"]
     if frame := snapshot.options.get("boxes_on"):
-        command += ["--boxes-on", str(frame)]
-    written.append(_free_name(target, "classes", ".json"))
-    with open(os.path.join(target, written[-1]), "x", encoding="utf-8") as file:
-        json.dump(content.classes, file, indent=0)
-    command += ["--classes", os.path.join(target, written[-1])]
+        flags += ["--boxes-on", str(frame)]
+    flags += ["--classes", files.write_json("classes", content.classes, indent=0)]
     if content.metadata:
-        written.append(_free_name(target, "metadata", ".jsonl"))
         columns = ("path", *content.metadata)
-        with open(os.path.join(target, written[-1]), "x", encoding="utf-8") as file:
-            write_json_lines(
-                ({c: row.get(c) for c in columns} for row in _rows(store, content)), file
-            )
-        command += ["--labels", os.path.join(target, written[-1]), "--file-column", "path"]
-        command += ["--label-column", "none"]
-    return written, shlex.join(command)
+        rows = ({name: row.get(name) for name in columns} for row in _rows(store, content))
+        flags += ["--labels", files.write_table("metadata", rows), "--file-column", "path"]
+        flags += ["--label-column", "none"]
+    return flags
 
 
 def _rows(store: Store, content: Content) -> Iterator[dict[str, Any]]:
@@ -124,9 +134,3 @@ def _paths_tell_all(store: Store, content: Content) -> bool:
         if "label" in row:
             classes.add(row["label"])
     return sorted(classes) == list(content.classes)
-
-
-def _free_name(folder: str, stem: str, extension: str) -> str:
-    """Return a name that no unpacked file has."""
-    names = (f"{stem}{f'-{n}' if n else ''}{extension}" for n in itertools.count())
-    return next(name for name in names if not os.path.lexists(os.path.join(folder, name)))

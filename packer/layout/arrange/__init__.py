@@ -17,22 +17,18 @@ from packer.base.arrays import narrow
 from packer.base.errors import UsageError
 from packer.base.guesses import Guesses
 from packer.base.limits import OverLimit
-from packer.base.problems import Outcome, Problem, problems_for
+from packer.base.problems import REST_OF_SAMPLE, Outcome, Problem, problems_for
 from packer.base.text import decode_path, printable
 from packer.base.text.texts import Texts
 from packer.layout import folders, globs
 from packer.layout.arrange.inputs import Inputs, read_inputs
 from packer.layout.arrange.own_layout import adapt_own_layout
 from packer.layout.classes.ids import assign_class_ids
-from packer.layout.classes.lists import open_class_list as open_class_list
-from packer.layout.folders.doubts import warn_of_shifted_ids as warn_of_shifted_ids
 from packer.layout.folders.placing import CLASS_FOLDERS
-from packer.layout.listing import FileReader as FileReader
 from packer.layout.listing import Listing
 from packer.layout.plausibility import check_plausibility
 from packer.layout.samples import NO_FILE, NO_SPLIT, SampleLayout
 from packer.layout.splits.by_hash import draw_new_splits, drop_empty_splits
-from packer.layout.tables.documents import Document as Document
 from packer.layout.tables.documents import DocumentReader
 from packer.options import Options
 from packer.pack import labels
@@ -139,7 +135,7 @@ def _skip_large_files(layout: SampleLayout, listing: Listing, limit: int) -> Sam
         if too_large[i]:
             reason = str(OverLimit.size("has", listing.sizes[i], limit))
         else:
-            reason = "another file of its sample was skipped"
+            reason = REST_OF_SAMPLE
         problems.append(Problem(decode_path(listing.paths[i]), Outcome.BAD, reason))
     return layout.select(~unwanted).with_problems(problems)
 

@@ -66,7 +66,7 @@ def apply_boxes(
     guesses: Guesses,
 ) -> SampleLayout:
     """Return only the annotated samples, with the pack's class ids. `reserved` keep theirs."""
-    if (kind := layout.fields[0].kind) != media.IMAGE.name:
+    if media.kind_named(kind := layout.fields[0].kind) is not media.IMAGE:
         raise UsageError(
             f"--boxes needs images, but the samples are {kind} files. With --field, name the "
             "images first, as in --field image=images --field mask=masks."

@@ -98,9 +98,7 @@ class DocumentReader:
         source, listing = self.source
         with _explained(printable(path)):
             if position is not None:
-                size, stamp = int(listing.sizes[position]), int(listing.stamps[position])
-                self.require_small(path, size)
-                return bytes(source.read(listing.paths[position], size, stamp)[0])
+                return self._read_listed(path, position, source, listing)
             if is_url(path) or os.path.isabs(path):
                 return self._download(path) if is_url(path) else self._read_outside(path)
         raise _not_found(path, source)
@@ -136,11 +134,15 @@ class DocumentReader:
         if listed_path not in listing.paths:
             raise _not_found(path, source)
         position = listing.paths.index(listed_path)
-        size = int(listing.sizes[position])
-        self.require_small(path, size)
-        data, _ = source.read(listed_path, size, int(listing.stamps[position]))
+        data = self._read_listed(path, position, source, listing)
         folder = decode_path(listed_path[: listed_path.rfind(b"/") + 1])
         return replace(self._parse(name, data), folder=folder, position=position)
+
+    def _read_listed(self, path: str, position: int, source: FileReader, listing: Listing) -> bytes:
+        size, stamp = int(listing.sizes[position]), int(listing.stamps[position])
+        self.require_small(path, size)
+        data, _ = source.read(listing.paths[position], size, stamp)
+        return bytes(data)
 
     def _parse(self, name: str, data: bytes) -> Document:
         """Refuse a file that is empty, or is neither text nor a binary table."""

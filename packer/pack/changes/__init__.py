@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from packer.base.arrays import combine_hashes, is_in_sorted, pair_equal
-from packer.base.errors import DamagedPack
 from packer.pack.index import Rows, find_keys
 from packer.pack.reading.shards import ShardReader
 from packer.pack.snapshot import Changes, Content, Shard, Snapshot
@@ -105,7 +103,7 @@ class ComparedSamples(NamedTuple):
     ) -> ComparedSamples:
         """Like `read`, without the samples of any shard whose index is lost or damaged."""
         reader = ShardReader(store, [shard for _, shard in shards], fields)
-        sound = [shard for i, shard in enumerate(shards) if reader.has_sound_index(i)]
+        sound = [shards[position] for position, _ in reader.sound_shard_rows()]
         return cls.read(store, sound, fields)
 
 
@@ -218,12 +216,11 @@ class _Fingerprinted(NamedTuple):
         """Shards whose indexes are lost or damaged are left out."""
         reader = ShardReader(store, [shard for _, shard in shards], fields)
         sound, splits, fingerprints = [], [], []
-        for position, (split, shard) in enumerate(shards):
-            with suppress(DamagedPack):
-                table = SampleTable.of_rows(reader.shard_rows(position))
-                fingerprints.append(table.fingerprints(split_names.index(split)))
-                sound.append(shard)
-                splits.append(split)
+        for position, rows in reader.sound_shard_rows():
+            split, shard = shards[position]
+            fingerprints.append(SampleTable.of_rows(rows).fingerprints(split_names.index(split)))
+            sound.append(shard)
+            splits.append(split)
         return cls(ShardReader(store, sound, fields), splits, fingerprints)
 
     def not_in(self, other: _Fingerprinted) -> tuple[SampleTable, SampleSplits]:

@@ -47,7 +47,7 @@ class LabelledSamples(NamedTuple):
         if labels.is_class_id(self.label_type):
             stored = labels.class_ids_or_none(self.table.class_ids[ids])
         else:
-            stored = [entry.get("label") for entry in self.metadata(ids)]
+            stored = labels.targets_in(self.metadata(ids))
         return labels.with_class_names(stored, self.label_type, self.classes)
 
     def label_hashes(self, ids: np.ndarray) -> np.ndarray:

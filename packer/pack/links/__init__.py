@@ -19,7 +19,7 @@ from packer.pack import formats
 from packer.pack.history import History
 from packer.pack.ledger import Ledger
 from packer.pack.links import dataset_card
-from packer.pack.snapshot import Content, Shard
+from packer.pack.snapshot import Content, Shard, digest_in_name
 from packer.storage import Store
 
 # What `Store.links` returns: each name at the top of the pack, and the file that it points at.
@@ -121,7 +121,7 @@ def _surplus(store: Store, links: dict[str, Shard], entries: TopEntries) -> list
     unwanted = [name for name in entries if name not in links and _link_pattern().fullmatch(name)]
     if not unwanted:
         return []
-    stored_digests = {name[:32] for name in store.names("shards")}
+    stored_digests = set(map(digest_in_name, store.names("shards")))
     return [name for name in unwanted if entries[name] or _digest(store, name) in stored_digests]
 
 

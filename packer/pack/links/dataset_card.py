@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import glob
 import json
-from collections import Counter
 from collections.abc import Collection
 from contextlib import suppress
 from typing import Any
@@ -72,7 +71,8 @@ def _split_names(content: Content) -> list[str]:
     """Return distinct names that Hugging Face accepts, which have only letters, digits and _."""
     own = ["".join(c if c.isalnum() else "_" for c in split.name) for split in content.splits]
     usual = [_SPLIT_NAMES.get(name.lower(), name.lower()) for name in own]
-    return _distinct(usual if len(set(usual)) == len(usual) else own, "{}_{}")
+    names = usual if len(set(usual)) == len(usual) else own
+    return [f"{name}_{i}" if names.count(name) > 1 else name for i, name in enumerate(names)]
 
 
 def _features(content: Content) -> list[dict[str, Any]] | None:
@@ -82,7 +82,8 @@ def _features(content: Content) -> list[dict[str, Any]] | None:
     """
     label_type = labels.label_type_of(content)
     has_class_ids = labels.is_class_id(label_type) and len(content.classes) <= _MOST_CLASSES
-    if not has_class_ids and label_type != "boxes":  # whose entries differ between samples
+    # Hugging Face cannot infer the type of boxes, since their entries differ between samples.
+    if not has_class_ids and label_type != "boxes":
         return None
     dtypes: dict[str, Any] = {"__key__": "string", "__url__": "string"}
     for suffix in sorted({suffix for shard in content.shards for suffix in shard.extensions}):
@@ -90,14 +91,8 @@ def _features(content: Content) -> list[dict[str, Any]] | None:
     if content.metadata or label_type == "boxes":
         dtypes[formats.METADATA_EXTENSION] = "json"
     if has_class_ids:
-        names = _distinct(list(map(printable, content.classes)), "{} ({})")
+        names = labels.distinct_class_names(list(map(printable, content.classes)))
         dtypes["cls"] = {"class_label": {"names": names}}
     if None in dtypes.values():
         return None
     return [{"name": name, "dtype": dtype} for name, dtype in dtypes.items()]
-
-
-def _distinct(names: list[str], template: str) -> list[str]:
-    """Add its position to each name that occurs several times."""
-    uses = Counter(names)
-    return [template.format(name, i) if uses[name] > 1 else name for i, name in enumerate(names)]

@@ -46,8 +46,6 @@ class FingerprintLedger(Ledger):
     def note_fingerprint(self, name: str, fingerprint: TarFingerprint) -> None:
         self._save(f"tars/{note_name(name)}", fingerprint)
 
-    seen, note_seen = fingerprint, note_fingerprint  # for modules that do not use those names yet
-
 
 def note_name(name: str) -> str:
     """Return the file name of the ledger's notes about a tar, whose own name may be any path."""

@@ -224,7 +224,7 @@ def _stored_files(shards: Sequence[Shard]) -> list[StoredFile]:
     for shard in shards:
         shard_name, index_name = shard.names
         files.append(StoredFile(shard_name, bytes.fromhex(shard.digest), shard.size))
-        files.append(StoredFile(index_name, bytes.fromhex(shard.index[:32]), shard.index_size))
+        files.append(StoredFile(index_name, bytes.fromhex(shard.index_digest), shard.index_size))
     return files
 
 

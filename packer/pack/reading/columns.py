@@ -6,9 +6,19 @@ from typing import Any
 
 import numpy as np
 
+from packer.base.arrays import find_runs
 from packer.pack.index import Rows
 from packer.pack.reading.damage import INDEX, damaged
 from packer.pack.reading.shards import ShardReader
+
+
+def are_stale(values: Rows, checksums: np.ndarray) -> np.ndarray:
+    """Return which rows of a column have a value that was computed from other bytes.
+
+    `checksums` are those of the samples' files of the source field.
+    """
+    stale: np.ndarray = values.present(0) & (values.source_hashes(0) != checksums)
+    return stale
 
 
 class ColumnReader:
@@ -37,7 +47,7 @@ class ColumnReader:
         """Return the column's rows for those of these samples whose shard has the column."""
         rows = rows[self._first_ids[rows.shard] >= 0]
         own = self.shards.locate(self._first_ids[rows.shard] + rows.number)
-        is_stale = own.present(0) & (own.source_hashes(0) != rows.checksums(self._source))
+        is_stale = are_stale(own, rows.checksums(self._source))
         if is_stale.any():
             shard = self.shards.shards[own.shard[is_stale][0]]
             raise damaged(self.shards.store, shard, INDEX, "has values of other samples")
@@ -45,7 +55,7 @@ class ColumnReader:
 
     def own_ids(self, ids: np.ndarray) -> np.ndarray:
         """Like `locate`, from ids to ids. It reads nothing."""
-        owner = self._owners.starts.searchsorted(ids, side="right") - 1
+        owner = find_runs(self._owners.starts, ids)
         first_ids = self._first_ids[owner]
         own: np.ndarray = (first_ids + ids - self._owners.starts[owner])[first_ids >= 0]
         return own

@@ -6,13 +6,13 @@ A shard's two files are its *parts*: `SHARD` and `INDEX`. A *problem* completes 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from packer.base.errors import DamagedPack
 from packer.base.text import count, printable
 from packer.pack.ledger import Ledger
 from packer.pack.reading import adopted
-from packer.pack.snapshot import Shard
+from packer.pack.snapshot import FileNames, Shard
 from packer.storage import UNKNOWN_SIZE, Store, explained
 
 SHARD, INDEX = range(2)  # positions in `Shard.names`
@@ -59,6 +59,16 @@ def damaged_among(store: Store, shards: Sequence[Shard]) -> set[Shard]:
         return set()
     files = Ledger(store).damaged() | {shard.file for shard, _, _ in incomplete(store, shards)}
     return {shard for shard in shards if shard.file in files}
+
+
+def names_for_repair(damaged_shards: Iterable[Shard], generation: int) -> FileNames:
+    """Return the names for new files, among which some may replace these damaged shards.
+
+    A repaired file usually has its old bytes. It then gets its old name, so that it also repairs
+    the older snapshots that list it.
+    """
+    names = (name for shard in damaged_shards for name in (shard.file, shard.index))
+    return FileNames.reusing(names, generation)
 
 
 def require_complete(store: Store, shards: Sequence[Shard]) -> None:

@@ -9,7 +9,7 @@ from typing import Any, cast
 import numpy as np
 from xxhash import xxh3_64_intdigest, xxh3_128_hexdigest
 
-from packer.base.arrays import groups
+from packer.base.arrays import find_runs, groups
 from packer.base.errors import DamagedPack
 from packer.base.system.shortages import memory_caps
 from packer.base.text import printable
@@ -20,7 +20,7 @@ from packer.pack.index import Rows
 from packer.pack.reading.damage import INDEX, SHARD, damaged
 from packer.pack.reading.files import ShardFiles
 from packer.pack.reading.mapped import MappedFiles
-from packer.pack.snapshot import Shard, digest_in_name
+from packer.pack.snapshot import Shard
 from packer.storage import CacheSettings, LocalStore, Store
 
 _RESIDENT = 128 << 20  # touched pages count as a process's memory until they are dropped
@@ -61,11 +61,11 @@ class ShardReader:
 
         An id of -1 stays. This is for tasks, which are pickled: a list of all shards can be large.
         """
-        ids, held = ids.copy(), ids >= 0
-        shard_of = self.starts.searchsorted(ids[held], side="right") - 1
+        ids, is_given = ids.copy(), ids >= 0
+        shard_of = find_runs(self.starts, ids[is_given])
         needed, position = np.unique(shard_of, return_inverse=True)
         reader = ShardReader(self.store, [self.shards[i] for i in needed], self.fields)
-        ids[held] += (reader.starts[:-1] - self.starts[needed])[position]
+        ids[is_given] += (reader.starts[:-1] - self.starts[needed])[position]
         return reader, ids
 
     @property
@@ -101,16 +101,30 @@ class ShardReader:
             rows = self._compiled.locate(self._files, self.starts, self._salts, self.fields, ids)
             if rows is not None:
                 return rows
-        shard = self.starts.searchsorted(ids, side="right") - 1
+        shard = find_runs(self.starts, ids)
         number = ids - self.starts[shard]
         stored = self._files.stored_rows(shard, number)
         return self._checked(Rows.from_stored(shard, number, stored))
+
+    def ids_of(self, rows: Rows) -> np.ndarray:
+        """The inverse of `locate`."""
+        ids: np.ndarray = self.starts[rows.shard] + rows.number
+        return ids
 
     def shard_rows(self, shard: int) -> Rows:
         """Return the checked index rows of all samples in the shard at this position."""
         stored = self._files.all_stored_rows(shard)
         count = len(stored)
         return self._checked(Rows.from_stored(np.full(count, shard), np.arange(count), stored))
+
+    def sound_shard_rows(self) -> Iterator[tuple[int, Rows]]:
+        """Yield each shard's position and rows, except where its index is lost or damaged."""
+        for shard in range(len(self.shards)):
+            try:
+                rows = self.shard_rows(shard)
+            except DamagedPack:
+                continue
+            yield shard, rows
 
     def with_image_sizes(self, rows: Rows) -> Rows:
         """Return these rows with the image sizes that their shards state once for all samples."""
@@ -169,7 +183,7 @@ class ShardReader:
             return self.read(rows, field)
         if field not in self._passed_check:
             self._passed_check[field] = np.zeros(len(self), bool)
-        ids, sizes = self.starts[rows.shard] + rows.number, rows.sizes(field)
+        ids, sizes = self.ids_of(rows), rows.sizes(field)
         ready = self._passed_check[field][ids] & (sizes == sizes[0])
         if sizes[0] and np.count_nonzero(ready) == len(ids):
             matrix = self._files.read_matrix(rows.shard, rows.offsets(field), int(sizes[0]))
@@ -198,7 +212,7 @@ class ShardReader:
         It is several times faster, since it checks the index as a whole, by the digest in its name.
         """
         record, data = self.shards[shard], self._files.whole_index(shard)
-        if xxh3_128_hexdigest(data) == digest_in_name(record.index):
+        if xxh3_128_hexdigest(data) == record.index_digest:
             text, bounds = index.description_section(data, record.samples, self.fields)
         else:  # the checks of single samples replace a bad copy in the cache, or name the damage
             descriptions = self._descriptions(self.shard_rows(shard))

@@ -18,7 +18,7 @@ def send(source: Store, shard: Shard, part: int, target: Store, name: str) -> in
     if part == SHARD:
         size, digest = shard.size, shard.digest
     else:
-        size, digest = shard.index_size, shard.index[:32]
+        size, digest = shard.index_size, shard.index_digest
     with target.temporary() as temporary:
         try:
             source.download(shard.names[part], temporary, size)

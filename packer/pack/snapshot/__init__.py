@@ -25,11 +25,20 @@ from packer.pack.snapshot.content import (
 )
 from packer.pack.snapshot.encoding import VERSION, RecordDecoder, encode
 from packer.pack.snapshot.names import FILE_NAME, FileNames, digest_in_name
-from packer.pack.snapshot.records import Action, Changes, GcRecord, Record, Removed, Snapshot
+from packer.pack.snapshot.records import (
+    KEEP_SAMPLES,
+    Action,
+    Changes,
+    GcRecord,
+    Record,
+    Removed,
+    Snapshot,
+)
 
 __all__ = [
     "ENTRY_POINTS",
     "FILE_NAME",
+    "KEEP_SAMPLES",
     "VERSION",
     "Action",
     "Changes",

@@ -22,20 +22,24 @@ LabelType = Literal["class", "index", "multi", "float", "boxes"]  # see `labels`
 ENTRY_POINTS = ("entry-points", "1")
 
 
+def _is_derived(column_name: str) -> bool:
+    return not column_name.startswith("_")
+
+
 class Field(Struct, frozen=True, omit_defaults=True):
     """One of the files that each sample has, such as its image or its caption."""
 
     name: str
     kind: str  # the name of a `media.Kind`
     mode: str = "RGB"  # an image's default mode
-    recoded: bool = False  # its source had re-encoded it, so paths do not tell the file type
-    has_boxes: bool = False  # so an image that is re-encoded notes its source's shape; see `origin`
+    recoded: bool = False  # whether its images were re-encoded, so paths do not tell their type
+    has_boxes: bool = False  # if so, a re-encoded image notes its original shape; see `origin`
 
 
 class Column(Struct, frozen=True):
     """One more value for each sample, which was computed from the stored bytes of a field.
 
-    Columns came with format 2. Their values lie in files of their own; see `ColumnShard`.
+    Columns came with format version 2. Their values lie in their own files; see `ColumnShard`.
     """
 
     name: ColumnName
@@ -46,7 +50,7 @@ class Column(Struct, frozen=True):
     @property
     def is_derived(self) -> bool:
         """Whether `packer.derive` made it. Packer's own columns start with an underscore."""
-        return not self.name.startswith("_")
+        return _is_derived(self.name)
 
     @property
     def holds_entry_points(self) -> bool:
@@ -65,6 +69,11 @@ class ColumnShard(Struct, frozen=True, omit_defaults=True):
     name: ColumnName
     shard: Shard
     missing: Annotated[int, Meta(ge=0)] = 0  # samples that have the source field, but no value yet
+
+    @property
+    def is_derived(self) -> bool:
+        """As `Column.is_derived`."""
+        return _is_derived(self.name)
 
 
 class Shard(Struct, frozen=True, omit_defaults=True):
@@ -89,7 +98,7 @@ class Shard(Struct, frozen=True, omit_defaults=True):
     unused: Annotated[int, Meta(ge=0)] = 0
     columns: tuple[ColumnShard, ...] = ()  # by name
     # If the images of each field have one size: the field's position with its `Rows.image_sizes`.
-    # Otherwise the index may have the size of each image, which takes format 2.
+    # Otherwise the index may have the size of each image, which takes format version 2.
     common_sizes: tuple[tuple[_Small, _Small, _Small, bool], ...] = ()
     sizes_in_index: bool = False
 
@@ -104,6 +113,10 @@ class Shard(Struct, frozen=True, omit_defaults=True):
     @property
     def digest(self) -> str:
         return digest_in_name(self.file)
+
+    @property
+    def index_digest(self) -> str:
+        return digest_in_name(self.index)
 
     @property
     def has_sizes(self) -> bool:
@@ -142,7 +155,7 @@ class Shard(Struct, frozen=True, omit_defaults=True):
     def identify(self) -> str:
         """Return an id of the shard and its columns, whatever names their files have."""
         columns = "".join(f" {each.name}:{each.shard.identify()}" for each in self.columns)
-        return self.digest + digest_in_name(self.index) + columns
+        return self.digest + self.index_digest + columns
 
     def moved(self, file: str, index: str) -> Shard:
         """Return the same shard, stored in a pack under these names."""
@@ -176,7 +189,9 @@ class Content(Struct, frozen=True):
     classes: tuple[str, ...]  # by id
     splits: Annotated[tuple[Split, ...], Meta(min_length=1)]
     label_type: LabelType = "class"
-    metadata: tuple[str, ...] = ()  # the names of its columns
+    metadata: tuple[
+        str, ...
+    ] = ()  # the names in the samples' metadata, which are none of `columns`
     columns: tuple[Column, ...] = ()  # by name
     category_ids: tuple[int | None, ...] = ()  # with boxes: the published id of each class, if any
 
@@ -216,7 +231,7 @@ class Content(Struct, frozen=True):
 
     @property
     def version(self) -> int:
-        """The oldest format that can describe this content."""
+        """The oldest format version that can describe this content."""
         if any(media.kind_named(field.kind).has_frames for field in self.fields):
             return 2
         sizes_in_index = any(shard.sizes_in_index for shard in self.shards)

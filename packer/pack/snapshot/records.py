@@ -11,6 +11,7 @@ from packer.pack.snapshot.content import Content, Positive
 
 # The command that made a snapshot.
 Action = Literal["build", "compact", "copy", "derive", "index", "rollback"]
+KEEP_SAMPLES: tuple[Action, ...] = ("compact", "derive")  # these change no sample and no label
 
 
 class Changes(Struct, frozen=True):
@@ -40,7 +41,7 @@ class Snapshot(Struct, frozen=True, tag="snapshot"):
     content: Content
     guesses: tuple[Guess, ...] = ()  # the build's; the first release stored none
     version: Positive = 1
-    keeps_hold: bool = False  # whether it followed a rollback whose hold was not yet released
+    keeps_hold: bool = False  # whether it followed a rollback that was not yet released
 
     @property
     def samples(self) -> int:

@@ -96,7 +96,7 @@ def test_a_folder_that_cannot_be_listed_for_a_shortage_is_not_skipped(tmp_path, 
 
 def test_verify_notes_no_damage_for_a_shortage(tmp_path, fmt, monkeypatch):
     pack = pack_of(tmp_path, numbers(9), fmt)
-    monkeypatch.setattr(verify, "_check_content", failing(OSError(errno.EMFILE, "too many")))
+    monkeypatch.setattr(verify.checks, "_check_content", failing(OSError(errno.EMFILE, "too many")))
     assert "ulimit -n" in cli("verify", pack, "--workers", 1, code=1).stderr
     assert rebuild(tmp_path, fmt).shards_repaired == 0
 

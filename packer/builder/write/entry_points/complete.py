@@ -18,7 +18,7 @@ from packer.builder.write.entry_points.choose import NAME, EntryPointPlan
 from packer.media.image import entry_points
 from packer.pack.index import Rows
 from packer.pack.ledger import Ledger
-from packer.pack.reading.damage import damaged_among
+from packer.pack.reading.damage import damaged_among, names_for_repair
 from packer.pack.reading.shards import ShardReader
 from packer.pack.reading.transfer import on_local_disk
 from packer.pack.snapshot import Column, ColumnShard, Content, FileNames, Shard
@@ -68,9 +68,7 @@ def _complete(
     if not lacking:
         return content
 
-    # Repaired values usually have their old bytes, and then replace the damaged file.
-    repaired = [name for shard in unusable for name in (shard.file, shard.index)]
-    names = FileNames.reusing(repaired, context.history.generation)
+    names = names_for_repair(unusable, context.history.generation)
     field = content.field_position(column.source)
     tasks = (
         _Task(store, names, content.format, column, owner, len(content.fields), field)
@@ -88,8 +86,7 @@ def _compute(task: _Task) -> ColumnShard:
     """Compute and store the entry points of one stored shard. This runs in a worker."""
     with on_local_disk(task.store, task.owner) as (local_store, local_shard):
         reader = ShardReader(local_store, [local_shard], task.fields)
-        rows, paths = reader.shard_rows(0), reader.shard_descriptions(0)[0][0]
-        samples = ColumnSamples(rows.keys, paths, rows.checksums(task.field))
+        samples = ColumnSamples.in_shard(reader, task.field)
         values = (
             points for some in reader.scan_for_reading() for points in _values(task, reader, some)
         )

@@ -1,32 +1,28 @@
-"""`packer verify`: checks every byte of a snapshot, and notes any damage for the next build."""
+"""The checks of one shard and its columns. They run in a worker."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from functools import cache
-from itertools import groupby
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from xxhash import xxh3_64_intdigest
 
-from packer.base.errors import DamagedPack, Unreachable
-from packer.base.pool import Pool
+from packer.base.errors import DamagedPack
 from packer.base.progress import advance
 from packer.base.system.shortages import raise_if_shortage
 from packer.base.text import decode_path
 from packer.media.image import entry_points
-from packer.pack import formats, labels, links
-from packer.pack.history import History
+from packer.pack import formats, labels
 from packer.pack.index import Rows, key_names
-from packer.pack.ledger import Ledger
 from packer.pack.reading.adopted import CHANGED
-from packer.pack.reading.damage import repair
+from packer.pack.reading.columns import are_stale
 from packer.pack.reading.shards import ShardReader
 from packer.pack.reading.transfer import on_local_disk
-from packer.pack.snapshot import Column, Content, Shard
-from packer.storage import Store, explained
+from packer.pack.snapshot import Column, Shard
+from packer.storage import Store
 
 # One entry of a shard as the format's own library sees it: its sample's key, and its checksum.
 _Member = tuple[str, int]
@@ -34,14 +30,14 @@ _Member = tuple[str, int]
 _LocalCopy = Callable[[Shard], tuple[Store, Shard]]
 
 
-class _ShardDamage(NamedTuple):
+class ShardDamage(NamedTuple):
     """What is wrong with a shard."""
 
     problem: str  # completes a sentence that starts with the shard's name
     paths: Sequence[str] = ()  # the source paths of the files that are known to be damaged
 
 
-class _VerifyTask(NamedTuple):
+class VerifyTask(NamedTuple):
     """A shard to check. That of a column also has the `column`, and the task of its `owner`."""
 
     store: Store
@@ -50,92 +46,10 @@ class _VerifyTask(NamedTuple):
     format: str
     fields: list[str]
     column: Column | None = None
-    owner: _VerifyTask | None = None
+    owner: VerifyTask | None = None
 
 
-def verify(
-    store: Store, snapshot: int | str | None, pool: Pool, trusted: Collection[Shard] = ()
-) -> dict[str, Any]:
-    """Check a snapshot's shards and their columns, except the `trusted` ones, and the links."""
-    history = History(store)
-    resolved = history.resolve(snapshot)
-    content = resolved.content
-    tasks = [task for task in _tasks(store, content) if task.shard not in trusted]
-    own_shards = [task.shard for task in tasks if task.column is None]
-    # A file may be trusted because an earlier index was checked with it, and this one is new.
-    reindexed = [t for t in _tasks(store, content) if t.shard.deferred and t.shard in trusted]
-    with explained(f"verify {store.name}"):
-        with pool.stage("Verifying", sum(task.shard.samples for task in tasks), "samples"):
-            groups = [list(group) for _, group in groupby(tasks, lambda t: (t.owner or t).title)]
-            damages = [damage for found in pool.map(_check_group, groups) for damage in found]
-        for task in reindexed:
-            if damage := _check_files(store, task.shard):
-                tasks.append(task)
-                damages.append(damage)
-        stale_links = links.stale(store, history.head.content)
-    _update_ledger(Ledger(store), [task.shard for task in tasks], damages)
-
-    damaged = [
-        {
-            "shard": task.title,
-            "file": store.path(task.shard.names[0]),
-            "problem": damage.problem,
-            "samples": list(damage.paths),
-        }
-        for task, damage in zip(tasks, damages)
-        if damage
-    ]
-    return {
-        "pack": store.given,
-        "snapshot": resolved.number,
-        "ok": not damaged,
-        "shards": len(own_shards),
-        "samples": sum(shard.samples for shard in own_shards),
-        "damaged": damaged,
-        "stale_links": stale_links,
-        "repair": _advice([task for task, damage in zip(tasks, damages) if damage]),
-    }
-
-
-def _tasks(store: Store, content: Content) -> Iterator[_VerifyTask]:
-    fields = [field.name for field in content.fields]
-    for link, shard in links.wanted(content).items():
-        owner = _VerifyTask(store, link, shard.with_columns(()), content.format, fields)
-        yield owner
-        for column in content.columns:
-            if values := shard.column(column.name):
-                title = f"{column.name} of {link}"
-                yield _VerifyTask(
-                    store, title, values.shard, content.format, [column.name], column, owner
-                )
-
-
-def _advice(damaged: list[_VerifyTask]) -> str | None:
-    """Say how to repair these, unless it is enough to build again."""
-    for task in damaged:
-        if task.shard.adopted:
-            return repair(task.shard)
-    if any(task.column and task.column.is_derived for task in damaged):
-        return (
-            "Run the command that made the pack again, which drops the damaged values of derived "
-            "fields. Then packer.derive computes those anew."
-        )
-    return None
-
-
-def _update_ledger(ledger: Ledger, shards: list[Shard], damages: list[_ShardDamage | None]) -> None:
-    """Note the shards that the next build must repair, and forget those that are whole again."""
-    # Deferred shards may share a file, and damage to any of them counts.
-    whole_again = ledger.damaged() - {s.file for s, damage in zip(shards, damages) if damage}
-    for shard, damage in zip(shards, damages):
-        with suppress(OSError, Unreachable):  # the pack may be read-only
-            if damage:
-                ledger.note_damaged(shard)
-            elif shard.file in whole_again:
-                ledger.forget("damaged", shard.file)
-
-
-def _check_group(tasks: list[_VerifyTask]) -> list[_ShardDamage | None]:
+def check_group(tasks: list[VerifyTask]) -> list[ShardDamage | None]:
     """Check a shard and its columns, or some of those. Each is downloaded at most once."""
     with ExitStack() as stack:
 
@@ -146,44 +60,44 @@ def _check_group(tasks: list[_VerifyTask]) -> list[_ShardDamage | None]:
         return [_check_shard(task, local_copy) for task in tasks]
 
 
-def _check_shard(task: _VerifyTask, local_copy: _LocalCopy) -> _ShardDamage | None:
+def _check_shard(task: VerifyTask, local_copy: _LocalCopy) -> ShardDamage | None:
     shard = task.shard
     local_store, local_shard = local_copy(shard)
     try:
-        damage = _check_files(local_store, local_shard)
+        damage = check_files(local_store, local_shard)
         damage = damage or _check_content(local_store, local_shard, task)
         values = ShardReader(local_store, [local_shard], 1)
         damage = damage or _check_against_owner(values, task)
         return damage or _check_entry_points(values, task, local_copy)
     except DamagedPack:
-        return _ShardDamage("does not match its index")
+        return ShardDamage("does not match its index")
     except PermissionError:
         raise  # that says nothing about the shard
     except OSError as error:
         raise_if_shortage(error)
-        return _ShardDamage(f"cannot be read: {error.strerror}")
+        return ShardDamage(f"cannot be read: {error.strerror}")
     finally:
         advance(shard.samples)
 
 
-def _check_files(store: Store, shard: Shard) -> _ShardDamage | None:
+def check_files(store: Store, shard: Shard) -> ShardDamage | None:
     """Check what must hold before samples can be read: the shard's size, and its index."""
     shard_name, index_name = shard.names
     size = store.size(shard_name)
     if size is None:
-        return _ShardDamage("is missing")
+        return ShardDamage("is missing")
     if size != shard.size:
-        return _ShardDamage(f"has {size:,} of {shard.size:,} bytes")
+        return ShardDamage(f"has {size:,} of {shard.size:,} bytes")
     if store.size(index_name) is None:
-        return _ShardDamage("has lost its index")
-    if store.digest(index_name) != shard.index[:32]:
-        return _ShardDamage("has a damaged index")
+        return ShardDamage("has lost its index")
+    if store.digest(index_name) != shard.index_digest:
+        return ShardDamage("has a damaged index")
     if shard.outside and store.digest(shard.outside) != shard.digest:
-        return _ShardDamage(CHANGED)
+        return ShardDamage(CHANGED)
     return None
 
 
-def _check_against_owner(values: ShardReader, task: _VerifyTask) -> _ShardDamage | None:
+def _check_against_owner(values: ShardReader, task: VerifyTask) -> ShardDamage | None:
     """Check that each value of a column was computed from its own sample, as that is stored."""
     if task.column is None or task.owner is None:
         return None
@@ -192,22 +106,22 @@ def _check_against_owner(values: ShardReader, task: _VerifyTask) -> _ShardDamage
         return None
     own_rows, owner_rows = values.shard_rows(0), owner.shard_rows(0)
     sources = owner_rows.checksums(task.owner.fields.index(task.column.source))
-    is_stale = own_rows.present(0) & (own_rows.source_hashes(0) != sources)
+    is_stale = are_stale(own_rows, sources)
     if is_stale.any() or (own_rows.keys != owner_rows.keys).any():
-        return _ShardDamage("has values of other samples")
+        return ShardDamage("has values of other samples")
     return None
 
 
 def _check_entry_points(
-    values: ShardReader, task: _VerifyTask, local_copy: _LocalCopy
-) -> _ShardDamage | None:
+    values: ShardReader, task: VerifyTask, local_copy: _LocalCopy
+) -> ShardDamage | None:
     """Compute entry points afresh. Forged ones pass their checksums, and give wrong pixels."""
     if task.column is None or task.owner is None or not task.column.holds_entry_points:
         return None
     store, shard = local_copy(task.owner.shard)
     owner = ShardReader(store, [shard], len(task.owner.fields))
     field, wrong = task.owner.fields.index(task.column.source), []
-    if _check_files(store, shard) or not owner.has_sound_index(0):  # its own task reports that
+    if check_files(store, shard) or not owner.has_sound_index(0):  # its own task reports that
         return None
     for rows in owner.scan_for_reading():
         stored = values.read(values.locate(rows.number), 0)
@@ -216,10 +130,10 @@ def _check_entry_points(
                 row = rows[i : i + 1]
                 if points and points != entry_points.compute(owner.read(row, field)[0] or b""):
                     wrong.append(decode_path(owner.paths(row, field)[0]))
-    return _ShardDamage("does not fit the images", wrong) if wrong else None
+    return ShardDamage("does not fit the images", wrong) if wrong else None
 
 
-def _check_content(store: Store, shard: Shard, task: _VerifyTask) -> _ShardDamage | None:
+def _check_content(store: Store, shard: Shard, task: VerifyTask) -> ShardDamage | None:
     """Read every sample through the index, and then with the format's own library."""
     format, fields = task.format, task.fields
     reader = ShardReader(store, [shard], len(fields))
@@ -230,9 +144,9 @@ def _check_content(store: Store, shard: Shard, task: _VerifyTask) -> _ShardDamag
         for field in range(reader.fields):
             damaged_paths += _damaged_paths(reader, rows, field)
     if damaged_paths:
-        return _ShardDamage("has wrong bytes", damaged_paths)
+        return ShardDamage("has wrong bytes", damaged_paths)
     if not shard.outside and store.digest(shard.names[0]) != shard.digest:
-        return _ShardDamage("has wrong bytes")
+        return ShardDamage("has wrong bytes")
     if (task.owner or task).shard.adopted:  # such members have their own names
         return None
     if shard.deferred:  # the library would find the samples that the file was written with
@@ -244,7 +158,7 @@ def _check_content(store: Store, shard: Shard, task: _VerifyTask) -> _ShardDamag
     members = formats.load(format).members(store.path(shard.names[0]), fields)
     found = Counter((key, xxh3_64_intdigest(data)) for key, data in members)
     if found.items() != expected.items():  # comparing the Counters themselves is a Python loop
-        return _ShardDamage(f"reads differently with the {format} format's own library")
+        return ShardDamage(f"reads differently with the {format} format's own library")
     return None
 
 
