@@ -537,7 +537,7 @@ def test_info_table_preview_and_stock_readers_show_the_objects(pack, tmp_path):
     shards = webdataset.WebDataset(list(map(str, links(pack))), shardshuffle=False).decode()
     labels = {s["meta.json"]["label"]["image_id"]: s["meta.json"]["label"] for s in shards}
     assert labels[102]["boxes"] == [[10, 6, 42, 30]] and labels[102]["category_id"] == [3]
-    with pytest.raises(PackerError, match="format 2"):
+    with pytest.raises(PackerError, match="format version 2"):
         packer.build(pack, out=tmp_path / "old", format_version=1, workers=1)
 
 

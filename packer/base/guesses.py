@@ -101,7 +101,7 @@ class Guesses:
         return fresh.value
 
     def note(self, question: Question, subject: str, answer: Answer) -> None:
-        """Record an answer that owes nothing to earlier builds."""
+        """Record an answer without comparing it with that of an earlier build."""
         self.add(Guess.of(question, subject, answer))
 
     def add(self, guess: Guess) -> None:

@@ -44,9 +44,9 @@ class BuildContext:
 
     @property
     def may_use_format_2(self) -> bool:
-        """Whether the build may store what format 1 lacks.
+        """Whether the build may store what format version 1 lacks.
 
-        Jobs on an older release may be reading a pack of format 1, so only a flag upgrades one.
+        Jobs on an older release may be reading a pack of version 1, so only a flag upgrades one.
         """
         if self.switches.format_version is not None:
             return self.switches.format_version >= 2

@@ -89,7 +89,7 @@ class FieldEncoder:
         return self._cached_member_suffix(None, ending) if is_shared else None
 
     def _member_suffix(self, detected: str | None, path_ending: bytes) -> str:
-        """The extension alone, if that tells the field. Otherwise the field's name comes first."""
+        """Return the extension, with the field's name in front unless the extension implies it."""
         extension = detected or media.extension_of(path_ending)
         name, kind = self._field.name, media.kind_of_extension(extension)
         named_for_extension = name == extension and kind is media.FILE and not self._options.field

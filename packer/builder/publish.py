@@ -43,6 +43,8 @@ class NextSnapshot(NamedTuple):
 
 
 class Published(NamedTuple):
+    """The result of `publish`."""
+
     head: Snapshot | None  # the latest snapshot afterwards; None only after a first dry run
     committed: bool  # whether it is new
     changes: Changes  # those of the new snapshot, if there is one
@@ -90,10 +92,11 @@ def publish(history: History, snapshots: Sequence[NextSnapshot]) -> Published:
 
 
 def _must_remove_links(head: Snapshot, snapshot: NextSnapshot) -> bool:
-    """Return whether the links go before this snapshot is committed, and are not just changed.
+    """Return whether all links must be removed before this snapshot is committed.
 
-    A pack that defers rewrites has agreed to be without links at times. So it never keeps one to a
-    shard that is replaced, even if nothing is deferred tonight.
+    Other packs only update theirs afterwards. A pack with `--defer-rewrites` is without links at
+    times anyway. So it removes them whenever a shard is replaced, and even a killed build leaves
+    no link to a deleted sample.
     """
     if snapshot.content.needs_compact:
         return True

@@ -36,7 +36,7 @@ from packer.builder.report import Report, describe_result
 from packer.builder.write import WrittenShards, write_shards
 from packer.builder.write.carry import carry_columns
 from packer.builder.write.entry_points.complete import with_entry_points
-from packer.builder.write.sizes import with_image_sizes
+from packer.builder.write.image_sizes import with_image_sizes
 from packer.layout import globs
 from packer.layout.listing import Listing
 from packer.layout.tables.documents import DocumentReader
@@ -72,11 +72,11 @@ def run(
         held = find_held_build(history)
         context = BuildContext(source, store, options, switches, pool, history, documents, held)
         context = with_inherited_settings(context)
-        guards.may_continue_pack(context)
+        guards.check_before_scan(context)
         return replace(_build(context, scan), seconds=time.monotonic() - started)
 
     with explained(f"build {store.name}"):
-        guards.output_is_free(store)
+        guards.require_empty_or_pack(store)
         if switches.dry_run:
             return attempt()
         if not store.exists():  # an empty source must not leave an empty pack behind
@@ -87,12 +87,12 @@ def run(
 
 def _build(context: BuildContext, scan: Callable[[], Listing]) -> Report:
     files = list_unreadable_files(context, scan())
-    guards.has_files(context.source.identity, files)
+    guards.check_listing(context.source.identity, files)
 
     wanted, keys = lay_out(files, context.reader_for(files), context.options, context.head)
     del files  # with millions of files, no step's result may outlive its last use
     trim_heap()
-    guards.may_pack_samples(context, wanted)
+    guards.check_wanted_samples(context, wanted)
 
     if taken_up := take_up_held_build(context, wanted, keys):
         return _finish(context, *taken_up)
@@ -130,7 +130,7 @@ def _finish(context: BuildContext, comparison: Comparison, shards: WrittenShards
         if not context.switches.dry_run:
             hold(context, wanted, content, shards.problems, checks)
             if head:
-                publish(context.history, [])  # mends any links that a killed build has left
+                publish(context.history, [])  # fixes any links that a killed build has left
     else:
         if head:
             generation = context.history.generation
@@ -151,7 +151,7 @@ def _scan(source: Source, store: Store, options: Options, pool: Pool) -> Listing
         files = globs.without_excluded_problems(source.scan(pool), options)
     may_keep_packed_copies = files.problems.with_outcome(Outcome.UNREADABLE) and store.exists()
     if not may_keep_packed_copies:
-        guards.has_files(source.identity, files)
+        guards.check_listing(source.identity, files)
     return files
 
 
@@ -159,7 +159,7 @@ def _checked_content(
     context: BuildContext, comparison: Comparison, shards: WrittenShards
 ) -> Content:
     schema = comparison.wanted.schema
-    guards.may_publish(context, schema, shards.split_sizes(), shards.problems)
+    guards.check_before_publish(context, schema, shards.split_sizes(), shards.problems)
     return make_content(context.options.format, schema, shards.by_split)
 
 

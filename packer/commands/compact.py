@@ -183,7 +183,7 @@ def _rewrite(task: _CompactTask) -> Shard:
 
 
 class _NoSource:
-    """Takes the place of the `Source`, to which a writer turns only if a stored file is damaged."""
+    """Stands in for the `Source`. The shard writer reads from it only if a stored file is bad."""
 
     identity = name = ""
 
@@ -194,7 +194,7 @@ class _NoSource:
         raise TypeError("compact scans no source")
 
     def read(self, path: bytes, size: int, stamp: int) -> NoReturn:
-        """Meet the damage again, so that the error names the shard, the file and the repair."""
+        """Read the old shards again, which raises an error that names the damage and its repair."""
         for rows in self._reader.scan_for_reading():
             for field in range(self._reader.fields):
                 self._reader.read(rows, field)

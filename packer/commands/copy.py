@@ -89,7 +89,7 @@ def copy(
         }
 
     with explained(f"copy {source.name} to {target.name}"):
-        guards.output_is_free(target, "as DEST")
+        guards.require_empty_or_pack(target, "as DEST")
         with target.created(), target.locked("copy"):
             return retrying(target, attempt)
 
@@ -117,7 +117,7 @@ def _snapshots_to_copy(
         already_there = target_head is not None and target_head.id == newest.id
         snapshots = [] if already_there else [newest]
     if snapshots and target_head:
-        guards.not_rolled_back(target)
+        guards.require_not_rolled_back(target)
     return snapshots
 
 

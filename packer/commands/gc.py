@@ -102,7 +102,7 @@ def _collect(store: Store, keep: float, dry_run: bool) -> dict[str, Any]:
             garbage = _announce(history, inventory, announcement, garbage)
             _delete(store, garbage)
         links.update(store)
-        if keep == 0:  # that is how a sample is erased; otherwise it is not worth the rewriting
+        if keep == 0:  # `--keep 0` is how users erase a sample, so its derived values go too
             erase_values_of_deleted_samples(store, head.content)
     all_numbers = {each.number for each in inventory.stubs}
     return {
@@ -177,7 +177,7 @@ def _announce(
     history: History, inventory: _Inventory, announcement: GcRecord, planned: _Garbage
 ) -> _Garbage:
     """Commit the announcement, and return what is still garbage after it."""
-    # No shard may go yet, but a pack is right without its notes.
+    # If the disk is full, delete the ledger's stamps. Shards may go only after the announcement.
     with_room_made(
         step=lambda: history.commit(announcement),
         make_room=lambda: _forget_stamps(history.store, planned),

@@ -16,6 +16,8 @@ from packer.storage import Store
 
 
 def rollback(store: Store, wanted: int | str) -> dict[str, Any]:
+    """Commit an earlier snapshot's content as the latest. No shard is written."""
+
     def attempt() -> dict[str, Any]:
         history = History(store)
         earlier = history.resolve(wanted)
@@ -32,7 +34,7 @@ def rollback(store: Store, wanted: int | str) -> dict[str, Any]:
 
 
 def _with_limits_of(head: Snapshot, options: dict[str, Any]) -> dict[str, Any]:
-    """Going back to a snapshot from before `--max-change` must not switch the gate off."""
+    """Return older options with the latest `--max-change`, so that a rollback lifts no limit."""
     limits = head.options.get("max_change")
     merged = options | {"max_change": limits}
     return {name: value for name, value in merged.items() if name != "max_change" or limits}

@@ -39,6 +39,7 @@ def tag(store: Store, name: str, wanted: int | str | None, move: bool) -> dict[s
 
 
 def untag(store: Store, name: str) -> dict[str, Any]:
+    """Remove a tag, so that `gc` may delete its snapshot."""
     _require_valid_name(name)
     with History.writing(store, "tag"):
         if store.size(f"tags/{name}") is None:

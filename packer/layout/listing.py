@@ -123,4 +123,5 @@ def compose_accents(name: str) -> str:
 
 
 def has_tar_suffix(name: str) -> bool:
+    """Return whether a name ends like that of a tar, compressed or not."""
     return bool(TAR_SUFFIX.search(name))

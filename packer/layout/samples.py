@@ -39,7 +39,7 @@ class SampleLayout:
     class_ids: np.ndarray  # uint64; `NO_LABEL` for a sample without a label, or with a target
     label_type: LabelType = "class"
     targets: Sequence[Any] | None = None  # labels that are not one id, until they join the metadata
-    label_origin: LabelOrigin = "source"  # the last is for a source that knows its own samples
+    label_origin: LabelOrigin = "source"  # the default is for a source that knows its samples
     keeps_unused_classes: bool = False  # whether each class was asked for, and needs no sample
     category_ids: Mapping[str, int | None] = field(default_factory=dict)  # published, by class
     corrected_files: tuple[int, ...] = ()  # the first files of the samples that get a correction

@@ -35,6 +35,7 @@ _OBJECTS_SHOWN = 4
 
 
 def with_background(classes: Iterable[str]) -> tuple[str, ...]:
+    """Return these classes with the background in front, as class 0."""
     return (BACKGROUND, *(name for name in classes if name != BACKGROUND))
 
 
@@ -85,7 +86,10 @@ def frame_of(label: Label, source: ImageShape) -> BoxFrame:
 
 
 def size_tells_frame(size: Sequence[int], source: ImageShape) -> bool:
-    """Return whether a quarter turn lies between the two frames, so that their sizes differ."""
+    """Return whether an annotated size shows which frame is meant.
+
+    It does if the EXIF orientation swaps the image's sides, and those differ.
+    """
     return source.orientation > 4 and source.height != source.width and size[0] != size[1]
 
 
@@ -94,7 +98,7 @@ def _lies_like(size: Sequence[int], source: ImageShape) -> bool:
 
 
 class BoxPlacement(NamedTuple):
-    """The way from a label's coordinates to the pixels of a decoded image."""
+    """The transform from a label's coordinates to the pixels of a decoded image."""
 
     frame: BoxFrame
     canvas: Size  # of the decoded image
@@ -103,7 +107,7 @@ class BoxPlacement(NamedTuple):
 
     @classmethod
     def on_image(cls, label: Label, data: bytes, exif: bool) -> BoxPlacement:
-        """`data` is the stored image, which is decoded upright if `exif` is set."""
+        """Return the placement on the stored image `data`, which is decoded upright if `exif`."""
         stored = shape_of(data)
         source = noted_shape(data) or stored
         frame = frame_of(label, source)
@@ -146,11 +150,13 @@ class BoxPlacement(NamedTuple):
 
 
 def cut_to(boxes: np.ndarray, canvas: Size) -> np.ndarray:
+    """Clip XYXY boxes to an image of this size."""
     cut: np.ndarray = np.minimum(np.maximum(boxes, 0), tuple(canvas[::-1]) * 2)
     return cut
 
 
 def have_area(boxes: np.ndarray) -> np.ndarray:
+    """Return a mask of the XYXY boxes that have both a width and a height."""
     result: np.ndarray = (boxes[:, 2] > boxes[:, 0]) & (boxes[:, 3] > boxes[:, 1])
     return result
 

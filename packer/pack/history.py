@@ -43,6 +43,7 @@ def retrying(store: Store, attempt: Callable[[], T]) -> T:
 
 
 def record_name(number: int) -> str:
+    """Return the name of a record's file in the pack's `Store`."""
     return f"snapshots/{number:06d}.json"
 
 
@@ -102,7 +103,7 @@ class History:
     @classmethod
     @contextmanager
     def writing(cls, store: Store, command: str) -> Iterator[None]:
-        """Lock a pack that must already exist."""
+        """Lock an existing pack during the block, for the command with this name."""
         cls(store).resolve(None)
         with explained(f"change {store.name}"), store.locked(command):
             yield
@@ -169,7 +170,9 @@ class History:
         text = str(wanted)
         number = int(text) if text.isascii() and text.isdigit() else self._read_tag(text)
         if number not in self.numbers:
-            if found := head if text == "latest" else _ID.fullmatch(text) and self.find(text):
+            if text == "latest":
+                return head
+            if _ID.fullmatch(text) and (found := self.find(text)):
                 return found
             problem = f"has no snapshot or tag {text!r}"
         elif isinstance(record := self.record(number), Snapshot):

@@ -79,6 +79,7 @@ def read_named_labels(reader: ShardReader, rows: Rows, content: Content) -> list
 
 
 def with_class_names(labels: list[Any], label_type: str, classes: Sequence[str]) -> list[Any]:
+    """Return the labels with each class id replaced by the name of its class."""
     if label_type == "float":
         return labels
     if label_type == "multi":

@@ -46,9 +46,9 @@ class LimitCheck(msgspec.Struct, frozen=True):
 
 
 class HeldBuild(msgspec.Struct, frozen=True):
-    """A build that `--max-change` held back: its files are stored, but it is no snapshot.
+    """A build that `--max-change` held back: its files are stored, but it is not a snapshot.
 
-    So it is invisible to readers, takes no class id, and leaves the pack's version as it is.
+    So readers do not see it, it reserves no class id, and it does not raise the format version.
     """
 
     after: int  # the number of the pack's last record at the time, or 0

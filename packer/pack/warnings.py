@@ -10,7 +10,7 @@ from packer.base.text import count, first_few, printable
 from packer.pack.snapshot import Content
 
 UPGRADED = (
-    "The pack now has format version 2. Releases of packer that know only format 1 will stop "
+    "The pack now has format version 2. Releases of packer that know only version 1 will stop "
     "with an error when they next open it, so upgrade packer wherever the pack is read."
 )
 

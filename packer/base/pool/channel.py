@@ -65,6 +65,7 @@ class Channel:
 
 
 def pickled(*message: object) -> bytes:
+    """Return these values as one message for `Channel.send`."""
     return pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
 
 

@@ -58,7 +58,7 @@ def _run_next(channel: Channel) -> bytes:
 
 
 def _pickled_error(error: BaseException) -> bytes:
-    """Prepare an error for the journey, on which it loses its causes and its traceback."""
+    """Pickle an error. That drops its causes and traceback, so what they say is added first."""
     if shortage := as_shortage(error):
         return pickled(ERROR, shortage)
     if not isinstance(error, PackerError):

@@ -30,6 +30,8 @@ _ABSENT: tuple[bytes, MemberPlace] = b"", (0, 0, 0, 0)  # for a field that a sam
 
 @dataclass(frozen=True)
 class IndexTask:
+    """What a worker is given to index one tar."""
+
     store: Store
     schema: TarSchema
     generation: int

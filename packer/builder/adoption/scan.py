@@ -34,6 +34,8 @@ _LIMITS = Limits()
 
 @dataclass(frozen=True)
 class ScannedTars:
+    """The result of `scan_tars`."""
+
     tars: Sequence[Tar]
     summaries: list[TarSummary]  # one for each tar
     tars_read: int  # the others were known from the ledger
@@ -42,7 +44,10 @@ class ScannedTars:
 def scan_tars(
     store: Store, tars: Sequence[Tar], adopted: Mapping[str, Shard], rehash: bool, pool: Pool
 ) -> ScannedTars:
-    """`adopted` has the latest snapshot's shards by the names of their tars."""
+    """Summarise each tar, and read only those that the ledger does not know as they are.
+
+    `adopted` has the latest snapshot's shards by the names of their tars.
+    """
     notes = TarNotes(store)
     damaged_files = notes.damaged()
 

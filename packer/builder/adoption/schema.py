@@ -21,6 +21,8 @@ from packer.sources.tars.samples import SampleCounts
 
 @dataclass(frozen=True)
 class AdoptedSchema:
+    """What the samples of some tars look like, and which split each tar belongs to."""
+
     of_pack: PackSchema
     of_tars: schema.TarSchema  # which members go into which field
     tar_splits: list[str]  # each tar's split
@@ -40,6 +42,7 @@ def decide_schema(
     class_names: ClassList | None,
     head: Snapshot | None,
 ) -> AdoptedSchema:
+    """Take the splits from the tars' names, and the fields and classes from their members."""
     tars = scanned.tars
     tar_splits, split_warning = locate.splits(tars)
     counts_by_split = defaultdict[str, SampleCounts](SampleCounts)

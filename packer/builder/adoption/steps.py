@@ -63,7 +63,7 @@ def adopt(
     if os.path.isfile(store.given):
         raise PackerError(f"{store.name} is a file. Choose another folder with --out.")
     with explained(f"index into {store.name}"):
-        _may_continue_pack(History(store))  # before anything is written into it
+        _require_adopted_pack(History(store))  # before anything is written into it
         with store.created(), store.locked("index"):
             report = retrying(store, lambda: _adopt(History(store), folder, tars, options, pool))
     return report | {"seconds": time.monotonic() - started}
@@ -72,7 +72,7 @@ def adopt(
 def _adopt(
     history: History, folder: str, tars: list[Tar], options: AdoptOptions, pool: Pool
 ) -> dict[str, Any]:
-    _may_continue_pack(history)
+    _require_adopted_pack(history)
     store, head = history.store, history.head_if_any
     adopted = {shard.adopted: shard for shard in head.content.shards} if head else {}
     class_names = read_class_names(options.classes)
@@ -82,12 +82,14 @@ def _adopt(
     schema = decide_schema(scanned, options.labels, class_names, head)
     if head and not options.reconfigure:
         # A class may get another name, since its id is what the tars hold.
-        guards.same_schema(store, msgspec.structs.replace(head.content, classes=()), schema.of_pack)
+        guards.require_same_schema(
+            store, msgspec.structs.replace(head.content, classes=()), schema.of_pack
+        )
 
     indexed = _index_tars(history, scanned, schema, adopted, pool)
     content = make_content("wds", schema.of_pack, _shards_by_split(store, tars, schema, indexed))
     problems = _problems(scanned, indexed)
-    _may_publish(content, head, folder, problems, options)
+    _check_before_publish(content, head, folder, problems, options)
 
     if head:
         content = carry_columns(store, history.generation, pool, content, head.content)
@@ -113,7 +115,7 @@ def _default_pack(folder: str) -> str:
     return folder if relative.startswith("..") else relative
 
 
-def _may_continue_pack(history: History) -> None:
+def _require_adopted_pack(history: History) -> None:
     if history.head_if_any is None:
         return
     if not history.head.content.outside:
@@ -121,7 +123,7 @@ def _may_continue_pack(history: History) -> None:
             f"{history.store.name} is a pack with shards of its own, and opens as it is. To index "
             "other tars, choose another folder with --out."
         )
-    guards.not_rolled_back(history)
+    guards.require_not_rolled_back(history)
 
 
 def _index_tars(
@@ -166,17 +168,19 @@ def _problems(scanned: ScannedTars, indexed: list[IndexedTar]) -> Problems:
     return Problems(problems)
 
 
-def _may_publish(
+def _check_before_publish(
     content: Content, head: Snapshot | None, folder: str, problems: Problems, options: AdoptOptions
 ) -> None:
     if options.strict:
-        guards.none_left_out(problems.skipped(), "file")
+        guards.require_none_skipped(problems.skipped(), "file")
     if not content.samples:
-        raise guards.no_samples(folder, problems.skipped())
+        raise guards.no_samples_error(folder, problems.skipped())
     if head and not options.allow_shrink:
         split_sizes = {split.name: split.samples for split in content.splits}
         advice = "Give all the pack's tars each time, not just the new ones."
-        guards.not_shrunk(head, head.source, split_sizes, may_drop_split=False, advice=advice)
+        guards.require_not_shrunk(
+            head, head.source, split_sizes, may_drop_split=False, advice=advice
+        )
 
 
 def _update_notes(store: Store, tars: list[Tar], shards: list[Shard], problems: Problems) -> None:

@@ -53,7 +53,7 @@ class Comparison:
 def compare(
     context: BuildContext, wanted: WantedSamples, keys: np.ndarray, existing: ExistingSamples
 ) -> Comparison:
-    """`keys` are those of the wanted samples."""
+    """Find which samples are new, changed or up to date. `keys` are the wanted samples'."""
     try:
         packed = match_samples(wanted, keys, existing)
     except DamagedPack:
@@ -139,6 +139,8 @@ def _find_known_bad(
 
 
 class HashedFiles(NamedTuple):
+    """The source files that `hash_files` has read, and their hashes."""
+
     opened: np.ndarray  # a mask of samples x fields
     hashes: np.ndarray  # one for each opened file; 0 if it could not be read
     problems: list[Problem]

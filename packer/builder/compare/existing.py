@@ -47,7 +47,7 @@ class ExistingSamples(NamedTuple):
     known_bad: tuple[Problem, ...]  # the files that earlier builds skipped
     build_key: str  # marks this build's finished shards, in case it is interrupted too
 
-    def spread(self, by_shard: Sequence[int]) -> np.ndarray:
+    def per_sample(self, by_shard: Sequence[int]) -> np.ndarray:
         """Given a number for each shard, return that of its shard for each sample."""
         return np.array(by_shard, np.int32).repeat(np.diff(self.reader.starts))
 

@@ -27,7 +27,7 @@ class Matches(NamedTuple):
 
 
 def match_samples(wanted: WantedSamples, keys: np.ndarray, existing: ExistingSamples) -> Matches:
-    """`keys` are those of the wanted samples. A damaged index raises `DamagedPack`."""
+    """Look the wanted samples up by their `keys`. A damaged index raises `DamagedPack`."""
     reader, shape = existing.reader, wanted.files.stamps.shape
     id_type = narrow(reader.starts).dtype
     matches = Matches(

@@ -24,8 +24,11 @@ class UnclaimedSamples(NamedTuple):
 
     @classmethod
     def find(cls, existing: ExistingSamples, claimed: np.ndarray) -> UnclaimedSamples:
-        """Read those in shards that can stay. `claimed` has the ids of all the others."""
-        is_free = existing.spread([s.committed and s.can_stay for s in existing.shards]) > 0
+        """Read the unclaimed samples of the shards that can stay.
+
+        `claimed` has the ids of the samples that have kept their paths.
+        """
+        is_free = existing.per_sample([s.committed and s.can_stay for s in existing.shards]) > 0
         is_free[claimed] = False
         ids, reader = np.flatnonzero(is_free), existing.reader
         hashes, sizes = np.empty((len(ids), reader.fields), np.uint64), np.empty(len(ids), np.int64)

@@ -1,6 +1,6 @@
 """Keeps a sample in the split that `--split` drew for it, even if its file moves.
 
-The draw depends on the path. Without this step, moving a file to another class folder to mend its
+The draw depends on the path. Without this step, moving a file to another class folder to fix its
 label would often move it from `val` to `train` too.
 """
 
@@ -18,22 +18,17 @@ def keep_drawn_splits(context: BuildContext, comparison: Comparison) -> Comparis
     """Return the comparison with each known sample in the split that it had."""
     wanted, existing, match = comparison.wanted, comparison.existing, comparison.match
     head, options = context.head, context.options.recorded()
-    same_draw = head and all(
-        head.options.get(key) == options.get(key) for key in ("split", "split_by")
-    )
-    # A group must stay together, even if that moves a sample which has changed its group.
-    if (
-        not wanted.drawn_splits
-        or not same_draw
-        or context.options.split_by
-        or not len(existing.reader)
-    ):
+    if head is None or not wanted.drawn_splits or not len(existing.reader):
+        return comparison
+    if any(head.options.get(key) != options.get(key) for key in ("split", "split_by")):
+        return comparison
+    if context.options.split_by:  # a sample that changes its group must go to that group's split
         return comparison
 
     names = list(wanted.schema.splits)
     drawn = {name: names.index(name) for name in wanted.drawn_splits if name in names}
-    # For each existing sample, and -1 in a split that was not drawn.
-    old_split = existing.spread([drawn.get(shard.split, -1) for shard in existing.shards])
+    # Each existing sample's split, or -1 if `--split` did not draw that one.
+    old_split = existing.per_sample([drawn.get(shard.split, -1) for shard in existing.shards])
     is_drawn = np.isin(wanted.split, list(drawn.values()))
 
     origin = match.copy()  # for each wanted sample, the existing one that it is

@@ -1,8 +1,8 @@
-"""The checks that may refuse a build, each of which raises `PackerError` with the way forward.
+"""The checks that may refuse a build, each of which raises `PackerError` with the fix.
 
-The first four functions are the checkpoints between a build's steps. `packer index` and
-`packer copy` use the single checks below them. `gate` checks the limits of `--max-change`, and
-`held` keeps a build that exceeds them.
+A build calls the `check_` functions between its steps. `packer index` and `packer copy` also use
+the single `require_` checks. `gate` measures a build against the limits of `--max-change`, `held`
+keeps a build that exceeds them, and `warnings` has the doubts that do not stop a build.
 """
 
 from __future__ import annotations
@@ -26,8 +26,8 @@ from packer.sources import is_hidden_or_system
 from packer.storage import LocalStore, Store
 
 
-def may_continue_pack(context: BuildContext) -> None:
-    """Before the scan: the pack is one that this build may change."""
+def check_before_scan(context: BuildContext) -> None:
+    """Refuse a pack that this build must not change, as one that has other options."""
     head, store = context.head, context.store
     if head is None:
         return
@@ -36,7 +36,7 @@ def may_continue_pack(context: BuildContext) -> None:
             f"{store.name} holds tars that `packer index` adopted, which a build cannot change. "
             "Choose another folder with --out, or run `packer index` again to pick up new tars."
         )
-    not_rolled_back(context.history)
+    require_not_rolled_back(context.history)
     if context.switches.format_version == 1 and context.history.version > 1:
         raise PackerError(
             f"{store.name} has format version {context.history.version} already, and "
@@ -47,57 +47,60 @@ def may_continue_pack(context: BuildContext) -> None:
         if context.source_changed:
             was, now = printable(head.source), printable(context.source.identity)
             differences.append(f"source: the pack has {was}, this build {now}")
-        _no_differences(store, differences)
+        _require_no_differences(store, differences)
 
 
-def has_files(source: str, listing: Listing) -> None:
-    """After the scan: there is something to pack."""
+def check_listing(source: str, listing: Listing) -> None:
+    """Refuse a source in which the scan found no file."""
     if not listing.paths:
-        raise no_samples(source, listing.problems.skipped())
+        raise no_samples_error(source, listing.problems.skipped())
 
 
-def may_pack_samples(context: BuildContext, wanted: WantedSamples) -> None:
-    """After the layout: the samples look like the pack's, and none is lost by accident."""
-    _enough_samples(context, wanted.split_sizes(), wanted.problems)
+def check_wanted_samples(context: BuildContext, wanted: WantedSamples) -> None:
+    """Refuse samples whose fields or labels differ from the pack's, or that are far fewer."""
+    _require_enough_samples(context, wanted.split_sizes(), wanted.problems)
     if wanted.schema.label_type == "boxes" and context.switches.format_version == 1:
-        raise PackerError("Boxes need format 2. Leave out --format-version 1.")
+        raise PackerError("Boxes need format version 2. Leave out --format-version 1.")
     has_videos = any(media.kind_named(field.kind).has_frames for field in wanted.schema.fields)
     if has_videos and context.switches.format_version == 1:
-        raise PackerError("Videos need format 2. Leave out --format-version 1, or --kind.")
+        raise PackerError("Videos need format version 2. Leave out --format-version 1, or --kind.")
     if context.head is None:
         return
     if not context.switches.reconfigure:
-        same_schema(context.store, context.head.content, wanted.schema)
+        require_same_schema(context.store, context.head.content, wanted.schema)
     outdated = wanted.problems.with_outcome(Outcome.OUTDATED)
     if outdated and reusable_content(context, wanted.schema) is None:
-        raise _would_lose(outdated)
+        raise _lost_samples_error(outdated)
 
 
-def _would_lose(unreadable: Sequence[Problem]) -> PackerError:
+def _lost_samples_error(unreadable: Sequence[Problem]) -> PackerError:
     return PackerError(
         "These options need every file from the source again, and would lose the samples "
         f"in:\n{listed(unreadable, 10)}\nMake them readable, or remove them from the source."
     )
 
 
-def may_publish(
+def check_before_publish(
     context: BuildContext, schema: PackSchema, split_sizes: Mapping[str, int], problems: Problems
 ) -> None:
-    """After writing, when all bad files are known, so that one run of `--strict` names them all."""
+    """Refuse a build that has lost too many samples, or under `--strict` has any bad file.
+
+    This runs after writing, when all bad files are known, so that one run names them all.
+    """
     # The source may have gone since the scan, and then no packed copy can stand in for a file.
     unreadable = problems.with_outcome(Outcome.UNREADABLE)
     has_no_copies = reusable_content(context, schema) is None
     if has_no_copies and (lost := about_packed_files(context, unreadable)):
-        raise _would_lose(lost)
-    _enough_samples(context, split_sizes, problems)
+        raise _lost_samples_error(lost)
+    _require_enough_samples(context, split_sizes, problems)
     if context.switches.strict:
         bad = problems.with_outcome(Outcome.BAD, Outcome.UNREADABLE, Outcome.OUTDATED)
-        none_left_out(bad, "bad file")
-        none_left_out(problems.with_outcome(Outcome.BAD_ANNOTATION), "bad annotation")
+        require_none_skipped(bad, "bad file")
+        require_none_skipped(problems.with_outcome(Outcome.BAD_ANNOTATION), "bad annotation")
 
 
-def output_is_free(store: Store, how: str = "with --out") -> None:
-    """The place for a pack is empty or a pack already. `how` says how to name another."""
+def require_empty_or_pack(store: Store, how: str = "with --out") -> None:
+    """Refuse a destination that holds the user's own files. `how` says how to name another."""
     if store.exists():
         # An unfinished `packer index` leaves no snapshot, and links would replace the user's tars.
         entries = {} if store.names("snapshots") else store.links()
@@ -118,7 +121,8 @@ def output_is_free(store: Store, how: str = "with --out") -> None:
             )
 
 
-def not_rolled_back(history: History) -> None:
+def require_not_rolled_back(history: History) -> None:
+    """Refuse to change a pack that was rolled back and is not yet released."""
     if history.blocks_builds:
         name = history.store.name
         raise PackerError(
@@ -127,15 +131,15 @@ def not_rolled_back(history: History) -> None:
         )
 
 
-def same_schema(store: Store, content: Content, schema: PackSchema) -> None:
-    """A training loop that reads the pack would get samples of the same shape as before."""
+def require_same_schema(store: Store, content: Content, schema: PackSchema) -> None:
+    """Refuse a change of fields, labels or class ids, which could break a training loop."""
     differences = []
     if content.fields != schema.fields:
         was, now = _show_fields(content.fields), _show_fields(schema.fields)
         differences.append(f"fields: the pack has {was}, the source {now}")
     differences += _label_differences(content, schema)
     differences += _split_differences(content, schema)
-    _no_differences(store, differences)
+    _require_no_differences(store, differences)
 
 
 def _show_fields(fields: Sequence[Field]) -> str:
@@ -165,7 +169,7 @@ def _split_differences(content: Content, schema: PackSchema) -> list[str]:
     return differences
 
 
-def _no_differences(store: Store, differences: Sequence[str]) -> None:
+def _require_no_differences(store: Store, differences: Sequence[str]) -> None:
     if differences:
         raise PackerError(
             f"This build differs from the one that made {store.name}:\n  "
@@ -174,23 +178,23 @@ def _no_differences(store: Store, differences: Sequence[str]) -> None:
         )
 
 
-def _enough_samples(
+def _require_enough_samples(
     context: BuildContext, split_sizes: Mapping[str, int], problems: Problems
 ) -> None:
     head, switches, total = context.head, context.switches, sum(split_sizes.values())
     if not total:
-        raise no_samples(context.source.identity, problems.skipped())
+        raise no_samples_error(context.source.identity, problems.skipped())
     if head and not switches.allow_shrink:
         # If no fewer samples are left, those of a split that has gone may be in other splits now.
         may_drop_split = switches.reconfigure or total >= head.samples
         advice = "Is it complete?" if context.source_changed else "Is a disk not mounted?"
-        not_shrunk(head, context.source.identity, split_sizes, may_drop_split, advice)
+        require_not_shrunk(head, context.source.identity, split_sizes, may_drop_split, advice)
 
 
-def not_shrunk(
+def require_not_shrunk(
     head: Snapshot, source: str, split_sizes: Mapping[str, int], may_drop_split: bool, advice: str
 ) -> None:
-    """The pack keeps at least half its samples, and all its splits."""
+    """Refuse a build that loses over half of the pack's samples, or a whole split."""
     total = sum(split_sizes.values())
     dropped = [s for s in head.content.splits if s.name and not split_sizes.get(s.name)]
     if 2 * total < head.samples:
@@ -205,17 +209,17 @@ def not_shrunk(
     )
 
 
-def none_left_out(problems: Sequence[Problem], noun: str) -> None:
-    """The check of `--strict`. `noun` is what the message calls one such file."""
+def require_none_skipped(problems: Sequence[Problem], noun: str) -> None:
+    """Refuse any of these problems, for `--strict`. `noun` is what the message calls one."""
     if problems:
         raise PackerError(
             f"--strict stopped the build for {count(len(problems), noun)}:\n"
-            f"{listed(problems, 20)}\nMend or remove them, or leave out --strict to skip them."
+            f"{listed(problems, 20)}\nFix or remove them, or leave out --strict to skip them."
         )
 
 
-def room_for_pixels(store: Store, size: int) -> None:
-    """The disk has room for `--decoded`. Pixels can dwarf their files, so print the size too."""
+def require_room_for_pixels(store: Store, size: int) -> None:
+    """Refuse `--decoded` if the disk is too small. Pixels can dwarf files, so print their size."""
     free, needed = store.free_space(), show_size(size)
     if free is None:
         print(f"--decoded will write about {needed}.", file=sys.stderr)
@@ -229,7 +233,7 @@ def room_for_pixels(store: Store, size: int) -> None:
         )
 
 
-def no_samples(source: str, skipped: Sequence[Problem]) -> PackerError:
+def no_samples_error(source: str, skipped: Sequence[Problem]) -> PackerError:
     """Return the error for a source that gives no sample."""
     why = f"Every file was skipped:\n{listed(skipped, 5)}" if skipped else "Is it the right folder?"
     return PackerError(f"The source {printable(source)} has no files to pack. {why}")

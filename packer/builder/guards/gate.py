@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from packer.base.problems import Problems
-from packer.base.text import decode_path, printable
+from packer.base.text import printable
 from packer.builder.context import BuildContext
 from packer.builder.guards.leaks import find_leaks
 from packer.options import change_limits
@@ -70,7 +70,7 @@ class _Change:
         self._context, self._content, self._problems = context, content, problems
         self._predict = predict
         self._before = context.head.content if context.head else None
-        # Otherwise the shards that both sides have can be left unread.
+        # Usually the shards that both sides have cannot differ, and are left unread.
         self._reads_all = bool(
             needs_all or predict or not self._before or not ids_keep_meaning(self._before, content)
         )
@@ -165,7 +165,7 @@ def _leaks(samples: LabelledSamples) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _paths(samples: LabelledSamples, ids: np.ndarray) -> list[str]:
-    return [printable(decode_path(path)) for path in samples.paths(ids)] if len(ids) else []
+    return [printable(path) for path in samples.paths(ids)] if len(ids) else []
 
 
 def _split_names(samples: LabelledSamples, ids: np.ndarray) -> list[str | None]:

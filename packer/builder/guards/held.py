@@ -1,7 +1,7 @@
-"""Keeps a build that the gate held back, and takes its shards up again; see `HeldBuild`.
+"""Keeps a build that `--max-change` held back, and reuses its shards; see `HeldBuild`.
 
 A later build first compares its source with the held shards. If nothing differs, it writes no
-shard: `--accept` commits them, and any other build goes to the gate with them once more.
+shard: `--accept` commits them, and any other build checks them against the limits once more.
 """
 
 from __future__ import annotations
@@ -46,7 +46,7 @@ def with_inherited_settings(context: BuildContext) -> BuildContext:
     options = replace(context.options, max_change=change_limits.in_force(recorded, given))
     if switches.accept:
         if held is None:
-            raise nothing_held(context.store.name)
+            raise nothing_held_error(context.store.name)
         switches = replace(
             switches,
             allow_shrink=switches.allow_shrink or held.allow_shrink,
@@ -65,7 +65,8 @@ def _asked_version(context: BuildContext, held: HeldBuild) -> int | None:
     return None if is_outdated else held.format_version
 
 
-def nothing_held(pack_name: str) -> PackerError:
+def nothing_held_error(pack_name: str) -> PackerError:
+    """Return the error for `--accept` on a pack that has no held build."""
     return PackerError(
         f"No build of {pack_name} is held back, so there is nothing to accept. A later build or "
         "a rollback may have superseded it. Build without --accept."
@@ -99,11 +100,11 @@ def hold(
     ledger.note_held(held)
     if find_held_build(History(context.store)) is None:  # a rival has committed meanwhile
         raise Overtaken
-    ledger.forget_finished()  # or they would keep these shards from gc after the hold has ended
+    ledger.forget_finished()  # those notes would keep the shards from gc after the hold has ended
 
 
 def _without_derived_fields(shard: Shard) -> Shard:
-    """Those come from the snapshot that is the latest at the commit, since `derive` may run."""
+    """Drop a shard's derived fields. `derive` may run during the hold, so the commit adds them."""
     return shard.with_columns(column for column in shard.columns if not column.is_derived)
 
 
@@ -165,7 +166,7 @@ def _compare_with_held(
         raise _Differs("some of its indexes are damaged")
 
     match, split_names = comparison.match, list(wanted.schema.splits)
-    held_splits = existing.spread([split_names.index(shard.split) for shard in shards])
+    held_splits = existing.per_sample([split_names.index(shard.split) for shard in shards])
     is_held = comparison.up_to_date & (match >= 0) & (held_splits[match] == comparison.wanted.split)
     is_skipped = _is_skipped(wanted.files, held.skipped)
     if len(differing := np.flatnonzero(~is_held & ~is_skipped)):

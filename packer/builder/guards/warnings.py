@@ -27,6 +27,7 @@ def result_warnings(
     content: Content,
     published: Published,
 ) -> Iterator[str]:
+    """Yield the warnings about bad files, lost derived fields, changed splits and leaks."""
     yield from _packed_in_spite_of(problems)
     yield from _emptied_classes(wanted, problems)
     yield from _dropped_derived_fields(context, content)
@@ -69,7 +70,7 @@ def _emptied_classes(wanted: WantedSamples, problems: Problems) -> Iterator[str]
     if names := [wanted.schema.classes[i] for i in emptied if i != NO_LABEL]:
         yield (
             f"Every file of the class {first_few(names, 5)} was skipped. It has no samples, but "
-            "keeps its id. Mend its files, or build a new pack without it, with --exclude."
+            "keeps its id. Fix its files, or build a new pack without it, with --exclude."
         )
 
 

@@ -37,6 +37,7 @@ class BuildPlan(NamedTuple):
 
 
 def plan_shards(context: BuildContext, comparison: Comparison) -> BuildPlan:
+    """Plan the shards of each split, so that as few as possible must be written."""
     wanted, sizes = comparison.wanted, estimate_sizes(context, comparison)
     shard_size, defers = context.options.shard_size, context.options.defer_rewrites
     staying = deferred.find_staying(comparison, sizes) if defers else None
@@ -68,5 +69,5 @@ def _shards_within_split(comparison: Comparison, samples: np.ndarray, split: str
     existing, match = comparison.existing, comparison.match[samples]
     if_in_split = [i if shard.split == split else -1 for i, shard in enumerate(existing.shards)]
     shards = np.full(len(samples), -1, np.int32)
-    shards[match >= 0] = existing.spread(if_in_split)[match[match >= 0]]
+    shards[match >= 0] = existing.per_sample(if_in_split)[match[match >= 0]]
     return shards

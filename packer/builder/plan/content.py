@@ -9,7 +9,10 @@ from packer.pack.snapshot import Content, Shard, Split
 
 
 def make_content(format: str, schema: PackSchema, shards: Mapping[str, Sequence[Shard]]) -> Content:
-    """`shards` has each split's shards in link order. A split without any is left out."""
+    """Return the content that has these shards, which are given by split and in link order.
+
+    A split without any shard is left out.
+    """
     splits = [_make_split(name, schema.splits[name], own) for name, own in shards.items() if own]
     return Content(
         format,

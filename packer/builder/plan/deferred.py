@@ -40,7 +40,7 @@ def find_staying(comparison: Comparison, sizes: SizeEstimate) -> StayingSamples:
     usable = [i if s.committed and s.can_stay else -1 for i, s in enumerate(existing.shards)]
     _, file_of_shard = np.unique([s.shard.file for s in existing.shards], return_inverse=True)
     # Each table gets one more entry, which a position of -1 picks.
-    shard = np.append(existing.spread(usable), np.int32(-1))[stored_at]
+    shard = np.append(existing.per_sample(usable), np.int32(-1))[stored_at]
     file = narrow(np.append(file_of_shard, -1))[shard]
     live_bytes = _live_bytes(comparison, shard, sizes)
 
@@ -63,9 +63,9 @@ def _rewritten_files(
 
 
 def _resumes(comparison: Comparison) -> bool:
-    """Return whether an earlier attempt at this build left shards.
+    """Return whether an interrupted attempt at this build left shards.
 
-    That one has chosen what to rewrite and to merge. Choosing again would add to its work.
+    That attempt has already chosen what to rewrite and merge. A second choice would add more work.
     """
     return not all(shard.committed for shard in comparison.existing.shards)
 

@@ -77,11 +77,11 @@ def plan_unmerged(
     shard_size: int,
 ) -> list[PlannedShard]:
     """Like `plan_split`, however many small shards that gives, and in no order."""
-    planned = _plan_held_samples(sizes, shard_of, up_to_date, known_bad, existing, shard_size)
+    planned = _plan_existing_samples(sizes, shard_of, up_to_date, known_bad, existing, shard_size)
     return planned + _plan_new_samples(sizes, shard_of, known_bad, existing, shard_size)
 
 
-def _plan_held_samples(
+def _plan_existing_samples(
     sizes: np.ndarray,
     shard_of: np.ndarray,
     up_to_date: np.ndarray,

@@ -125,7 +125,7 @@ def _samples_before(
         shards = changes.shards_in_splits(head.content)
         samples = ComparedSamples.read_sound(context.store, shards, len(head.content.fields))
         return samples.table, samples.splits
-    committed = existing.spread([shard.committed for shard in existing.shards]).astype(bool)
-    shard_of = existing.spread(range(len(existing.shards)))
+    committed = existing.per_sample([shard.committed for shard in existing.shards]).astype(bool)
+    shard_of = existing.per_sample(range(len(existing.shards)))
     splits = SampleSplits([shard.split for shard in existing.shards], shard_of[committed])
     return packed[committed], splits

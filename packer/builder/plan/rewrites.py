@@ -39,10 +39,11 @@ def files_to_rewrite(sizes: np.ndarray, live_before: np.ndarray, live: np.ndarra
 
 
 def _has_waited(file: int, live: np.ndarray, dead_shares: np.ndarray) -> bool:
-    """Return whether it is the turn of a file that is too large for one build's budget.
+    """Return whether to rewrite a file although it is too large for one build's budget.
 
-    It needs the budgets of all the builds since the last large file was written. How much of that
-    file is dead tells how much of the pack has died in them.
+    That is allowed once the budgets of the builds since the last large rewrite add up to its size.
+    No record of those is kept. But the youngest large file was written then, so its share of dead
+    bytes tells how much of the pack has died since.
     """
     died_since = dead_shares[live >= live[file] / 2].min() * live.sum()
     return bool(_COPIED_PER_DEAD_BYTE * died_since >= live[file] or dead_shares[file] >= _OVERDUE)

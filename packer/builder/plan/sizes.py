@@ -40,6 +40,7 @@ class SizeEstimate(NamedTuple):
 
 
 def estimate_sizes(context: BuildContext, comparison: Comparison) -> SizeEstimate:
+    """Estimate the stored size of every wanted sample. With image options, it reads some files."""
     file_sizes = _stored_file_sizes(context, comparison)
     return SizeEstimate(comparison.wanted, file_sizes, formats.load(context.options.format))
 

@@ -36,7 +36,7 @@ class NodeReply(NamedTuple):
     result: Any
     error: PackerError | None
     progress: int  # the steps for the driver's progress bar
-    doubts: list[shared.Doubt]
+    mismatches: list[shared.FileMismatch]
 
 
 @cache
@@ -79,7 +79,7 @@ def remote_function() -> Callable[[dict[str, str], bytes], tuple[str, str, bytes
 def run_task(node: str, work: bytes) -> bytes:
     """Run a pickled `(NodeRequirements, function, task)`, and return a pickled `NodeReply`."""
     progress: list[int] = []
-    shared.doubts.clear()
+    shared.mismatches.clear()
     try:
         with explained(f"pack on node {node}"), reporting(progress.append):
             requirements, function, task = pickle.loads(work)
@@ -90,7 +90,7 @@ def run_task(node: str, work: bytes) -> bytes:
             _require_store(node, requirements)
     except PackerError as error:
         return pickle.dumps(NodeReply(None, error, 0, []))
-    return pickle.dumps(NodeReply(result, None, sum(progress), shared.doubts))
+    return pickle.dumps(NodeReply(result, None, sum(progress), shared.mismatches))
 
 
 def _require_store(node: str, requirements: NodeRequirements) -> None:

@@ -130,7 +130,7 @@ class RayPool(Pool):
         reply: NodeReply = pickle.loads(pickled)
         if reply.error:
             raise reply.error
-        for doubt in reply.doubts:
-            self._requirements.source.settle(node_name, doubt)
+        for mismatch in reply.mismatches:
+            self._requirements.source.check_mismatch(node_name, mismatch)
         self._bar.update(reply.progress)
         return reply.result

@@ -67,7 +67,7 @@ def local_cluster(**options: Any) -> Iterator[None]:
             )
         except Exception as error:
             raise PackerError(
-                f"Cannot start Ray: {first_line(error)}. Mend that, or leave out --engine to use "
+                f"Cannot start Ray: {first_line(error)}. Fix that, or leave out --engine to use "
                 "this machine's cores without Ray."
             ) from None
         yield

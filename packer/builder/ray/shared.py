@@ -25,7 +25,7 @@ _PROBE_FILES = 16  # that a node looks at before each task
 _MOST_FOLDERS = 1000  # that are opened in search of those
 
 
-class Doubt(NamedTuple):
+class FileMismatch(NamedTuple):
     """A file that a node did not find as it was listed. The driver decides who is at fault."""
 
     path: bytes
@@ -34,7 +34,7 @@ class Doubt(NamedTuple):
     reason: str
 
 
-doubts: list[Doubt] = []  # on a node: those of the running task
+mismatches: list[FileMismatch] = []  # on a node: those of the running task
 
 
 class SharedSource:
@@ -72,10 +72,12 @@ class SharedSource:
         try:
             data, stamp_now = self._source.read(path, size, stamp)
         except Unreadable as error:
-            doubts.append(Doubt(path, size, stamp, str(error)))
+            mismatches.append(FileMismatch(path, size, stamp, str(error)))
             raise
         if stamp_now != stamp and self._folder:
-            doubts.append(Doubt(path, size, stamp, "it has another file under that name"))
+            mismatches.append(
+                FileMismatch(path, size, stamp, "it has another file under that name")
+            )
         return data, stamp_now
 
     def require_seen(self, node: str) -> None:
@@ -90,15 +92,15 @@ class SharedSource:
             there = "holds other files or copies" if folder.stamp(b"") else "cannot be opened"
             raise self._not_seen(f"Node {node}", b"", f"there it {there}")
 
-    def settle(self, node: str, doubt: Doubt) -> None:
-        """In the driver: raise if the file is unchanged and readable here, so the node is wrong."""
+    def check_mismatch(self, node: str, mismatch: FileMismatch) -> None:
+        """Raise if the driver finds the file unchanged and readable, so the node is at fault."""
         with suppress(Unreadable):
             if self._folder:
-                stamp = self._folder.stamp(doubt.path)
+                stamp = self._folder.stamp(mismatch.path)
             else:
-                _, stamp = self._source.read(doubt.path, doubt.size, doubt.stamp)
-            if stamp == doubt.stamp:
-                raise self._not_seen(f"Node {node}", doubt.path, doubt.reason)
+                _, stamp = self._source.read(mismatch.path, mismatch.size, mismatch.stamp)
+            if stamp == mismatch.stamp:
+                raise self._not_seen(f"Node {node}", mismatch.path, mismatch.reason)
 
     def _not_seen(self, who: str, path: bytes, reason: str) -> PackerError:
         return PackerError(

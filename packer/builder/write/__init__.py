@@ -13,9 +13,9 @@ from packer.builder.context import BuildContext
 from packer.builder.plan import BuildPlan
 from packer.builder.plan.groups import PlannedShard, in_link_order
 from packer.builder.write.entry_points.choose import EntryPointPlan, plan_entry_points
+from packer.builder.write.image_sizes import size_policy
 from packer.builder.write.reindex import ReindexTask, reindex
 from packer.builder.write.shard import write_shard
-from packer.builder.write.sizes import size_policy
 from packer.builder.write.task import ShardTask, WriteSettings
 from packer.layout.listing import UNREAD
 from packer.pack.ledger import Ledger
@@ -38,9 +38,12 @@ class WrittenShards(NamedTuple):
 
 
 def write_shards(context: BuildContext, plan: BuildPlan) -> WrittenShards:
+    """Carry out the plan in the pool. Readers see none of the new files until `publish`."""
     comparison, pool, to_write = plan.comparison, context.pool, list(plan.to_write())
     if context.options.decoded and to_write:
-        guards.room_for_pixels(context.store, sum(plan.size_of(shard) for _, shard in to_write))
+        guards.require_room_for_pixels(
+            context.store, sum(plan.size_of(shard) for _, shard in to_write)
+        )
     settings = _settings(context, comparison, len(to_write))
     total = sum(len(planned.samples) for _, planned in to_write)
     with pool.writing(context.store), pool.stage("Packing", total, "samples"):

@@ -57,23 +57,27 @@ def can_carry(column: Column, content: Content, earlier: Content) -> bool:
 def _carry(
     store: Store, generation: int, pool: Pool, content: Content, earlier: Content, column: Column
 ) -> Content:
-    old = {_bare(s): values for s in earlier.shards if (values := s.column(column.name))}
+    old = {
+        _id_without_columns(s): values for s in earlier.shards if (values := s.column(column.name))
+    }
     damaged = damaged_among(store, [values.shard for values in old.values()])
 
     carried: dict[Shard, ColumnShard | None] = {}
-    unserved = []
+    without_values = []
     for shard in content.shards:
-        candidates = filter(None, [shard.column(column.name), old.get(_bare(shard))])
+        candidates = filter(None, [shard.column(column.name), old.get(_id_without_columns(shard))])
         best = min(candidates, key=lambda values: values.missing, default=None)
         if best and best.shard not in damaged and (shard.deferred or not best.shard.deferred):
             carried[shard] = best
         else:
-            unserved.append(shard)
+            without_values.append(shard)
 
-    if unserved:
+    if without_values:
         staying = {values.shard for values in carried.values() if values}
         leaving = [values.shard for values in old.values() if values.shard not in staying]
-        if not column.is_derived:  # a forged value passes its checksum, and builds compute these
+        # Entry points that `verify` found wrong may still pass their checksums. So nothing is kept
+        # of a damaged column that the build can compute by itself.
+        if not column.is_derived:
             leaving = [shard for shard in leaving if shard not in damaged]
         finder = _ValueFinder(store, leaving)
         names = names_for_repair(damaged, generation)
@@ -85,8 +89,8 @@ def _carry(
             return _CarryTask(names, content.format, column, owner, samples, reader, ids, may_reuse)
 
         title = f"Keeping {column.name.strip('_').replace('_', ' ')}"
-        with pool.writing(store), pool.stage(title, len(unserved), "shards"):
-            carried.update(zip(unserved, pool.map(_carry_shard, map(task, unserved))))
+        with pool.writing(store), pool.stage(title, len(without_values), "shards"):
+            carried.update(zip(without_values, pool.map(_carry_shard, map(task, without_values))))
 
     def with_values(shard: Shard) -> Shard:
         others = [values for values in shard.columns if values.name != column.name]
@@ -95,8 +99,7 @@ def _carry(
     return content.with_shards(with_values)
 
 
-def _bare(shard: Shard) -> str:
-    """Identify a shard apart from its columns."""
+def _id_without_columns(shard: Shard) -> str:
     return shard.with_columns(()).identify()
 
 
@@ -150,12 +153,12 @@ def _carry_shard(task: _CarryTask) -> ColumnShard | None:
         if same_rows and (task.owner.deferred or not old.deferred):
             return ColumnShard(task.column.name, old, task.samples.count_missing(rows))
         if task.owner.deferred:
-            return _index_anew(task)
+            return _reindex_values(task)
     values = _old_values(task.old, task.old_ids)
     return write_column(task.old.store, task.names, task.format, task.column, task.samples, values)
 
 
-def _index_anew(task: _CarryTask) -> ColumnShard:
+def _reindex_values(task: _CarryTask) -> ColumnShard:
     """Write a new index over the one old file that holds the values."""
     (old,), found = task.old.shards, np.flatnonzero(task.old_ids >= 0)
     old_rows, rows = task.old.locate(task.old_ids[found]), task.samples.blank_rows()

@@ -19,9 +19,9 @@ from packer.base.text import decode_path
 from packer.builder.encode import FieldEncoder
 from packer.builder.plan.groups import cut
 from packer.builder.write.boxes import remark_on_boxes
+from packer.builder.write.image_sizes import image_fields
 from packer.builder.write.indexes import SizePolicy
 from packer.builder.write.masks import MaskCheck
-from packer.builder.write.sizes import image_fields
 from packer.builder.write.task import ShardTask
 from packer.layout.listing import UNREAD
 from packer.media.image import entry_points
@@ -196,7 +196,7 @@ class SampleCollector:
             except Unreadable as error:
                 contents |= self._keep_old_copy(i, field, str(error))
             except BadSample as error:
-                final_stamp = stamp if _is_final(error) else 0
+                final_stamp = stamp if _may_skip_next_time(error) else 0
                 self._skip(i, Problem(decode_path(path), Outcome.BAD, str(error), final_stamp))
             else:
                 if self._checks_masks:
@@ -244,10 +244,10 @@ class SampleCollector:
         self.problems.extend([cause, *rest_of_sample(paths, cause)])
 
 
-def _is_final(verdict: BadSample) -> bool:
+def _may_skip_next_time(error: BadSample) -> bool:
     """Return whether later builds may skip a bad file unread, as long as it does not change.
 
     A higher limit or an extra would let some files in. And under a cap on memory, a decoder may
     have called a good file broken, without any sign of the real cause.
     """
-    return not isinstance(verdict, OverLimit | NeedsExtra) and not memory_caps()
+    return not isinstance(error, OverLimit | NeedsExtra) and not memory_caps()

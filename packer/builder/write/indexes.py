@@ -1,10 +1,10 @@
-"""Checks a finished shard and stores its index, be that one that we wrote or an adopted tar."""
+"""Checks a finished shard, and stores the index of a shard or of an adopted tar."""
 
 from __future__ import annotations
 
 import mmap
 from collections.abc import Iterable
-from enum import Enum
+from enum import Enum, auto
 
 import numpy as np
 from xxhash import xxh3_64_intdigest, xxh3_128
@@ -23,9 +23,9 @@ _CHECK_BYTES = 2 << 20
 class SizePolicy(Enum):
     """Which sizes of images a pack can keep."""
 
-    NONE = "none, so that it is just as the first release wrote it"
-    COMMON = "only one that all images of a shard share, which the first release overlooks"
-    ALL = "those of single images too, which takes format 2"
+    NONE = auto()  # so the pack is exactly as the first release would write it
+    COMMON = auto()  # only a size that all images of a shard share; the first release ignores it
+    ALL = auto()  # the size of each image too, which takes format version 2
 
 
 def write_index(

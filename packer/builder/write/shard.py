@@ -19,6 +19,7 @@ from packer.pack.snapshot import Shard
 
 
 def write_shard(task: ShardTask) -> ShardResult:
+    """Store one shard, its index and its entry points, and note it in the ledger as finished."""
     settings = task.settings
     with ExitStack() as stack:
         spools = []
@@ -36,7 +37,7 @@ def _write_shard(task: ShardTask, spools: list[EntryPointSpool]) -> ShardResult:
         field_names.append(formats.METADATA)
     samples = collector.samples()
     for spool in spools:
-        samples = spool.passing(samples)
+        samples = spool.collect_from(samples)
 
     with store.temporary() as path:
         offsets = np.asarray(formats.load(format).write(path, field_names, samples))

@@ -48,6 +48,8 @@ class ShardTask(NamedTuple):
 
 
 class ShardResult(NamedTuple):
+    """What a worker returns for one `ShardTask`."""
+
     shard: Shard | None  # None if every sample was skipped
     opened: np.ndarray  # which of the task's files were read from the source
     problems: list[Problem]

@@ -107,7 +107,7 @@ class Checkpoints:
     def __init__(self, store: Store, name: str, source: str, version: str) -> None:
         self._store = store
         self._prefix = f"{name}-{xxh3_64_hexdigest(json.dumps([source, version]).encode())}"
-        self.files: frozenset[str] = frozenset()  # it changes whenever any rank gets on
+        self.files: frozenset[str] = frozenset()  # it changes whenever any rank makes progress
         self._index([])
 
     @property
@@ -178,6 +178,7 @@ def files_of_field(store: Store, name: str) -> list[str]:
 
 
 def delete_files(store: Store, files: Iterable[str]) -> None:
+    """Delete checkpoint files by their names."""
     store.each(store.delete, [f"{_FOLDER}/{file}" for file in sorted(files)])
 
 

@@ -17,7 +17,8 @@ from packer.commands.derive.request import Function
 from packer.commands.derive.results import encode_result, split_results
 from packer.storage import threads
 
-# Results are saved once they reach any of these. The share keeps a short run's loss small too.
+# Results are saved once they reach any of these three limits. The last one keeps an interrupted
+# run from losing much of its work even if that run is short.
 SAVE_SECONDS = 15.0
 _SAVE_BYTES = 32 << 20
 _SAVE_SHARE = 1 / 16  # of the results that this process has computed

@@ -34,6 +34,7 @@ class DerivePlan:
 
 
 def plan_values(history: History, request: DeriveRequest) -> DerivePlan:
+    """Check the request against the latest snapshot, and find the values that it lacks."""
     store, content = history.store, history.head.content
     request.require_free_name(content, store.name)
     source = request.source_field(content, store.name).name

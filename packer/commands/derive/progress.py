@@ -14,6 +14,7 @@ _SECONDS_BETWEEN_LINES = 30.0
 
 
 def say(line: str) -> None:
+    """Print a line on stderr at once."""
     print(line, file=sys.stderr, flush=True)
 
 

@@ -16,8 +16,8 @@ import numpy as np
 
 from packer.base.errors import UsageError
 
-PATIENCE = 45.0  # seconds without news from the other ranks, after which one stops waiting
-_SLOW_BATCHES = 4  # or the time of so many of its own longest batch, if that is longer
+TIMEOUT_SECONDS = 45.0  # a rank stops waiting if the others save nothing for this long
+_SLOW_BATCHES = 4  # but it waits at least this many times as long as its slowest batch took
 _SHORTEST_SLEEP, _LONGEST_SLEEP = 0.02, 1.0
 
 
@@ -60,15 +60,15 @@ class Waiter:
 
     def __init__(self) -> None:
         self.gave_up = False
-        self._news: object = None
+        self._progress: object = None
         self._since = time.monotonic()
 
-    def wait(self, news: object, longest_batch: float) -> None:
-        """Sleep a little, or set `gave_up` if `news` has been the same for too long."""
-        if news != self._news:
-            self._news, self._since = news, time.monotonic()
+    def wait(self, progress: object, longest_batch: float) -> None:
+        """Sleep a little, or set `gave_up` if `progress` has been the same for too long."""
+        if progress != self._progress:
+            self._progress, self._since = progress, time.monotonic()
         waited = time.monotonic() - self._since
-        if waited > max(PATIENCE, _SLOW_BATCHES * longest_batch):
+        if waited > max(TIMEOUT_SECONDS, _SLOW_BATCHES * longest_batch):
             self.gave_up = True
         else:
             time.sleep(min(_LONGEST_SLEEP, _SHORTEST_SLEEP + waited / 4))

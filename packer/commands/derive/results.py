@@ -16,7 +16,10 @@ _TORCH_FLOATS_IN_NUMPY = ("torch.float16", "torch.float32", "torch.float64")
 
 
 def split_results(returned: Any, expected: int) -> list[Any]:
-    """Return the result of each sample. `BadSample` completes the words "the function"."""
+    """Return the result of each sample.
+
+    The message of a `BadSample` continues a sentence that starts with "The function".
+    """
     if _is_array(returned):
         returned = _to_array(returned)  # one transfer from the device for the whole batch
         is_one_value = returned.ndim == 0
@@ -32,7 +35,10 @@ def split_results(returned: Any, expected: int) -> list[Any]:
 
 
 def encode_result(result: Any) -> EncodedValue:
-    """Return the file that holds one result. `BadSample` completes the words "the result"."""
+    """Return the file that holds one result.
+
+    The message of a `BadSample` continues a sentence that starts with "The result".
+    """
     if is_a(result, "PIL.Image") or isinstance(result, bytes | bytearray | memoryview):
         raise BadSample(f"has the type {type(result).__name__}")
     return encode(_to_array(result) if _is_array(result) else result)

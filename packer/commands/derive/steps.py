@@ -35,9 +35,10 @@ from packer.storage import LocalStore, Store, explained
 
 
 def run(store: Store, request: DeriveRequest, function: Function | None) -> DeriveReport:
+    """Complete the field, or remove it if `function` is None. Rank 0 prints a summary."""
     if function is not None and not callable(function):
         raise UsageError(f"function must be callable, or None to remove the field: {function!r}.")
-    started, place, name = time.monotonic(), JobRank.find(), request.name
+    started, process, name = time.monotonic(), JobRank.find(), request.name
     History(store).resolve(None)
     with explained(f"derive {name} in {store.name}"):
         if not isinstance(store, LocalStore):
@@ -46,7 +47,10 @@ def run(store: Store, request: DeriveRequest, function: Function | None) -> Deri
             published, computed = retrying(store, lambda: _remove(store, request)), 0
         else:
             runner = FunctionRunner(name, function)
-            published, computed = _Derivation(store, request, runner, place).run(), runner.computed
+            published, computed = (
+                _Derivation(store, request, runner, process).run(),
+                runner.computed,
+            )
     assert published.head is not None
     report = DeriveReport(
         pack=store.given,
@@ -58,17 +62,19 @@ def run(store: Store, request: DeriveRequest, function: Function | None) -> Deri
         warnings=[UPGRADED] if published.upgraded else [],
         seconds=time.monotonic() - started,
     )
-    if place.rank == 0:
+    if process.rank == 0:
         say(
-            _removal_line(store, report) if function is None else _result_line(store, report, place)
+            _removal_line(store, report)
+            if function is None
+            else _result_line(store, report, process)
         )
     for warning in report.warnings:
         say(f"Warning: {warning}")
     return report
 
 
-def _result_line(store: Store, report: DeriveReport, place: JobRank) -> str:
-    who = "computed" if place.world_size == 1 else f"rank 0 of {place.world_size} computed"
+def _result_line(store: Store, report: DeriveReport, process: JobRank) -> str:
+    who = "computed" if process.world_size == 1 else f"rank 0 of {process.world_size} computed"
     return (
         f"{report.name} is complete in snapshot {report.snapshot} of {store.name}: {who} "
         f"{report.computed:,} of {count(report.samples, 'sample')} in {report.seconds:.1f} s"
@@ -98,9 +104,9 @@ class _Derivation:
     """One process's part in completing one derived field."""
 
     def __init__(
-        self, store: Store, request: DeriveRequest, runner: FunctionRunner, place: JobRank
+        self, store: Store, request: DeriveRequest, runner: FunctionRunner, process: JobRank
     ) -> None:
-        self._store, self._request, self._runner, self._place = store, request, runner, place
+        self._store, self._request, self._runner, self._process = store, request, runner, process
         self._plan: DerivePlan = plan_values(History(store), request)
         self._checkpoints = Checkpoints(store, request.name, self._plan.source, request.version)
         self._committer = ColumnCommitter(store, self._checkpoints)
@@ -124,7 +130,7 @@ class _Derivation:
                 # Otherwise a build and a gc may have deleted the files that the plan names.
                 if History(self._store).next == self._plan.history.next:
                     raise
-        if self._place.rank == 0:  # a run that was killed after its commit may have left some
+        if self._process.rank == 0:  # a run that was killed after its commit may have left some
             self._checkpoints.refresh()
             self._checkpoints.discard()
         return Published(self._plan.history.head, False, Changes())
@@ -133,17 +139,17 @@ class _Derivation:
         """Compute this rank's share, or commit, or wait for the ranks that do."""
         plan, batch_size = self._plan, self._request.batch_size
         is_left = ~self._checkpoints.has(plan.checksums)
-        ids = plan.ids[is_left & self._place.share(len(plan.ids), batch_size)]
+        ids = plan.ids[is_left & self._process.share(len(plan.ids), batch_size)]
         if not len(ids) and self._waiter.gave_up:
             # Several ranks may be in this position, so each takes only a part at a time.
             left = plan.ids[is_left]
-            ids = np.array_split(left, self._place.world_size)[self._place.rank]
-            if len(left) <= batch_size * self._place.world_size:
+            ids = np.array_split(left, self._process.world_size)[self._process.rank]
+            if len(left) <= batch_size * self._process.world_size:
                 ids = left
 
         if len(ids):
             self._compute(ids)
-        elif not is_left.any() and (self._place.rank == 0 or self._waiter.gave_up):
+        elif not is_left.any() and (self._process.rank == 0 or self._waiter.gave_up):
             return self._commit()
         else:
             self._wait()
@@ -164,7 +170,7 @@ class _Derivation:
                 is_first = not runner.computed
                 files = runner.run(batch)
                 assert runner.kind is not None
-                if is_first:  # results of another kind are from before the function was mended
+                if is_first:  # results of another kind are from before the function was fixed
                     for kind in self._checkpoints.kinds - {runner.kind}:
                         self._checkpoints.discard(kind)
                 saver.add(runner.kind, batch.checksums, files)
@@ -174,14 +180,14 @@ class _Derivation:
         plan, request = self._plan, self._request
         column = Column(request.name, self._kind(), plan.source, request.version)
         total = sum(shard.samples for shard in plan.unfinished)
-        # A new version ends the work on all others. But while the old one is only kept up to date,
-        # a long run may be computing its successor.
-        spent = (
+        # Committing a new version makes the checkpoints of all versions obsolete. Updating the
+        # stored version must keep the others', since a long run may be computing the next one.
+        obsolete = (
             self._checkpoints.files if plan.column else files_of_field(self._store, request.name)
         )
         with showing(f"Storing {request.name}", total, self._is_shown) as advance:
             published = self._committer.commit(plan, column, advance)
-        delete_files(self._store, spent)
+        delete_files(self._store, obsolete)
         return published
 
     def _kind(self) -> str:
@@ -200,15 +206,15 @@ class _Derivation:
 
     def _wait(self) -> None:
         """Wait until the checkpoints or the history change, or the other ranks seem to be gone."""
-        news = seen = self._checkpoints.files, self._plan.history.next
-        while news == seen and not self._waiter.gave_up:
-            self._waiter.wait(news, self._runner.longest_batch)
+        progress = seen = self._checkpoints.files, self._plan.history.next
+        while progress == seen and not self._waiter.gave_up:
+            self._waiter.wait(progress, self._runner.longest_batch)
             self._checkpoints.refresh()
-            news = self._checkpoints.files, History(self._store).next
+            progress = self._checkpoints.files, History(self._store).next
         if self._waiter.gave_up:
             say(
                 f"Warning: no other rank is working on {self._request.name}, so rank "
-                f"{self._place.rank} does the rest. Call packer.derive on every rank."
+                f"{self._process.rank} does the rest. Call packer.derive on every rank."
             )
 
     def _finished_by_other_rank(self, history: History) -> Snapshot | None:
@@ -216,7 +222,7 @@ class _Derivation:
 
         The latest one may not be, since rank 0 goes on at once, perhaps to a build.
         """
-        if self._place.rank == 0:
+        if self._process.rank == 0:
             return None
         name, wanted = self._request.name, (self._plan.source, self._request.version)
         for record in takewhile(
@@ -232,4 +238,4 @@ class _Derivation:
     @property
     def _is_shown(self) -> bool:
         """Whether this process shows progress. The ranks' shares are equal, so one is enough."""
-        return self._place.rank == 0 or self._waiter.gave_up
+        return self._process.rank == 0 or self._waiter.gave_up

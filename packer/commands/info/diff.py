@@ -130,7 +130,9 @@ def _resolve(
     if a is not None:
         return resolve(a), resolve(b)
     after = held if held and b is None else resolve(b)
-    return history.head_if_any if isinstance(after, HeldBuild) else _previous(history, after), after
+    if isinstance(after, HeldBuild):
+        return history.head_if_any, after
+    return _previous(history, after), after
 
 
 def _name(state: PackState) -> int | str:

@@ -123,6 +123,7 @@ def _cell(column: Column, file: bytes | None) -> Any:
 
 
 def write_json_lines(rows: Iterable[dict[str, Any]], file: IO[str]) -> None:
+    """Write each row as one JSON object on a line."""
     file.writelines(json.dumps(row) + "\n" for row in rows)
 
 

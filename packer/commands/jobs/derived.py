@@ -79,6 +79,7 @@ def derive_fields(
 
 
 def require_success(entries: list[dict[str, Any]]) -> None:
+    """Raise `PackerError` if any entry from `derive_fields` has failed."""
     if errors := [f"{entry['name']}: {entry['error']}" for entry in entries if not entry["ok"]]:
         raise PackerError(f"Could not derive {'; '.join(errors)}")
 

@@ -180,7 +180,10 @@ def _checked_job(name: str, settings: dict[str, Any]) -> PackJob:
     tables = settings.pop("derive", {})
     derive = [_derive_step(name, field, table) for field, table in tables.items()]
     if derive and str(settings.get("format_version")) == "1":
-        raise UsageError(f"[jobs.{name}] has format_version = 1, but derived fields need format 2")
+        raise UsageError(
+            f"[jobs.{name}] has format_version = 1, but derived fields need format version 2. "
+            "Leave it out"
+        )
     try:
         keep = parse_duration(settings.pop("keep", _DEFAULT_KEEP))
         options = {key: value for key, value in settings.items() if key != "source"}

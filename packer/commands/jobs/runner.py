@@ -73,7 +73,7 @@ def _run_steps(job: PackJob, result: dict[str, Any], log: Log) -> None:
         built = with_room_made(lambda: _build(job, log), make_room=lambda: _gc_early(job, log))
     except HeldBack as error:
         result["build"], result["held"] = vars(error.report), True
-        if error.report.snapshot:  # or each night's held build would stay on the disk
+        if error.report.snapshot:  # run gc anyway, or the held builds would fill the disk
             _gc(job, open_store(job.arguments.get("out") or error.report.pack), result, log)
         raise
     result["build"] = vars(built)
@@ -96,7 +96,7 @@ def _gc(job: PackJob, store: Store, result: dict[str, Any], log: Log) -> None:
 
 
 def _gc_early(job: PackJob, log: Log) -> None:
-    """Run gc for a build that found the disk full, or else no later run would get as far as gc."""
+    """Run gc for a build that found the disk full. Otherwise every run would fail before its gc."""
     store = open_store(job.arguments.get("out") or pack_path(job, Path.cwd()))
     if History(store).numbers:
         freed = collect(store, job.keep, dry_run=False)["bytes_freed"]
@@ -156,5 +156,5 @@ def _write(path: Path, text: str) -> None:
 
 
 def _write_metrics(path: Path, text: str) -> None:
-    """On a full disk the old file goes first. No metrics are better than last night's success."""
+    """Write the metrics. On a full disk, delete the old file, which may claim a success."""
     with_room_made(lambda: _write(path, text), make_room=lambda: path.unlink(missing_ok=True))

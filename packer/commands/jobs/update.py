@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from packer.base.errors import PackerError, UsageError
 from packer.base.text import encode_path, printable
 from packer.builder import build_with
-from packer.builder.guards.held import nothing_held
+from packer.builder.guards.held import nothing_held_error
 from packer.builder.report import Report
 from packer.options import Options, RunSettings, Switches, is_frame_name
 from packer.pack.history import History
@@ -64,7 +64,7 @@ def _read_record(store: Store, accept: bool) -> RecordedBuild:
     # Before the first snapshot, only a held build can say how the pack is built.
     record = held if held and (accept or not history.numbers) else history.head
     if accept and not held:
-        raise nothing_held(store.name)
+        raise nothing_held_error(store.name)
     if record.content.shards[0].adopted:
         raise PackerError(
             f"{store.name} holds tars that `packer index` adopted, so it has no build to repeat. "

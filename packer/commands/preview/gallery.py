@@ -182,7 +182,7 @@ class TileMaker:
         return max(_FEWEST_CARDS, min(fit_on_page, fit_in_budget))
 
     def of(self, rows: Rows, labels: Sequence[Any]) -> list[list[dict[str, Any]]]:
-        """`labels` are the samples', with class names."""
+        """Return each sample's tiles. `labels` are the samples' labels, with class names."""
         self._reader.read_ahead(rows, list(range(len(self._fields))))
         return [
             [

@@ -39,6 +39,7 @@ def render(pack: dict[str, Any], **sections: Any) -> bytes:
 
 
 def render_template(name: str, **values: Any) -> bytes:
+    """Fill in the template with this file name, and return the page as UTF-8."""
     environment = jinja2.Environment(
         loader=jinja2.FunctionLoader(_resource),
         autoescape=True,

@@ -77,7 +77,7 @@ def _had_cls_files(store: Store, snapshot: Snapshot) -> bool:
 
 
 def _make_empty_folder(target: str) -> None:
-    """An empty target has no file to overwrite, and no link that leads elsewhere."""
+    """Make the target, and refuse one with content, whose links could lead a write elsewhere."""
     if os.path.lexists(target) and (not os.path.isdir(target) or os.listdir(target)):
         raise PackerError(f"{printable(target)} is not empty. Unpack into a new folder.")
     os.makedirs(target, exist_ok=True)

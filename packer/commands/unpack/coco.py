@@ -15,6 +15,7 @@ from packer.storage import Store
 
 
 def as_coco(store: Store, content: Content, split: Split) -> dict[str, Any]:
+    """Return a split's images, categories and annotations, as `json.dump` takes them."""
     category_ids = _category_ids(content)
     images: dict[str, dict[str, Any]] = {}  # by id
     annotations: list[dict[str, Any]] = []

@@ -115,7 +115,7 @@ def _rows(store: Store, content: Content) -> Iterator[dict[str, Any]]:
 
 
 def _split_column(content: Content) -> str:
-    """No metadata can be named `key`, so that name is free if `split` is not."""
+    """Return the name of the table's split column: `key`, a reserved name, if `split` is taken."""
     return "key" if "split" in content.metadata else "split"
 
 

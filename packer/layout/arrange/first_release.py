@@ -20,6 +20,7 @@ from packer.pack.snapshot import Snapshot
 
 
 def implied_guesses(head: Snapshot) -> Iterator[Guess]:
+    """Yield the guesses that the first release must have made to build this snapshot."""
     content = head.content
     yield _guess(MASKS, "", False, "no image is a mask")
     if sum(split_in_name(name) is not None for name in content.classes) > 1:

@@ -35,6 +35,7 @@ class Inputs(NamedTuple):
 
 
 def read_inputs(listing: Listing, reader: DocumentReader, options: Options) -> Inputs:
+    """Read the files that `--labels`, `--classes`, `--corrections` and `--boxes` name."""
     class_list = open_class_list(options.classes, reader) if options.classes else None
     tables, split_folders = [], {}
     for spec in options.labels:

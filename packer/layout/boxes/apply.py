@@ -75,7 +75,7 @@ def apply_boxes(
     matches = _match(annotations, sample_paths, layout.problems.paths(Outcome.EXCLUDED))
     layout = _set_splits(layout, sample_paths, matches, annotations, options, guesses)
     if any(part.absent_means_empty for part in annotations.parts):
-        layout = _take_absent_for_empty(layout, sample_paths, matches)
+        layout = _add_images_without_label_file(layout, sample_paths, matches)
 
     classes, layout = _classes(annotations, reserved, layout)
     allowed = annotations.given_names or classes[1:]
@@ -97,7 +97,10 @@ def apply_boxes(
 
 
 def _match(annotations: AllAnnotations, paths: Sequence[str], excluded: Sequence[str]) -> Matches:
-    """The annotations of the `excluded` files are left out too, which is no fault."""
+    """Find each sample's annotation, and note those without a sample as faults.
+
+    An annotation of one of the `excluded` files is dropped without a fault.
+    """
     finder, faults = SampleFinder(paths), annotations.faults
     excluded_stems = set(map(stem, excluded))
     claims: dict[int, list[tuple[Any, AnnotatedImage]]] = defaultdict(list)
@@ -106,7 +109,7 @@ def _match(annotations: AllAnnotations, paths: Sequence[str], excluded: Sequence
         for image, match in zip(part.images, finder.find_all(part.images)):
             if match is not None:
                 in_other_folder = not agrees_with_folders(image.split, paths[match.sample])
-                claims[match.sample].append(((match[:3], in_other_folder), image))
+                claims[match.sample].append(((match.distance, in_other_folder), image))
             elif stem(image.names[0]) not in excluded_stems:
                 unmatched.append(image)
         if len(unmatched) == len(part.images):
@@ -165,7 +168,7 @@ def _set_splits(
     return replace(layout, splits=dict.fromkeys(ids, False), split=split)
 
 
-def _take_absent_for_empty(
+def _add_images_without_label_file(
     layout: SampleLayout, paths: Sequence[str], matches: Matches
 ) -> SampleLayout:
     """Add to `matches` the images that lie among YOLO's but have no label file, as YOLO does.

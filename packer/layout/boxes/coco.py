@@ -62,6 +62,7 @@ class _File(Struct):
 
 
 def read_coco(path: str, files: AnnotationFiles, faults: Faults) -> Annotations:
+    """Parse one COCO file. An annotation of an image that it does not list goes into `faults`."""
     content = _parse(path, files)
     names = distinct_names({category.id: str(category.name) for category in content.categories})
     if len(names) < len(content.categories):
@@ -83,7 +84,8 @@ def read_coco(path: str, files: AnnotationFiles, faults: Faults) -> Annotations:
         )
 
     for number, annotation in enumerate(content.annotations or (), 1):
-        place = f"annotation {f'number {number}' if annotation.id is None else annotation.id}"
+        has_id = annotation.id is not None
+        place = f"annotation {annotation.id}" if has_id else f"annotation number {number}"
         annotated = images.get(str(annotation.image_id))
         if annotated is None or annotated.objects is None:
             faults.add(

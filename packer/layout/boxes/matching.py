@@ -33,13 +33,18 @@ def agrees_with_folders(split: str, path: str) -> bool:
 
 
 class ImageMatch(NamedTuple):
-    """An annotation's sample. Of two matches with one sample, the smaller is the closer."""
+    """The sample that an annotation is about, and how closely the annotation names it."""
 
     name_number: int  # which of the annotation's names led to it
     folders_lost: int  # from the start of that name
     other_extension: bool
     sample: int
     depth: int  # of that name
+
+    @property
+    def distance(self) -> tuple[int, int, bool]:
+        """Of two matches with one sample, the one with the smaller distance is the closer."""
+        return self.name_number, self.folders_lost, self.other_extension
 
 
 class SampleFinder:
@@ -64,12 +69,10 @@ class SampleFinder:
         for match in filter(None, found):
             key = match.name_number, match.depth
             fewest[key] = min(match.folders_lost, fewest.get(key, match.folders_lost))
-        return [
-            match
-            if match and match.folders_lost == fewest[match.name_number, match.depth]
-            else None
-            for match in found
-        ]
+        for i, each in enumerate(found):
+            if each and each.folders_lost > fewest[each.name_number, each.depth]:
+                found[i] = None
+        return found
 
     def _find(self, image: AnnotatedImage) -> ImageMatch | None:
         for number, name in enumerate(image.names):

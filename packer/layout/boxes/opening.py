@@ -33,6 +33,7 @@ class AllAnnotations(NamedTuple):
 def read_annotations(
     listing: Listing, reader: DocumentReader, options: Options, class_list: ClassList | None
 ) -> AllAnnotations:
+    """Parse all that `--boxes` names, and note the format of each as a guess."""
     files, faults, parts = AnnotationFiles(listing, reader), Faults(), []
     listed = () if class_list is None else parse_names(class_list, used=())
     given_names = tuple(name for name in listed if name != BACKGROUND)

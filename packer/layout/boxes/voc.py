@@ -39,7 +39,7 @@ class _TreeWithoutDoctype(ElementTree.TreeBuilder):
 def read_voc(
     folder: str, paths: Sequence[str], files: AnnotationFiles, faults: Faults
 ) -> Annotations:
-    """`paths` are the XML files below `folder`."""
+    """Parse the XML files `paths` below `folder`, and the lists of splits beside them."""
     images = [_read_image(path, data, files) for path, data in files.read_each(paths)]
     by_root: dict[str, list[AnnotatedImage]] = {}  # as in VOC2007 and VOC2012 side by side
     for image in images:
@@ -107,7 +107,7 @@ def _split_lists(root: str, files: AnnotationFiles) -> list[str]:
     by_split = {stem(path): path for path in paths if is_split(stem(path))}
     if "train" in by_split and "val" in by_split:
         by_split.pop("trainval", None)
-    # What trainval has beyond the others is all that is left for it.
+    # An image stays in the first split that lists it, so trainval goes last.
     splits = sorted(ordered(by_split), key=lambda split: split == "trainval")
     return [by_split[split] for split in splits]
 

@@ -47,6 +47,7 @@ class _Schema(NamedTuple):
 
 
 def read_yolo_yaml(path: str, files: AnnotationFiles, faults: Faults) -> Annotations:
+    """Parse the label files of the images that a YAML file lists under its splits."""
     settings = _load_yaml(path, files)
     schema = _schema(settings, path)
     images, label_folders, splits = [], set(), [key for key in settings if is_split(key)]
@@ -93,7 +94,7 @@ def read_yolo_yaml(path: str, files: AnnotationFiles, faults: Faults) -> Annotat
 def read_yolo_folder(
     folder: str, paths: Sequence[str], files: AnnotationFiles, given_names: Sequence[str]
 ) -> Annotations:
-    """`paths` are the label files below `folder`. `given_names` are those of `--classes`."""
+    """Parse the label files `paths` below `folder`. `given_names` are those of `--classes`."""
     schema, origin = _schema_near(folder, files)
     if schema.names is None and given_names:
         schema, origin = _Schema(dict(enumerate(given_names))), "--classes"
@@ -126,7 +127,7 @@ def yaml_files_in(folder: str, files: AnnotationFiles) -> list[str]:
 
 
 def _load_yaml(path: str, files: AnnotationFiles) -> dict[str, Any]:
-    """Every value stays text, so no tag runs anything, and a class called `no` keeps its name."""
+    """Parse YAML with every value as text. So no tag runs code, and a class `no` is not False."""
     text = files.text(path)
     try:
         if len(text) > MAX_YAML_CHARACTERS:
@@ -155,7 +156,9 @@ def _schema(settings: dict[str, Any], path: str) -> _Schema:
         keypoints = None
         if "kpt_shape" in settings:
             count, numbers = map(int, settings["kpt_shape"])
-            keypoints = count, (2, 3)[(2, 3).index(numbers)]
+            if numbers not in (2, 3):
+                raise ValueError
+            keypoints = count, numbers
     except (ValueError, TypeError, AttributeError):
         raise PackerError(
             f"{printable(path)} needs its names as a list or by number, such as `0: person`, and "

@@ -25,7 +25,7 @@ def label_by_paths(
     if not any(column):
         raise PackerError(
             f"--label-pattern {pattern!r} finds no label in any path, such as "
-            f"{printable(min(sample_paths))}. Mend the pattern."
+            f"{printable(min(sample_paths))}. Fix the pattern."
         )
     parsed = parse_column(column, label_type, lambda i: printable(sample_paths[i]), guesses)
     layout = layout.with_labels(parsed.type, parsed.classes, parsed.values, origin="paths")

@@ -121,7 +121,9 @@ def _in_guessed_splits(folders: list[_SampleFolder], guesses: Guesses) -> list[_
     answer = guesses.decide(SPLIT_FOLDERS, "", guess, still_fits)
     if answer == "none":
         return folders
-    split_of = {name: (answer == "words" and split_in_name(name)) or name for name in top_names}
+    split_of = {name: name for name in top_names}
+    if answer == "words":
+        split_of = {name: split_in_name(name) or name for name in top_names}
     return [
         _SampleFolder(names[1:], samples, split_of[names[0]] if names else None)
         for names, samples, _ in folders

@@ -71,7 +71,7 @@ def role_id(role: FileRole) -> int:
 
 
 def role_of_extension(extension: str) -> FileRole:
-    """Return the role of files with this extension. A kind that claims it has the first say."""
+    """Return the role of files with this extension: that of their kind, if they have one."""
     kind = media.kind_of_extension(extension)
     claims = (role for role in all_roles() if role.kind is kind and extension in role.extensions)
     return next(claims, UNKNOWN)

@@ -110,9 +110,10 @@ def _pair_with(table: FileTable, usable: np.ndarray, lead_role: FileRole) -> _Pa
 
 
 def _guess_lead_role(table: FileTable, files: np.ndarray) -> tuple[FileRole, str]:
-    """Return the commonest role, or an earlier one that the commonest files belong to, and why.
+    """Return the role of the files that are the samples, and the evidence for it.
 
-    So images lead although some captions have lost theirs and there are more captions.
+    That is the commonest role, unless its files are sidecars of an earlier role. So images lead
+    even if a few are missing, and their captions outnumber them.
     """
     counts = table.count_roles(files)
     commonest = commonest_role(counts)

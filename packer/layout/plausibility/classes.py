@@ -20,7 +20,7 @@ _BOX_COLUMN = re.compile(r"\w*(?:bbox|box|keypoint|landmark|polygon)\w*|[xy]_?(?
 _ADVICE = {
     "folders": "give --no-labels, or take them from the names with --label-pattern",
     "tables": "choose others with --label-column or --label-pattern, or set --label-type",
-    "paths": "mend --label-pattern, or set --label-type",
+    "paths": "fix --label-pattern, or set --label-type",
     "source": "give --no-labels, or dicts, in which only the key label is one",
 }
 

@@ -23,6 +23,7 @@ def is_split(name: str) -> bool:
 
 
 def is_training_split(name: str) -> bool:
+    """Return whether this is a usual name of a training split, such as `train2017`."""
     return _rank(name) < len(_TRAINING)
 
 

@@ -125,7 +125,7 @@ def _groups(layout: SampleLayout, samples: np.ndarray, paths: Texts, split_by: s
         example = min(path for path, group in zip(sample_paths, groups) if group is None)
         raise PackerError(
             f"--split-by finds no group for {groups.count(None):,} of the samples: "
-            f"{printable(example)} {why_none}. Mend that, or leave them out with --exclude."
+            f"{printable(example)} {why_none}. Fix that, or leave them out with --exclude."
         )
     return Texts.of(encode_path(group) for group in groups if group is not None)
 

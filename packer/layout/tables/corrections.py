@@ -105,7 +105,7 @@ def apply_corrections(
     if added := classes.names[len(layout.classes) :]:
         layout = layout.with_warnings(
             f"{rows[0].document.name} adds classes that no other sample has: "
-            f"{first_few(added, 5)}. If one is a typing error, mend it."
+            f"{first_few(added, 5)}. If one is a typing error, fix it."
         )
     names = tuple(classes.names)
     return layout.with_labels(layout.label_type, names, all_labels, layout.label_origin)
@@ -160,7 +160,7 @@ class _ClassLookup:
         if not self._may_add or name.isdigit():
             raise PackerError(
                 f"{location}: {printable(name)} is neither the name nor the id of a class. The "
-                f"classes are {first_few(self.names, 5)}. Mend it, or add it with --classes."
+                f"classes are {first_few(self.names, 5)}. Fix it, or add it with --classes."
             )
         self._ids[name] = len(self.names)
         self.names.append(name)

@@ -213,7 +213,7 @@ class _Fingerprinted(NamedTuple):
     def read(
         cls, store: Store, shards: Sequence[ShardInSplit], fields: int, split_names: list[str]
     ) -> _Fingerprinted:
-        """Shards whose indexes are lost or damaged are left out."""
+        """Read the fingerprints of these shards, except those with a lost or damaged index."""
         reader = ShardReader(store, [shard for _, shard in shards], fields)
         sound, splits, fingerprints = [], [], []
         for position, rows in reader.sound_shard_rows():

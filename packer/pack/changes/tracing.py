@@ -80,6 +80,7 @@ def ids_keep_meaning(old: Content | LabelledSamples, new: Content | LabelledSamp
 
 
 def trace(old: LabelledSamples, new: LabelledSamples) -> Traced:
+    """Find the samples whose label or split differs between two versions of a pack."""
     split_names = sorted({*old.splits.names, *new.splits.names})
     old_split, new_split = old.splits.numbered(split_names), new.splits.numbered(split_names)
     pairs = _follow(old, new, old_split, new_split)

@@ -104,7 +104,10 @@ class _Checksums(dict[int, bytes]):
 
 
 class _ClassMembers(dict[tuple[int, int], tuple[bytes, int, bytes]]):
-    """For a class id and a `room`, as `_header_middle`, but with the data before its padding."""
+    """Caches the `.cls` member for a class id and a `room`.
+
+    A value is what `_header_middle` returns, with the member's data in front of the padding.
+    """
 
     def __missing__(self, key: tuple[int, int]) -> tuple[bytes, int, bytes]:
         class_id, room = key

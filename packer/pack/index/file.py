@@ -27,6 +27,7 @@ class Sections(NamedTuple):
 
 
 def sections(samples: int | np.ndarray, fields: int) -> Sections:
+    """Return where the parts start in the index of a shard with so many samples and fields."""
     bounds = _HEADER.size + samples * row_size(fields)
     return Sections(_HEADER.size, bounds, bounds + BOUND_SIZE * (samples + 1))
 

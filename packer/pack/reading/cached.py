@@ -30,8 +30,8 @@ _QUICK_DOWNLOAD_SECONDS = 60
 _MAX_OVERFETCH = 1.03  # the bytes that may be downloaded, against the samples' part of their shards
 _DESCRIPTION_GAP_ALLOWANCE = 64
 
-# A section of some indexes is downloaded whole if that takes no more than this share of the bytes
-# of the samples that are asked for, or else no more than these bytes and a tenth of the pack.
+# A whole section of an index is downloaded, in place of single rows, if it is small. It is small if
+# it is within this share of the requested samples' bytes, or within both 8 MB and 10% of the pack.
 _WHOLE_SECTION_SHARE, _WHOLE_SECTION_BYTES = 0.3, 8 << 20
 
 
@@ -138,7 +138,7 @@ class CachedFiles(ShardFiles):
         return self._read_ranges(ranges, bypass_cache)
 
     def cached(self, rows: Rows, fields: Sequence[int], if_unknown: bool) -> bool:
-        """Guess from up to 256 of these samples. A wrong guess costs only a wait."""
+        """Guess from up to 256 of these samples whether all are in the cache."""
         ranges = self._field_ranges(rows[:: len(rows) // 256 + 1], fields)
         return not ranges or not self._cache.missing(ranges)
 
@@ -149,7 +149,10 @@ class CachedFiles(ShardFiles):
         self._cache.prefetch(lambda: self._field_ranges(locate(), fields), owner)
 
     def is_quick_to_download(self) -> bool:
-        """Half of the cache is left to other jobs, so that they evict nothing that is unread."""
+        """Return whether the shards download within a minute and fill at most half the cache.
+
+        The other half is left to other jobs, so that those evict nothing that is still unread.
+        """
         quick_bytes = _QUICK_DOWNLOAD_SECONDS * self._cache.bytes_per_second
         return self._total_bytes <= min(quick_bytes, self._cache.size / 2)
 
@@ -192,9 +195,9 @@ class CachedFiles(ShardFiles):
         return self._sample_ranges(base + starts, base + ends, samples=len(rows))
 
     def _sample_ranges(self, starts: np.ndarray, ends: np.ndarray, samples: int) -> ByteRanges:
-        """Return the ranges of some samples' files, with the allowance for gaps that they earn.
+        """Return the ranges of some samples' files, with the gap that a request may span.
 
-        A sample's part of its shard includes headers and padding, so neighbours can always merge.
+        The gap allows for a sample's headers and padding, so neighbours can always share a request.
         """
         needed = int((ends - starts).sum())
         allowed = _MAX_OVERFETCH * max(needed, samples * self._bytes_per_sample)

@@ -166,7 +166,7 @@ def test_other_containers_join_the_one_that_the_flag_names(tmp_path):
 
 
 def test_a_repacked_video_pack_cannot_have_format_1(pack, tmp_path):
-    with pytest.raises(PackerError, match="Videos need format 2"):
+    with pytest.raises(PackerError, match="Videos need format version 2"):
         packer.build(pack, out=tmp_path / "old", format_version=1, workers=1)
 
 
@@ -198,7 +198,7 @@ def test_the_commands(tmp_path, monkeypatch, fmt):
     cli("preview", "pack", "-o", "page.html")
     page = (tmp_path / "page.html").read_text()
     assert page.count("<img") == 4 * page.count(" frames, 25 fps, 64x48") >= 28
-    with pytest.raises(PackerError, match="Videos need format 2"):
+    with pytest.raises(PackerError, match="Videos need format version 2"):
         packer.build("videos", out="old", format_version=1, **AS_VIDEO)
 
 

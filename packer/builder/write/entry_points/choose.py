@@ -20,11 +20,14 @@ _MIN_SHARE = 0.25  # of a field's bytes, that must lie in files which gain from 
 
 
 class EntryPointPlan(NamedTuple):
+    """The columns of entry points that a build stores."""
+
     columns: tuple[Column, ...] = ()  # that the next snapshot is to have
-    unusable: frozenset[Shard] = frozenset()  # the latest's shards of them that must be replaced
+    unusable: frozenset[Shard] = frozenset()  # their stored shards that are damaged or out of date
 
 
 def plan_entry_points(context: BuildContext, wanted: WantedSamples) -> EntryPointPlan:
+    """Choose the columns, and find the stored values that must be computed again."""
     columns = _choose_columns(context, wanted)
     if context.head is None:
         return EntryPointPlan(columns)
@@ -37,7 +40,7 @@ def plan_entry_points(context: BuildContext, wanted: WantedSamples) -> EntryPoin
 
 
 def _choose_columns(context: BuildContext, wanted: WantedSamples) -> tuple[Column, ...]:
-    """Return the columns that the pack has already, or that seem to pay and may be added."""
+    """Return the columns that the pack has already, and those worth adding if that is allowed."""
     options, head = context.options, context.head
     if options.decoded or options.tiled or not context.may_use_format_2:
         return ()
@@ -48,13 +51,13 @@ def _choose_columns(context: BuildContext, wanted: WantedSamples) -> tuple[Colum
         name = f"{NAME}_{position}" if position else NAME
         has_it = head is not None and head.content.column(name) is not None
         is_image = media.kind_named(field.kind) is media.IMAGE
-        if is_image and (has_it or (may_add and _seems_to_pay(context, wanted, position))):
+        if is_image and (has_it or (may_add and _has_large_jpegs(context, wanted, position))):
             kind, version = ENTRY_POINTS
             columns.append(Column(name, kind, field.name, version))
     return tuple(columns)
 
 
-def _seems_to_pay(context: BuildContext, wanted: WantedSamples, field: int) -> bool:
+def _has_large_jpegs(context: BuildContext, wanted: WantedSamples, field: int) -> bool:
     """Guess from the names and sizes of some files whether a field is stored as large JPEGs."""
     count = len(wanted.files.sizes)
     samples = np.linspace(0, count - 1, min(count, _SAMPLES_LOOKED_AT)).astype(np.int64)

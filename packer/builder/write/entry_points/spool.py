@@ -25,7 +25,7 @@ class EntryPointSpool:
         self._field = [field.name for field in settings.fields].index(column.source)
         self._lengths = array("q")
 
-    def passing(self, samples: Iterable[formats.Sample]) -> Iterator[formats.Sample]:
+    def collect_from(self, samples: Iterable[formats.Sample]) -> Iterator[formats.Sample]:
         """Pass the samples on, and keep the entry points of each."""
         for sample in samples:
             member = sample[2][self._field]

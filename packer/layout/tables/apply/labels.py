@@ -107,7 +107,7 @@ def _capture(column: list[Any], pattern: str, label_type: str | None, locate: Lo
         if text and label is None:
             raise PackerError(
                 f"{locate(i)}: --label-pattern {pattern!r} does not match the label {text!r:.80}. "
-                "Mend either, or give --label-column none to look for the label in the path."
+                "Fix either, or give --label-column none to look for the label in the path."
             )
     return [label if text else text for text, label in zip(texts, labels)]
 
@@ -141,7 +141,7 @@ def _label_of_each_sample(
     parsed: ParsedLabels,
     options: Options,
 ) -> list[Any]:
-    """A sample's rows must agree, but with `--label-type multi` their labels add up."""
+    """Return each sample's label. Its rows must agree, except that `multi` labels add up."""
     values = np.fromiter(parsed.values, object, len(samples))
     firsts = first_rows(samples)
     labels = np.full(len(sample_paths), None, object)
@@ -160,7 +160,10 @@ def _label_of_each_sample(
 
 
 def _without_empty_splits(labels: list[Any], splits: np.ndarray) -> list[Any]:
-    """An empty cell means that the sample has no class, unless its split has only empty cells."""
+    """Remove the labels of each split whose cells are all empty, such as a test set.
+
+    In any other split, an empty cell is a label with no classes.
+    """
     splits_with_classes = set(splits[[bool(label) for label in labels]].tolist())
     return [
         label if split in splits_with_classes else None

@@ -43,9 +43,11 @@ def find_column(name: str, names: list[str]) -> int | None:
 
 
 def no_such_column(name: str, names: list[str], table: Table) -> UsageError:
+    """Return the error for a flag that names a column which the table lacks."""
     choices = first_few(list(filter(None, names)), LISTED_IN_MESSAGES)
     return UsageError(f"{table.document.name} has no column {name!r}. It has {choices}.")
 
 
 def show_names(names: list[str], columns: Sequence[int]) -> str:
+    """List the names of the columns at these positions, for a message."""
     return first_few([names[i] for i in columns], LISTED_IN_MESSAGES)

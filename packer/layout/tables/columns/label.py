@@ -65,6 +65,7 @@ def guess_label_columns(
 
 
 def named_like_labels(columns: TableColumns, candidates: Sequence[int]) -> list[int]:
+    """Return the candidate named `label`, or else those with names such as `class`."""
     exact = [i for i in candidates if columns.names[i] == "label"]
     return exact or [i for i in candidates if LABEL_NAME.fullmatch(columns.names[i])]
 

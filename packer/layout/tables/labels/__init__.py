@@ -74,6 +74,7 @@ def parse_column(
 
 
 def label_type_answer(label_type: str, evidence: str, obvious: bool = False) -> Answer:
+    """Return the answer to `LABEL_TYPE` that chooses this type."""
     return Answer(label_type, _MEANINGS[label_type], evidence, obvious)
 
 

@@ -53,13 +53,13 @@ class LabelCells:
 
     @cached_property
     def are_flags(self) -> bool:
-        """Whether the lists have a flag for each class. As ids, they would all say the same."""
+        """Whether the lists have a yes or a no for each class, as `0 1 0` does, and not ids."""
         values = {item.removesuffix(".0") for item in self.list_items}
         return self.list_length > 1 and (values <= {"0", "1"} or values == {"-1", "1"})
 
     @cached_property
     def separator(self) -> str:
-        """What would lie between the classes in the texts, if each held several."""
+        """The character that separates the classes in a text, if texts hold several."""
         texts = [_HTML_ENTITY.sub("", text) for text in self.texts]  # `&amp;` separates nothing
         return next((mark for mark in "|;," if any(mark in text for text in texts)), " ")
 
@@ -103,6 +103,7 @@ def flag_value(text: str) -> bool | None:
 
 
 def split_items(text: str, separator: str) -> tuple[str, ...]:
+    """Split a cell into its tidied items, without empty ones."""
     return tuple(item for item in map(clean, text.split(separator)) if item)
 
 

@@ -33,6 +33,7 @@ class CellLabels(NamedTuple):
 
 
 def parse_cells(cells: LabelCells, label_type: LabelType) -> CellLabels:
+    """Read the cells as labels of this type, or raise `PackerError` at one that does not fit."""
     if label_type == "float":
         return CellLabels((), parse_numbers(cells))
     if label_type == "multi":
@@ -57,7 +58,7 @@ def _parse_ids(cells: LabelCells, texts: list[str]) -> CellLabels:
         match = WHOLE_NUMBER.fullmatch(text)
         if not match or int(match[1]) >= MAX_INDEX:
             raise PackerError(
-                f"{cells.describe(text)} is not a class id from 0 to {MAX_INDEX - 1:,}. Mend it, "
+                f"{cells.describe(text)} is not a class id from 0 to {MAX_INDEX - 1:,}. Fix it, "
                 "or give --label-type class for names, or --label-type float for numbers."
             )
         class_ids[text] = int(match[1])

@@ -71,7 +71,7 @@ def parse_columns(
     if several is not None:
         raise PackerError(
             f"{locate(several)}: with --label-type {label_type}, only one column may say yes. "
-            "Mend the row, or give --label-type multi."
+            "Fix the row, or give --label-type multi."
         )
     single_ids = [ids[0] if ids else None for ids in class_ids]
     return ParsedLabels("class", tuple(names), single_ids, warnings, keeps_unused_classes=True)

@@ -41,7 +41,7 @@ def clean(cell: str) -> str:
 
 
 def is_clean(text: str) -> bool:
-    """Return whether `clean` is sure to change no part of a line of this text."""
+    """Return whether no cell in this text can need `clean`, which is quick to tell for many."""
     return text.isascii() and " " not in text and "\t" not in text
 
 

@@ -217,7 +217,7 @@ def _pieces(text: str) -> Iterator[str]:
 
 
 def _lines(text: str) -> Iterator[str]:
-    """Yield each line with its line break. A `StringIO` of all would take four bytes a letter."""
+    """Yield each line with its line break, in pieces, since `StringIO` takes 4 bytes a letter."""
     return chain.from_iterable(map(io.StringIO, _pieces(text)))
 
 

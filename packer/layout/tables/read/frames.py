@@ -20,6 +20,7 @@ from packer.layout.tables.read.rows import CellRows
 
 
 def read_frame(document: Document) -> Table:
+    """Read a pandas DataFrame, or anything that has `to_pandas`."""
     frame = document.frame
     if hasattr(frame, "to_pandas"):
         frame = frame.to_pandas()
@@ -31,6 +32,7 @@ def read_frame(document: Document) -> Table:
 
 
 def read_parquet(document: Document, reader: DocumentReader) -> Table:
+    """Read a Parquet file, unless it would exceed `--max-table-size` once it is decoded."""
     need = f"The Parquet file {document.name}"
     arrow = optional_library("pyarrow", "parquet", need)
     parquet = optional_library("pyarrow.parquet", "parquet", need)
@@ -47,13 +49,13 @@ def read_parquet(document: Document, reader: DocumentReader) -> Table:
         raise PackerError(
             f"{document.name} is not a Parquet file that can be read ({error}). Get it again."
         ) from None
-    # pandas stores an index that has no name under such a one.
+    # pandas stores an unnamed index as a column such as `__index_level_0__`.
     names = ["" if name.startswith("__index_level_") else name for name in table.column_names]
     return _table(document, names, rows)
 
 
 def _table(document: Document, names: list[Any], rows: Iterable[Any]) -> Table:
-    """Rows are numbered from 1, in place of lines."""
+    """Return a table of typed rows. Messages give a row's number from 1 as its line."""
     cells = ([clean(v) if type(v) is str else _as_json(v) for v in row] for row in rows)
     return Table(document, CellRows.of(enumerate(cells, 1)), list(map(str, names)))
 

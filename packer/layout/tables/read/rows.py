@@ -27,7 +27,7 @@ class RowBatch(NamedTuple):
     lines: np.ndarray  # the number of the line on which each row starts
 
     def without_blank_rows(self) -> RowBatch:
-        """Every row must have a cell."""
+        """Drop the rows whose cells are all empty. Every row must have at least one cell."""
         starts = self.lengths.cumsum() - self.lengths
         is_filled = np.logical_or.reduceat(np.fromiter(map(bool, self.cells), bool), starts)
         cells = list(compress(self.cells, is_filled.repeat(self.lengths).tolist()))

@@ -181,7 +181,7 @@ def test_a_failing_function_fails_its_job_but_nothing_else(tmp_path):
         ('derive.X = "m:f"', "cannot be called 'X'"),
         ('derive.x = {function = "m:f", version = 2}', "version must be text in quotes"),
         ('derive.x = {function = "m:f", batchsize = 2}', "Did you mean 'batch_size'"),
-        ('derive.x = "m:f"\nformat_version = 1', "need format 2"),
+        ('derive.x = "m:f"\nformat_version = 1', "need format version 2"),
     ],
 )
 def test_mistakes_in_the_jobs_file(tmp_path, derive, message):

@@ -78,7 +78,7 @@ def test_a_rank_does_the_work_of_those_that_failed_or_never_came(
     tmp_path, monkeypatch, capsys, failing
 ):
     pack, first = pack_of(tmp_path, numbers(60)), Doubler({2: lambda: 1 / 0})
-    monkeypatch.setattr(ranks, "PATIENCE", 0.05)
+    monkeypatch.setattr(ranks, "TIMEOUT_SECONDS", 0.05)
     monkeypatch.setenv("WORLD_SIZE", "3")
     monkeypatch.setenv("RANK", str(failing))
     with pytest.raises(packer.PackerError, match="ZeroDivisionError"):

@@ -47,11 +47,12 @@ class _SizesTask(NamedTuple):
 
 
 def size_policy(context: BuildContext) -> SizePolicy:
+    """Return which image sizes this build may store, given the pack's format version."""
     if context.may_use_format_2:
         return SizePolicy.ALL
-    head, wants_the_first_release = context.head, context.switches.format_version == 1
+    head, asks_for_format_1 = context.head, context.switches.format_version == 1
     has_some = head is not None and any(shard.has_sizes for shard in head.content.shards)
-    return SizePolicy.COMMON if has_some and not wants_the_first_release else SizePolicy.NONE
+    return SizePolicy.COMMON if has_some and not asks_for_format_1 else SizePolicy.NONE
 
 
 def image_fields(fields: Sequence[Field]) -> list[int]:
@@ -63,7 +64,7 @@ def with_image_sizes(context: BuildContext, content: Content, files: SampleFiles
     """Return `content` with a new index for each shard whose sizes are not as the build asks.
 
     An upgrade measures the stored images, or the source `files` of those that were shrunk. A build
-    in format 1 takes the sizes out of any shard that it inherited from a killed one in format 2.
+    in format version 1 removes the sizes from any shard that a killed build in version 2 left.
     """
     if context.asks_for_format_2 and image_fields(content.fields):
         shards = [shard for shard in content.shards if not shard.has_sizes]
@@ -73,15 +74,15 @@ def with_image_sizes(context: BuildContext, content: Content, files: SampleFiles
         return content
     store, pool, policy = context.store, context.pool, size_policy(context)
     generation = context.history.generation
-    tasks = (
-        _SizesTask(
-            store, FileNames.reusing([shard.index], generation), shard, content.fields, policy, its
-        )
-        for shard, its in zip(shards, _originals(context, shards, files))
-    )
+
+    def task(shard: Shard, originals: _Originals | None) -> _SizesTask:
+        names = FileNames.reusing([shard.index], generation)
+        return _SizesTask(store, names, shard, content.fields, policy, originals)
+
+    tasks = map(task, shards, _originals(context, shards, files))
     samples = sum(shard.samples for shard in shards)
     with pool.writing(store), pool.stage("Noting image sizes", samples, "samples"):
-        indexed = dict(zip(shards, pool.map(_index_anew, tasks)))
+        indexed = dict(zip(shards, pool.map(_reindex_with_sizes, tasks)))
     return content.with_shards(lambda shard: indexed.get(shard, shard))
 
 
@@ -100,7 +101,7 @@ def _originals(
         yield _Originals(context.source, max_side, files.sizes[samples], files.stamps[samples])
 
 
-def _index_anew(task: _SizesTask) -> Shard:
+def _reindex_with_sizes(task: _SizesTask) -> Shard:
     """Store another index of the same samples. This runs in a worker."""
     old, ledger = task.shard, Ledger(task.store)
     with on_local_disk(task.store, old) as (local_store, local_shard):
