@@ -25,6 +25,7 @@ from readers.batches.collate import (
 )
 from readers.batches.decoders import field_decoder, joint_transform
 from readers.batches.decoders.base import FieldDecoder
+from readers.batches.decoders.images import images_to_mark, marked_as_image
 from readers.batches.decoders.labels import LabelColumn, LabelDecoder
 from readers.batches.decoders.video import require_videos_for_clips
 from readers.batches.options import (
@@ -124,6 +125,7 @@ class SampleDecoder:
         self.joint = None
         if isinstance(options.map, Fused) and options.target_transform is None:
             self.joint = joint_transform(options.map, self.field_decoders, self._keys, target_key)
+        self._images_to_mark = images_to_mark(options.map, self.field_decoders)
 
     def _set_up_detection(self, target_key: str | int) -> None:
         """Prepare to make detection targets, and refuse a `transform` that would misplace them."""
@@ -209,6 +211,8 @@ class SampleDecoder:
                     self._require_same_size(values[0], values[-1])
                 if target_transform is not None:
                     values[-1] = target_transform(values[-1])
+                for position in self._images_to_mark:
+                    values[position] = marked_as_image(values[position])
                 sample = dict(zip(names, values)) if options.as_dict else tuple(values)
                 yield sample if map_function is None else map_function(sample)
 

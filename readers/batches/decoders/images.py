@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -124,3 +125,27 @@ class MaskDecoder(FieldDecoder):
         if torch.is_tensor(batch) and self.transform is None:
             return self._mask_type(batch)
         return batch
+
+
+def images_to_mark(map_function: Transform | None, decoders: Sequence[FieldDecoder]) -> list[int]:
+    """Return the positions of the images that a `map` must get as torchvision's `Image`.
+
+    v2 transforms take only a sample's first plain tensor for an image, and none beside a `Video`.
+    They would move the masks and boxes, and leave any other image as it was. Without a video, a
+    `map` that is not fused still gets plain tensors, as the first release gave them.
+    """
+    kinds = [decoder.kind for decoder in decoders]
+    images = [position for position, kind in enumerate(kinds) if kind is media.IMAGE]
+    if map_function is None or not images:
+        return []
+    is_behind_a_tensor = any(kind.stacks and kind is not media.MASK for kind in kinds[: images[-1]])
+    if media.VIDEO in kinds or (is_behind_a_tensor and isinstance(map_function, Fused)):
+        return images
+    return []
+
+
+def marked_as_image(value: Any) -> Any:
+    """Return a plain `[C, H, W]` tensor as torchvision's `Image`, and anything else as it is."""
+    from torchvision.tv_tensors import Image  # here, since torchvision takes seconds to import
+
+    return Image(value) if type(value) is torch.Tensor and value.ndim == 3 else value

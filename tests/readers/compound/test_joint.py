@@ -244,6 +244,18 @@ def test_other_entries_pass_through(tmp_path, fmt, as_dict):
     assert_as_written(pack, FIXED["converted"], fields=["image"], as_dict=as_dict)
 
 
+def test_an_image_moves_with_its_mask_also_behind_another_tensor(tmp_path):
+    files = scenes(sizes=SIZES[:1])
+    files |= {"later/0.jpg": files["images/0.jpg"], "arrays/0.npy": npy(np.eye(3))}
+    pack = pack_of(tmp_path, files, field=FIELDS | {"later": "later", "array": "arrays"})
+    flip = readers.fuse(v2.Compose([v2.RandomHorizontalFlip(1)]))
+    for fields in ["image", "later", "mask"], ["array", "image", "mask"]:
+        (plain,) = readers.open_dataset(pack, fields=fields)
+        (flipped,) = readers.open_dataset(pack, fields=fields, map=flip)
+        for name, before, after in zip(fields, plain, flipped, strict=True):
+            assert torch.equal(after, before if name == "array" else before.flip(-1))
+
+
 def test_every_way_of_reading(pack):
     joint = v2.Compose(FIXED["converted"])
 
