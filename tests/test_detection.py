@@ -489,6 +489,7 @@ def test_mixes_subsets_and_map_datasets(pack, tmp_path):
         assert_on_objects(image, target, mixed.classes)
     table = mixed.table()
     assert [[mixed.classes[i] for i in ids] for ids in table["label_id"]] == table["label"]
+    assert readers.mix([first], classes=["blue"]).classes[:2] == ["__background__", "blue"]
     assert len(first.subset(classes=["blue"])) == 3
     by_index = readers.MapDataset(
         pack, map=readers.fuse(v2.Compose([v2.Resize((50, 70)), v2.ToImage()]))

@@ -13,6 +13,7 @@ import numpy as np
 from packer.base.arrays import groups
 from packer.base.errors import UsageError
 from packer.pack import labels
+from packer.pack.boxes import with_background
 from packer.pack.reading.files import MAX_PREFETCH_SAMPLES
 from readers.order.shuffle import Order, Shuffle, Stored, derive
 from readers.order.weighted import Strata, WeightedOrder
@@ -79,9 +80,8 @@ class Selection:
 
         # Classes are matched by name. Two of one pack that have the same name stay apart.
         by_part = [_distinguished(part.classes) for part in parts]
-        keys = dict.fromkeys(
-            [*_distinguished(mix.classes), *(key for own in by_part for key in own)]
-        )
+        first = with_background(mix.classes) if self.label_type == "boxes" else mix.classes
+        keys = dict.fromkeys([*_distinguished(first), *(key for own in by_part for key in own)])
         self.classes = self._reserved_classes = tuple(name for name, _ in keys)
         id_of = {key: class_id for class_id, key in enumerate(keys)}
         self.new_class_ids = [[id_of[key] for key in own] for own in by_part]
