@@ -9,6 +9,7 @@ from typing import Any
 from PIL import Image
 
 from packer.base.errors import UsageError
+from readers.compound.views import Views
 from readers.images import Fused, recognise
 
 # The words in the names of transforms that move pixels, in torchvision, timm and albumentations.
@@ -22,7 +23,8 @@ def require_no_geometry(transform: Any) -> None:
     """Refuse a `transform` that, by its name, moves pixels."""
     for name in _transform_names(transform):
         if any((word.lower() if name.islower() else word) in name for word in _GEOMETRY):
-            raise _boxes_left_behind(f"its {name} would move the objects")
+            where = f"the {name} in its views" if isinstance(transform, Views) else f"its {name}"
+            raise _boxes_left_behind(f"{where} would move the objects")
 
 
 def require_same_size(image: Any, target: Mapping[str, Any]) -> None:
