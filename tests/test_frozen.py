@@ -3,6 +3,7 @@
 Never change an expectation here to make a test pass. New names and flags may be added.
 """
 
+import dataclasses
 import inspect
 import json
 import shutil
@@ -17,8 +18,15 @@ from xxhash import xxh3_64_hexdigest
 
 import packer
 import readers
+from packer import media
+from packer.base.errors import HeldBack
 from packer.cli import main
+from packer.commands.derive.request import DeriveReport
+from packer.commands.jobs.derived import DeriveTable
+from packer.commands.jobs.jobs_file import JOB_KEYS, _TopLevel
+from packer.options import BUILD_OPTIONS, change_limits, flag
 from packer.pack import snapshot
+from readers.batches.options import SAMPLE_OPTION_NAMES
 from readers.datasets.base import SinglePackDataset
 from readers.order.shares import Pass, Share, Stage
 from readers.order.shuffle import Shuffle, derive
@@ -203,7 +211,8 @@ def interface():
 
     def members(name, kind):
         ours = [base for base in kind.__mro__ if base.__module__.startswith(("packer", "readers"))]
-        for member in {n for base in ours for n in vars(base) if n[0] != "_"}:
+        of_torch = {n for base in kind.__mro__ if base not in ours for n in vars(base)}
+        for member in {n for base in ours for n in vars(base) if n[0] != "_"} - of_torch:
             yield f"{name}.{member}"
             if inspect.isfunction(function := getattr(kind, member)):
                 yield from arguments(f"{name}.{member}", function)
@@ -227,6 +236,28 @@ def interface():
         yield from (
             f"packer {name} {flag}" for its in flags for flag in its.opts + its.secondary_opts
         )
+    yield from names_outside_signatures()
+
+
+def names_outside_signatures():
+    """The members of results, the values that flags take, and the keys of a jobs file."""
+    buckets = readers.aspect_buckets()
+    held_back = HeldBack("")
+    for name, owner, members in (
+        ("packer", packer, ["__version__"]),
+        ("packer.PackerError", held_back, ["report"]),
+        ("readers.aspect_buckets()", buckets, ["fit", "shapes"]),
+    ):
+        yield from (f"{name}.{member}" for member in members if hasattr(owner, member))
+    yield from (f"packer.derive().{field.name}" for field in dataclasses.fields(DeriveReport))
+    yield from (f"every dataset.{name}" for name in SAMPLE_OPTION_NAMES)
+    for name, option in BUILD_OPTIONS.items():
+        yield from (f"packer build {flag(name)} {choice}" for choice in option.choices)
+    yield from (f"packer build --max-change {what}" for what in change_limits.WHATS)
+    yield from (f"packer build --kind {kind.name}" for kind in media.all_kinds())
+    yield from (f"jobs file: {key}" for key in _TopLevel.__struct_fields__)
+    yield from (f"jobs file: jobs.NAME.{key}" for key in JOB_KEYS)
+    yield from (f"jobs file: jobs.NAME.derive.FIELD.{key}" for key in DeriveTable.__struct_fields__)
 
 
 def test_the_public_names_and_flags_are_the_listed_ones():
