@@ -47,8 +47,8 @@ class Report:
         relabelled: The number of samples that have the same path and bytes, and another label or
             other metadata. The limit of this name also counts a move to another class, and does
             not count metadata.
-        changed_split: The number of samples that went to another split, whatever else happened to
-            them. `max_change` calls this `split-changes`.
+        split_changes: The number of samples that went to another split, whatever else happened to
+            them.
         files_read: The number of source files that the build read.
         shards_written: The number of shards that the build wrote.
         shards_repaired: The number of damaged or missing shards that the build repaired.
@@ -94,7 +94,7 @@ class Report:
     deleted: int
     moved: int
     relabelled: int
-    changed_split: int = 0
+    split_changes: int = 0
     files_read: int
     shards_written: int
     shards_repaired: int

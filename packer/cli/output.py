@@ -15,7 +15,9 @@ import click
 from packer.base.text import count, first_few, first_few_lines, printable
 from packer.base.units import show_size
 
-CHANGES = ("added", "edited", "deleted", "moved", "relabelled", "changed_split")
+# The ways in which a sample changes: their keys in results, and their words in summaries.
+CHANGES = {key: key for key in ("added", "edited", "deleted", "moved", "relabelled")}
+CHANGES["split_changes"] = "changed split"
 
 _CLASSES_SHOWN = 4
 _SKIPPED_SHOWN = 10
@@ -91,7 +93,7 @@ def skipped(result: Mapping[str, Any]) -> Iterator[str]:
 
 def changes(counts: Mapping[str, Any]) -> str:
     """Return a phrase such as `3 added, 1 changed split`."""
-    phrases = [f"{counts[key]:,} {key.replace('_', ' ')}" for key in CHANGES if counts[key]]
+    phrases = [f"{counts[key]:,} {words}" for key, words in CHANGES.items() if counts[key]]
     return ", ".join(phrases) or "none"
 
 

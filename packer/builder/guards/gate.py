@@ -87,7 +87,7 @@ class _Change:
         return self._measure_pairs(self._traced.relabelled, LabelledSamples.labels)
 
     def split_changes(self) -> _Measure:
-        return self._measure_pairs(self._traced.changed_split, _split_names)
+        return self._measure_pairs(self._traced.split_changes, _split_names)
 
     def skipped(self) -> _Measure:
         known = {problem.path for problem in Ledger(self._context.store).skipped()}

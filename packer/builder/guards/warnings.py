@@ -31,7 +31,7 @@ def result_warnings(
     yield from _packed_in_spite_of(problems)
     yield from _emptied_classes(wanted, problems)
     yield from _dropped_derived_fields(context, content)
-    if moved := published.changes.changed_split:
+    if moved := published.changes.split_changes:
         yield (
             f"{count(moved, 'sample')} changed split. A model that was trained on the last "
             f"snapshot may have seen what is held out now. `packer diff "

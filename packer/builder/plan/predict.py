@@ -99,7 +99,7 @@ def _predict_changes(context: BuildContext, comparison: Comparison) -> tuple[Cha
     counts = changes.compare(before, after[usable], splits_before, splits_after).counts()
     if reusable_content(context, wanted.schema) is None:
         # Every file would be packed anew, so none was read to see whether it is edited.
-        counts = Changes(added=int(usable.sum()), changed_split=counts.changed_split)
+        counts = Changes(added=int(usable.sum()), split_changes=counts.split_changes)
     return counts, opened
 
 

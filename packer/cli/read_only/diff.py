@@ -62,9 +62,9 @@ def diff(pack: str, a: str | None, b: str | None, html: str | None, as_json: boo
 
 
 def _lines(result: dict[str, Any]) -> Iterator[str]:
-    for change in output.CHANGES:
+    for change, words in output.CHANGES.items():
         for sample in result[change]:
-            line = f"{change.replace('_', ' '):<10} {_old_and_new(sample, 'path')}"
+            line = f"{words:<10} {_old_and_new(sample, 'path')}"
             details = "; ".join(filter(None, _details(sample)))
             yield f"{line}  ({details})" if details else line
     for name, values in result["settings"].items():

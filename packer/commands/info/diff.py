@@ -66,10 +66,10 @@ class Diff:
         shown = np.concatenate([by_path.moved, by_path.relabelled])
         in_place = pairs_among(traced.relabelled, by_path.edited)
         relabelled = without_samples(traced.relabelled[~in_place], shown)
-        changed_split = without_samples(traced.changed_split, by_path.changed_split)
+        split_changes = without_samples(traced.split_changes, by_path.split_changes)
         return vars(by_path) | {
             "relabelled": np.concatenate([by_path.relabelled, relabelled]),
-            "changed_split": np.concatenate([by_path.changed_split, changed_split]),
+            "split_changes": np.concatenate([by_path.split_changes, split_changes]),
         }
 
     def describe_old(self, ids: np.ndarray) -> list[dict[str, Any]]:

@@ -119,7 +119,7 @@ def _build(job: PackJob, log: Log) -> Report:
     log(
         f"snapshot {built.snapshot}, {count(built.samples, 'sample')}: {built.added:,} added, "
         f"{built.edited:,} edited, {built.deleted:,} deleted, {built.moved:,} moved, "
-        f"{built.relabelled:,} relabelled, {built.changed_split:,} changed split, "
+        f"{built.relabelled:,} relabelled, {built.split_changes:,} changed split, "
         f"{len(built.skipped):,} skipped"
     )
     return built

@@ -101,7 +101,7 @@ def _sections(diff: Diff, old: _Side, new: _Side) -> list[dict[str, Any]]:
         ("Deleted", by_path.deleted, deleted),
         ("Edited", by_path.edited, edited),
         ("Added", by_path.added, added),
-        ("Changed split", diff.traced.changed_split, otherwise_changed),
+        ("Changed split", diff.traced.split_changes, otherwise_changed),
         ("Moved", without_samples(by_path.moved, relabelled), otherwise_changed),
         ("Other metadata", without_samples(by_path.relabelled, relabelled), otherwise_changed),
     ]

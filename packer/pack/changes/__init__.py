@@ -117,7 +117,7 @@ class Difference:
     edited: np.ndarray
     moved: np.ndarray
     relabelled: np.ndarray  # the same path and bytes, with another class id, target or metadata
-    changed_split: np.ndarray  # these may be among the three above too
+    split_changes: np.ndarray  # these may be among the three above too
 
     def counts(self) -> Changes:
         return Changes(**{name: len(samples) for name, samples in vars(self).items()})
@@ -152,7 +152,7 @@ def compare(
         edited=same_path[edited],
         moved=np.concatenate([within_split, across_splits]),
         relabelled=same_path[relabelled & ~edited],
-        changed_split=np.concatenate([same_path_other_split, across_splits]),
+        split_changes=np.concatenate([same_path_other_split, across_splits]),
     )
 
 

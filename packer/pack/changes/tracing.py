@@ -70,7 +70,7 @@ class Traced(NamedTuple):
     """Pairs of a position in the old table and one in the new."""
 
     relabelled: np.ndarray  # the class name or the target differs; other metadata does not count
-    changed_split: np.ndarray
+    split_changes: np.ndarray
 
 
 def ids_keep_meaning(old: Content | LabelledSamples, new: Content | LabelledSamples) -> bool:

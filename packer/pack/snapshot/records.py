@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Literal
 
+import msgspec
 from msgspec import Struct
 
 from packer.base.guesses import Guess
@@ -22,7 +23,8 @@ class Changes(Struct, frozen=True):
     deleted: int = 0
     moved: int = 0
     relabelled: int = 0
-    changed_split: int = 0  # whatever else happened to them
+    # The samples in another split, whatever else happened to them.
+    split_changes: int = msgspec.field(default=0, name="changed_split")
 
 
 class Snapshot(Struct, frozen=True, tag="snapshot"):

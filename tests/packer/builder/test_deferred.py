@@ -117,7 +117,7 @@ def test_a_move_to_another_split_shares_the_file(tmp_path, fmt):
         for path in paths:
             move(source, f"train/{path}", f"val/{path}")
         report = defer(tmp_path, fmt)
-        assert (report.changed_split, report.shards_written) == (len(paths), 0)
+        assert (report.split_changes, report.shards_written) == (len(paths), 0)
     assert shard_files(pack) == before and report.size == size
     for split in head(pack).content.splits:
         assert len({shard.file for shard in split.shards}) == len(split.shards)

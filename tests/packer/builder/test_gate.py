@@ -411,7 +411,7 @@ def test_drawn_splits_sidecars_and_bad_files_survive_the_hold(tmp_path, fmt):
     before = {row["path"]: row["split"] for row in table_rows(pack)}
     swap(source, "cat", "dog")
     write(source, {"cat/bad.jpg": b"bad", "cat/bad.txt": b"its caption"})
-    assert held(tmp_path, fmt, **options).changed_split == 0
+    assert held(tmp_path, fmt, **options).split_changes == 0
     report = cli_json("update", pack, "--accept")
     assert (report["shards_written"], len(report["skipped"])) == (0, 2)
     assert {row["path"][4:]: row["split"] for row in table_rows(pack)} == {

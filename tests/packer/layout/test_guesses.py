@@ -310,7 +310,7 @@ def test_a_moved_file_keeps_its_drawn_split(tmp_path, fmt):
     pack = pack_of(tmp_path, numbers(60), fmt, split="val=0.3")
     val = paths_in(pack, "val")
     shutil.move(tmp_path / "source/c0", tmp_path / "source/fixed")
-    assert rebuild(tmp_path, fmt, split="val=0.3", dry_run=True).changed_split == 0
+    assert rebuild(tmp_path, fmt, split="val=0.3", dry_run=True).split_changes == 0
     assert rebuild(tmp_path, fmt, split="val=0.3").moved == 20
     assert paths_in(pack, "val") == {path.replace("c0", "fixed") for path in val}
     assert not rebuild(tmp_path, fmt, split="val=0.3").committed

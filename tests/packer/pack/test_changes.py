@@ -19,8 +19,8 @@ def test_keys_that_share_a_word_are_told_apart(keys, among):
 def counted(folder, **options):
     """Rebuild, and return the counts of moves and of changed splits, which a dry run predicts."""
     predicted, built = (rebuild(folder, dry_run=dry_run, **options) for dry_run in (True, False))
-    assert predicted.changed_split == built.changed_split
-    return built.moved, built.changed_split
+    assert predicted.split_changes == built.split_changes
+    return built.moved, built.split_changes
 
 
 def with_splits(**splits):
