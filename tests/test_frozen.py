@@ -133,7 +133,7 @@ def test_an_update_keeps_the_recorded_options_guesses_and_limits(fmt, tmp_path):
 
     table = source / "labels.csv"
     table.write_text("\n".join(table.read_text().splitlines()[:-8]))
-    assert cli_json("update", pack, "--workers", 1, code=4)["held"]
+    assert cli_json("update", pack, "--workers", 1, code=4)["held_back"]
 
 
 @pytest.mark.parametrize("field", ["left", "right"])

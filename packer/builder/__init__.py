@@ -13,7 +13,7 @@ from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING, Any
 
 from packer.base.pool import Pool
-from packer.builder.report import Report, held_back
+from packer.builder.report import Report, held_back_error
 from packer.options import (
     BUILD_OPTIONS,
     Options,
@@ -108,8 +108,8 @@ def build_with(
             storage_options=settings.storage_options,
         )
         report = steps.run(opened, store, options, switches, pool, reader)
-    if report.held:
-        raise held_back(report)
+    if report.held_back:
+        raise held_back_error(report)
     return report
 
 

@@ -71,7 +71,7 @@ class Report:
             `subject` that it is about, its `meaning`, its `evidence`, and the `flag` that settles
             it.
         new_classes: The names of the classes that this rebuild added.
-        held: Whether `max_change` held the build back. Such a report comes with the error.
+        held_back: Whether `max_change` held the build back. Such a report comes with the error.
         limits: The limits of `max_change`. Each is a dict of `what`, the `limit` as written, the
             numbers `allowed` and `changed`, whether it is `exceeded`, and `examples`.
         warnings: The warnings that the command would print.
@@ -111,13 +111,13 @@ class Report:
     tables: list[dict[str, Any]] = field(repr=False)
     guesses: list[dict[str, Any]] = field(default_factory=list, repr=False)
     new_classes: list[str] = field(default_factory=list, repr=False)
-    held: bool = False
+    held_back: bool = False
     limits: list[dict[str, Any]] = field(default_factory=list, repr=False)
     warnings: list[str]
     seconds: float
 
 
-def held_back(report: Report) -> HeldBack:
+def held_back_error(report: Report) -> HeldBack:
     """Return the error for a build that the gate held back, which lists what changed."""
     pack = printable(shlex.quote(report.pack))
     outcome = "would be" if report.dry_run else "was"

@@ -213,7 +213,7 @@ def _report(
         tables=list(wanted.label_tables),
         guesses=as_json(wanted.guesses),
         new_classes=labels.new_classes(context.head, content),
-        held=_is_held_back(context, checks),
+        held_back=_is_held_back(context, checks),
         limits=msgspec.to_builtins(checks),
         warnings=[
             *wanted.warnings,

@@ -60,7 +60,7 @@ def build(as_json: bool, **arguments: Any) -> None:
     "--upgrade",
     is_flag=True,
     help="Upgrade the pack to format version 2, which adds image sizes and JPEG entry points. "
-    "The first release can then no longer read it.",
+    "packer 0.1 can then no longer read it.",
 )
 @flags.build_flag("accept")
 @flags.build_flag("max_change")
@@ -113,7 +113,7 @@ def _summary(report: Report) -> Iterator[str]:
     yield from _left_out_rows(report)
     if report.limits:
         yield row("limits", ", ".join(map(_limit_in_short, report.limits)))
-    if not report.dry_run and not report.held:
+    if not report.dry_run and not report.held_back:
         split = f", split={next(iter(report.splits))!r}" if report.splits else ""
         yield f"Read it with: readers.open_dataset({report.pack!r}{split}, shuffle=True)"
 
@@ -122,7 +122,7 @@ def _headline(report: Report) -> str:
     pack = printable(report.pack)
     if report.dry_run:
         return f"Dry run for {pack}; nothing was written, and new files were not checked"
-    if report.held:
+    if report.held_back:
         return f"Held back a build of {pack} after {report.seconds:.1f} s. It would give:"
     if report.committed:
         return f"Built snapshot {report.snapshot} of {pack} in {report.seconds:.1f} s"

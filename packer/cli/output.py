@@ -52,7 +52,7 @@ def overview(result: Mapping[str, Any]) -> Iterator[str]:
         sizes = (f"{printable(name)} {samples:,}" for name, samples in splits.items())
         yield row("splits", ", ".join(sizes))
     yield row("shards", f"{result['shards']:,} ({result['format']}, {show_size(result['size'])})")
-    is_committed = not (result.get("dry_run") or result.get("held"))
+    is_committed = not (result.get("dry_run") or result.get("held_back"))
     if result["needs_compact"]:
         needs = "needs" if is_committed else "would then need"
         yield row("links", "none, because stock readers would find old labels or deleted samples")

@@ -52,6 +52,6 @@ def _log(line: str) -> None:
 def _headline(jobs: int, failed: list[dict[str, Any]]) -> str:
     line = f"{jobs - len(failed)} of {count(jobs, 'job')} succeeded"
     for outcome, is_held in (("held back", True), ("failed", False)):
-        if names := [printable(job["name"]) for job in failed if job["held"] == is_held]:
+        if names := [printable(job["name"]) for job in failed if job["held_back"] == is_held]:
             line += f"; {outcome}: {', '.join(names)}"
     return line

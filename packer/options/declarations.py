@@ -469,7 +469,7 @@ class Switches(OptionGroup):
         None,
         purpose=Purpose.PACK,
         metavar="1|2",
-        help="Give 1 for a new pack that the first release can read, or 2 to upgrade a pack for "
+        help="Give 1 for a new pack that packer 0.1 can read, or 2 to upgrade a pack for "
         "good.  [default: the pack's own; a new pack gets 2 if it needs it]",
     )
 

@@ -1,4 +1,4 @@
-"""What a file costs the driver and the nodes of a build on Ray, for docs/guide/ray-cluster.md.
+"""What a file costs the driver and the nodes of a build on Ray, for docs/reference/packing/ray.md.
 
 From the scripts folder: python -m benchmarks.cluster /dev/shm
 """

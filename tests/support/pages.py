@@ -1,4 +1,4 @@
-"""The examples in the docs, for tests to run. tests/test_docs.py checks that none is left out."""
+"""The examples in the docs, for tests to run. docs/test_pages.py checks that none is left out."""
 
 import re
 import shlex

@@ -33,7 +33,7 @@ _ROWS_WITH_VALUES = 256  # read at a time, since a derived value can be large
 def sample_columns(reader: ShardReader, rows: Rows, content: Content, split: str) -> Columns:
     """Return the table of some samples of one split.
 
-    docs/guide/checking-data.md describes its columns.
+    docs/reference/packing/inspecting.md describes its columns.
     """
     columns: Columns = {
         "path": list(map(decode_path, reader.paths(rows))),

@@ -7,7 +7,7 @@ from typing import Any
 
 _HELP = {
     "success": "Whether the last run of the job succeeded.",
-    "held": "Whether --max-change held the last build back.",
+    "held_back": "Whether --max-change held the last build back.",
     "last_success_timestamp_seconds": "When the job last succeeded, or 0.",
     "duration_seconds": "How long the last run took.",
     "samples": "Samples in the pack.",
@@ -55,12 +55,12 @@ def _values(result: dict[str, Any]) -> dict[str, float]:
     """Return one job's metrics. Those about the pack are absent unless its build was published."""
     values = {
         "success": int(result["ok"]),
-        "held": int(result["held"]),
+        "held_back": int(result["held_back"]),
         "last_success_timestamp_seconds": result["last_success"],
         "duration_seconds": round(result["seconds"], 3),
     }
     build = result.get("build")
-    if build and not result["held"]:
+    if build and not result["held_back"]:
         values |= {
             "samples": build["samples"],
             "skipped_files": len(build["skipped"]),

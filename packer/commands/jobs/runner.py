@@ -52,7 +52,7 @@ def _run_job(job: PackJob, last_success: float, log: Log) -> dict[str, Any]:
     result: dict[str, Any] = {
         "name": job.name,
         "ok": False,
-        "held": False,
+        "held_back": False,
         "error": None,
         "exit_code": 0,
     }
@@ -72,7 +72,7 @@ def _run_steps(job: PackJob, result: dict[str, Any], log: Log) -> None:
     try:
         built = with_room_made(lambda: _build(job, log), make_room=lambda: _gc_early(job, log))
     except HeldBack as error:
-        result["build"], result["held"] = vars(error.report), True
+        result["build"], result["held_back"] = vars(error.report), True
         if error.report.snapshot:  # run gc anyway, or the held builds would fill the disk
             _gc(job, open_store(job.arguments.get("out") or error.report.pack), result, log)
         raise

@@ -1,6 +1,6 @@
 """The *target* of a detection sample: the dict that torchvision's models and v2 transforms take.
 
-- `target` makes it from a stored label. docs/guide/tasks/detection.md lists its entries.
+- `target` makes it from a stored label. docs/reference/packing/boxes.md lists its entries.
 - `objects` moves and drops its objects.
 - `guards` refuses transforms that would move the image without it.
 

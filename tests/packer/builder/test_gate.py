@@ -54,7 +54,7 @@ def measured(folder, fmt="wds", **options):
         except HeldBack as error:
             report = error.report
         found = {check["what"]: check["changed"] for check in report.limits if check["changed"]}
-        assert report.held == bool(found)
+        assert report.held_back == bool(found)
         return found
 
     predicted, found = counts(dry_run=True), counts()
@@ -121,7 +121,7 @@ def test_two_class_folders_swap_names(tmp_path, fmt, same_names):
 
     files_before = data_files(pack)
     report = cli_json("update", pack, "--accept", "--workers", 1)
-    assert (report["snapshot"], report["shards_written"], report["held"]) == (2, 0, False)
+    assert (report["snapshot"], report["shards_written"], report["held_back"]) == (2, 0, False)
     assert data_files(pack) == files_before
     assert stored(pack) == labelled(tree(tmp_path / "source"))
     assert cli_json("info", pack)["options"]["max_change"] == ["relabelled=50%"]
@@ -251,7 +251,11 @@ def test_how_limits_are_written():
 
 def test_a_held_build_takes_nothing(waiting, tmp_path, fmt):
     report = cli_json("update", waiting, "--upgrade", "--workers", 1, code=4)
-    assert (report["held"], report["committed"], report["new_classes"]) == (True, False, ["tpyo"])
+    assert (report["held_back"], report["committed"], report["new_classes"]) == (
+        True,
+        False,
+        ["tpyo"],
+    )
     assert "held back" in cli("info", waiting).stderr
     shutil.rmtree(tmp_path / "source")
     write(tmp_path / "source", numbers(12) | {"typo/a.bin": b"a"})
@@ -302,7 +306,7 @@ def test_accept_needs_the_same_build_but_not_the_same_times(waiting, tmp_path, f
         rebuild(tmp_path, fmt, accept=True)
 
 
-@pytest.mark.parametrize("end", ["mended", "rollback", "another"])
+@pytest.mark.parametrize("end", ["fixed", "rollback", "another"])
 def test_gc_keeps_its_files_until_it_is_superseded(waiting, tmp_path, fmt, end):
     store = open_store(waiting)
     own = data_files(waiting) - {n for s in History(store).head.content.shards for n in s.names}
@@ -310,7 +314,7 @@ def test_gc_keeps_its_files_until_it_is_superseded(waiting, tmp_path, fmt, end):
     assert own and collect(store, 0, False)["files_removed"] == 1
     assert held(tmp_path, fmt).shards_written == 0
 
-    if end == "mended":
+    if end == "fixed":
         shutil.rmtree(tmp_path / "source")
         write(tmp_path / "source", numbers(12))
         report = rebuild(tmp_path, fmt)
@@ -465,10 +469,15 @@ def test_a_held_job(tmp_path):
     assert "a: HELD: " in said.stderr and "a:     c0/0.bin" in said.stderr
     assert "1 of 2 jobs succeeded; held back: a" in said.stdout
     first, second = json.loads((tmp_path / "jobs.report.json").read_text())["jobs"]
-    assert (first["held"], first["ok"], first["exit_code"], second["held"]) == (1, 0, 4, 0)
+    assert (first["held_back"], first["ok"], first["exit_code"], second["held_back"]) == (
+        1,
+        0,
+        4,
+        0,
+    )
     assert first["build"]["limits"][0]["changed"] == 1 and first["gc"]["files_removed"] == 2
     metrics = (tmp_path / "jobs.prom").read_text().splitlines()
-    assert {'packer_held{dataset="a"} 1', 'packer_held{dataset="b"} 0'} <= set(metrics)
+    assert {'packer_held_back{dataset="a"} 1', 'packer_held_back{dataset="b"} 0'} <= set(metrics)
     assert 'packer_success{dataset="a"} 0' in metrics
 
     assert cli_json("update", tmp_path / "a-wds", "--accept")["shards_written"] == 0
@@ -490,7 +499,7 @@ def recover(source, fmt, pack, old, new, accept):
     assert found == old or (accept and found == new)
     collect(open_store(pack), 0, False)
     if found == old:
-        assert accept or hold_or_accept(source, fmt, pack, False).held
+        assert accept or hold_or_accept(source, fmt, pack, False).held_back
         assert hold_or_accept(source, fmt, pack, True).shards_written == 0
     assert not hold_or_accept(source, fmt, pack, False).committed
     assert stored(pack) == new
@@ -532,7 +541,7 @@ def test_a_kill_at_every_write_to_s3(tmp_path, fmt, accept, s3, cache, monkeypat
         source, pack = write(tmp_path / "source", numbers(6)), f"{s3.url}/{step}"
         packer.build(source, fmt, pack, workers=1, max_change="edited=0")
         write(source, {"c0/0.bin": b"edited"})
-        assert not accept or hold_or_accept(source, fmt, pack, False).held
+        assert not accept or hold_or_accept(source, fmt, pack, False).held_back
         writes = itertools.count()
         with monkeypatch.context() as patch:
             for name in ("write", "create", "put", "delete"):

@@ -8,8 +8,6 @@ from packer.cli import main
 from tests.support.helpers import ROOT
 from tests.support.pages import PAGES, Block, commands, parse, path_of
 
-# Pages whose examples need more than `run_page`: the test file, and the languages that it runs.
-OWN_WAY = {}
 # Single commands are exempted in `pages.EXEMPT`. These are whole blocks, by page and language.
 EXEMPT_BLOCKS = {
     ("internals/benchmarks.md", "sh"): "installs the benchmark's peers, and runs it",
@@ -25,8 +23,9 @@ def is_covered(page, block):
         return True
     if block.language in ("sh", "console") and not commands(block):
         return True
-    if any(re.search(rf'run_page\(\s*"{page}"', source) for source in TESTS.values()):
-        return block.language in ("python", "sh", "console")
+    is_run_whole = any(re.search(rf'run_page\(\s*"{page}"', source) for source in TESTS.values())
+    if is_run_whole and block.language in ("python", "sh", "console"):
+        return True
     # Otherwise a test must ask `blocks` for it: for the whole page, or for its section.
     call = rf'blocks\(\s*"{page}",\s*"{block.language}"'
     for source in TESTS.values():
@@ -34,14 +33,13 @@ def is_covered(page, block):
             return True
         if re.search(call, source) and f'"{block.heading}"' in source:
             return True
-    file, languages = OWN_WAY.get(page, (None, ""))
-    return block.language in languages.split() and f'{page}"' in TESTS[file]
+    return False
 
 
 @pytest.mark.parametrize("page", PAGES)
 def test_no_example_is_left_out(page):
     left = [block for block in parse(path_of(page).read_text()) if not is_covered(page, block)]
-    assert left == [], "Run the page with run_page, or list its test in OWN_WAY."
+    assert left == [], "Run the page with `run_page`, or its blocks with `blocks`."
 
 
 @pytest.mark.parametrize(
@@ -75,3 +73,18 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"(?m)^#+ (.*)", target.read_text().lower())
             assert anchor in [re.sub(r"[^\w -]", "", its).replace(" ", "-") for its in headings]
+
+
+def test_the_index_lists_every_page():
+    listed = set(re.findall(r"\]\(([^)#]+)", path_of("index.md").read_text()))
+    assert listed == set(PAGES) - {"README.md", "index.md"}
+
+
+def test_the_pages_that_the_source_names_exist():
+    named = {
+        page
+        for folder in ("packer", "readers", "scripts")
+        for path in (ROOT / folder).rglob("*.py")
+        for page in re.findall(r"docs/([\w/-]+\.md)", path.read_text())
+    }
+    assert named and named <= set(PAGES)
