@@ -23,9 +23,13 @@ from packer.pack.changes import (
     Difference,
     compare,
     shards_in_splits,
-    shards_only_in,
 )
-from packer.pack.changes.tracing import LabelledSamples, Traced, ids_keep_meaning, trace
+from packer.pack.changes.tracing import (
+    LabelledSamples,
+    Traced,
+    shards_that_may_differ,
+    trace,
+)
 from packer.pack.ledger import Ledger, LimitCheck
 from packer.pack.snapshot import Content
 
@@ -70,10 +74,7 @@ class _Change:
         self._context, self._content, self._problems = context, content, problems
         self._predict = predict
         self._before = context.head.content if context.head else None
-        # Usually the shards that both sides have cannot differ, and are left unread.
-        self._reads_all = bool(
-            needs_all or predict or not self._before or not ids_keep_meaning(self._before, content)
-        )
+        self._reads_all = needs_all or predict is not None  # even the shards that both sides have
 
     def deleted(self) -> _Measure:
         ids = self._difference.deleted
@@ -140,7 +141,7 @@ class _Change:
         elif other is None or self._reads_all:
             shards = shards_in_splits(own)
         else:
-            shards = shards_only_in(own, other)
+            shards = shards_that_may_differ(own, other)
         samples = ComparedSamples.read_sound(self._context.store, shards, len(own.fields))
         return LabelledSamples.stored(samples, own)
 

@@ -11,6 +11,7 @@ from packer.builder.compare import Comparison, hash_files
 from packer.builder.compare.existing import reusable_content
 from packer.builder.context import BuildContext
 from packer.builder.plan import BuildPlan
+from packer.builder.plan.groups import PlannedShard
 from packer.builder.report import describe_derived
 from packer.builder.write import WrittenShards
 from packer.builder.write.carry import can_carry
@@ -32,15 +33,27 @@ def predict_shards(context: BuildContext, plan: BuildPlan) -> tuple[WrittenShard
             if planned.keeps:
                 by_split[split].append(planned.keeps.shard)
             elif old := planned.reindexes:
-                size, samples = old.size, len(planned.samples)
-                by_split[split].append(Shard(old.file, "", samples, size, 0, (), deferred=True))
+                by_split[split].append(_placeholder(planned, old.size, old.file))
             else:
-                new.append(Shard("", "", len(planned.samples), plan.size_of(planned), 0, ()))
+                new.append(_placeholder(planned, plan.size_of(planned)))
                 by_split[split].append(new[-1])
 
     counts, opened = _predict_changes(context, plan.comparison)
     problems, reindexed = plan.comparison.problems, len(plan.to_reindex())
     return WrittenShards(by_split, tuple(new), int(opened.sum()), problems, reindexed), counts
+
+
+def _placeholder(planned: PlannedShard, size: int, file: str = "") -> Shard:
+    """Return a record for a shard that has no index yet, and perhaps no file."""
+    return Shard(
+        file=file,
+        index="",
+        samples=len(planned.samples),
+        size=size,
+        index_size=0,
+        extensions=(),
+        deferred=planned.reindexes is not None,
+    )
 
 
 def predict_samples(context: BuildContext, comparison: Comparison) -> LabelledSamples:

@@ -123,8 +123,13 @@ def _reindex_with_sizes(task: _SizesTask) -> Shard:
         sizes=task.policy,
     )
     ledger.note_stamps(new, ledger.stamps(old, len(task.fields)))
-    entries = ("index", "index_size", "common_sizes", "sizes_in_index")
-    return msgspec.structs.replace(old, **{name: getattr(new, name) for name in entries})
+    return msgspec.structs.replace(
+        old,
+        index=new.index,
+        index_size=new.index_size,
+        common_sizes=new.common_sizes,
+        sizes_in_index=new.sizes_in_index,
+    )
 
 
 def _measured(reader: ShardReader, rows: Rows, task: _SizesTask) -> Rows:

@@ -195,7 +195,10 @@ class _Derivation:
         plan, name = self._plan, self._request.name
         kinds = self._checkpoints.kinds | ({plan.column.kind} if plan.column else set())
         if not kinds:
-            raise PackerError(f"No sample of {self._store.name} has the field {plan.source}.")
+            raise PackerError(
+                f"No sample of {self._store.name} has the field {plan.source}. Choose another "
+                "with source=."
+            )
         if len(kinds) > 1:
             self._checkpoints.discard()
             phrases = " and ".join(KIND_PHRASES.get(kind, kind) for kind in sorted(kinds))

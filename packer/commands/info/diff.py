@@ -15,9 +15,12 @@ from packer.pack.changes import (
     ComparedSamples,
     compare,
     shards_in_splits,
-    shards_only_in,
 )
-from packer.pack.changes.tracing import LabelledSamples, ids_keep_meaning, trace
+from packer.pack.changes.tracing import (
+    LabelledSamples,
+    shards_that_may_differ,
+    trace,
+)
 from packer.pack.history import History
 from packer.pack.index import find_keys
 from packer.pack.labels import label_type_of, read_named_labels
@@ -44,11 +47,9 @@ class Diff:
         self.old_content = self.before.content if self.before else content
         if self.before is None:
             old_shards, new_shards = [], shards_in_splits(content)
-        elif ids_keep_meaning(self.old_content, content):
-            old_shards = shards_only_in(self.old_content, content)
-            new_shards = shards_only_in(content, self.old_content)
         else:
-            old_shards, new_shards = shards_in_splits(self.old_content), shards_in_splits(content)
+            old_shards = shards_that_may_differ(self.old_content, content)
+            new_shards = shards_that_may_differ(content, self.old_content)
         old = self.old = ComparedSamples.read(store, old_shards, len(self.old_content.fields))
         new = self.new = ComparedSamples.read(store, new_shards, len(content.fields))
         self.by_path = compare(old.table, new.table, old.splits, new.splits)

@@ -35,7 +35,7 @@ def summarise(
 ) -> dict[str, Any]:
     """Like `info`, for a caller that has the statistics already."""
     content = snapshot.content
-    # The ledger remembers only what the last build left out.
+    # The ledger remembers only what the last build skipped.
     skipped_known = snapshot == history.head and snapshot.action != "rollback"
     skipped_known &= not snapshot.keeps_hold
     skipped = Ledger(history.store).skipped() if skipped_known else []

@@ -127,7 +127,9 @@ def _load(name: str) -> Function:
             "file or be installed, and define the function at its top level."
         ) from error
     if not callable(function):  # None would remove the field
-        raise PackerError(f"{name} is {type(function).__name__}, and not a function.")
+        raise PackerError(
+            f"{name} is {type(function).__name__}, and not a function. Name one in the jobs file."
+        )
     return function
 
 

@@ -11,7 +11,7 @@ _HELP = {
     "last_success_timestamp_seconds": "When the job last succeeded, or 0.",
     "duration_seconds": "How long the last run took.",
     "samples": "Samples in the pack.",
-    "skipped_files": "Source files that the last build left out.",
+    "skipped_files": "Source files that the last build skipped.",
     "size_bytes": "Size of the latest snapshot's shards.",
     "written_bytes": "Size of the shards that the last build wrote.",
 }

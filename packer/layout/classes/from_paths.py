@@ -35,6 +35,6 @@ def label_by_paths(
     if unlabelled.any():
         layout = layout.with_warnings(
             f"--label-pattern finds no label for {count(int(unlabelled.sum()), 'file')}, which "
-            f"will be left out: {first_few(sorted(layout.first_paths(paths, unlabelled)))}."
+            f"will be skipped: {first_few(sorted(layout.first_paths(paths, unlabelled)))}."
         )
     return layout.without(unlabelled, paths, "--label-pattern finds no label in its path")

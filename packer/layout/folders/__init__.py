@@ -1,8 +1,14 @@
 """Finds the samples of a folder or an archive, from the paths of its files alone.
 
-First the files are paired into samples: by `sidecars`, with `masks`, or with `--field` by `fields`.
-Both use `pairing`, and the `roles` of files, which `file_types` may change. Then `placing` takes
-splits and classes from the names of the folders, and `doubts` looks for signs that this went wrong.
+| Module       | Job                                                                   |
+|--------------|-----------------------------------------------------------------------|
+| `file_table` | each file's folder, extension and role                                |
+| `roles`      | what a file is for; `file_types` and `masks` change some files' roles |
+| `pairing`    | finds the files that belong to one sample                             |
+| `sidecars`   | pairs the files of one folder by their stems                          |
+| `fields`     | pairs them as `--field` says, by folders or by `patterns`             |
+| `placing`    | takes splits and classes from the names of the folders                |
+| `doubts`     | warns if those folders may not be classes                             |
 """
 
 from __future__ import annotations
@@ -15,9 +21,9 @@ from packer.base.guesses import Guesses
 from packer.base.text import decode_path
 from packer.base.text.texts import Texts
 from packer.layout.folders.fields import pair_fields
+from packer.layout.folders.file_table import FileTable
 from packer.layout.folders.file_types import note_undecoded_fields, with_joining_types
 from packer.layout.folders.masks import with_masks
-from packer.layout.folders.pairing import FileTable
 from packer.layout.folders.placing import place_in_folders
 from packer.layout.folders.sidecars import pair_sidecars
 from packer.layout.listing import has_tar_suffix

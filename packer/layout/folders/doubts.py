@@ -6,10 +6,8 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
-from packer.base.problems import Outcome
-from packer.base.text import decode_path, encode_path, first_few, printable
-from packer.layout.listing import Listing, compose_accents
-from packer.layout.samples import SampleLayout
+from packer.base.text import first_few, printable
+from packer.layout.listing import compose_accents
 from packer.layout.splits import ordered, split_in_name
 
 _FIELD_FOLDER = re.compile(r"(?i)(jpeg)?images?|imgs?|masks?|labels?|annotations?|gt|ground_?truth")
@@ -36,24 +34,6 @@ def doubt_class_folders(folders: Iterable[tuple[str, str, list[str]]], lead: str
         *_named_like_no_class(classes),
         *_spelled_alike(classes),
     ]
-
-
-def warn_of_shifted_ids(layout: SampleLayout, listing: Listing) -> SampleLayout:
-    """Warn of a folder that `ImageFolder` would count as a class before some of ours."""
-    classes = set(layout.classes)
-    last_class = max(layout.classes, default="")
-    ignored = listing.problems.paths(Outcome.IGNORED)
-    hidden_folders = [encode_path(path[:-1]) for path in ignored if path.endswith("/")]
-    for path in sorted([*listing.folders, *hidden_folders]):
-        split, _, name = decode_path(path).rpartition("/")
-        if listing.wrapper and name == "__MACOSX":  # it lies outside the wrapping folder
-            continue
-        if layout.splits.get(split) and name not in classes and name < last_class:
-            return layout.with_warnings(
-                f"{printable(path)} is hidden or has no samples, so it is not a class. "
-                "ImageFolder would count it, and give later classes other ids."
-            )
-    return layout
 
 
 def _disjoint_splits(classes_by_split: Mapping[str, set[str]]) -> Iterator[str]:

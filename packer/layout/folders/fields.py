@@ -17,15 +17,9 @@ from packer import media
 from packer.base.errors import PackerError
 from packer.base.guesses import Answer, Guesses, Question
 from packer.base.text import encode_path, printable
+from packer.layout.folders.file_table import FileTable, factorize
 from packer.layout.folders.file_types import with_joining_types
-from packer.layout.folders.pairing import (
-    FileTable,
-    PairedFiles,
-    commonest_role,
-    factorize,
-    find_partners,
-    make_samples,
-)
+from packer.layout.folders.pairing import PairedFiles, commonest_role, find_partners, make_samples
 from packer.layout.folders.patterns import is_pattern, match_patterns
 from packer.layout.samples import NO_FILE
 from packer.options import parse_field

@@ -11,7 +11,8 @@ import numpy as np
 from packer import media
 from packer.base.guesses import Answer, Guesses, Question
 from packer.layout.folders import roles
-from packer.layout.folders.pairing import FileTable, PairedFiles, find_partners
+from packer.layout.folders.file_table import FileTable
+from packer.layout.folders.pairing import PairedFiles, find_partners
 from packer.layout.samples import NO_FILE
 
 JOINS = Question("pairing", "file type", "--kind")

@@ -11,7 +11,7 @@ from packer.base.arrays import spot_check
 from packer.base.guesses import Answer, Guesses, Question
 from packer.base.text import printable
 from packer.layout.folders import roles
-from packer.layout.folders.pairing import FileTable
+from packer.layout.folders.file_table import FileTable
 
 MASKS = Question(
     "pairing", "masks", "--field image='*.png' --field mask='*_mask.png', or --field image=."

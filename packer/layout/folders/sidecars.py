@@ -16,8 +16,8 @@ from packer.base.errors import PackerError
 from packer.base.guesses import Answer, Guesses, Question
 from packer.base.text import first_few
 from packer.layout.folders import roles
+from packer.layout.folders.file_table import FileTable
 from packer.layout.folders.pairing import (
-    FileTable,
     PairedFiles,
     commonest_role,
     find_partners,

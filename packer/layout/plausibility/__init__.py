@@ -11,7 +11,6 @@ from collections.abc import Iterator
 
 from packer.base.problems import Outcome
 from packer.base.text import count, printable
-from packer.layout.folders.doubts import warn_of_shifted_ids
 from packer.layout.listing import Listing
 from packer.layout.plausibility import classes, splits
 from packer.layout.samples import NO_FILE, SampleLayout
@@ -45,10 +44,10 @@ def check_plausibility(
             *classes.overruled_folders(layout, by_folders, listing.paths, options),
             *splits.related_files(layout, listing.paths, options),
         )
-    fixes_the_ids = not labels.reserved_classes(head, layout.label_type) and not options.classes
-    if fixes_the_ids and layout.label_origin == "folders":
+    assigns_new_ids = not labels.reserved_classes(head, layout.label_type) and not options.classes
+    if assigns_new_ids and layout.label_origin == "folders":
         if not options.labels and not options.field:
-            layout = warn_of_shifted_ids(layout, listing)
+            layout = layout.with_warnings(*classes.shifted_ids(layout, listing))
         layout = layout.with_warnings(*layout.folder_doubts)
     return layout
 
@@ -58,7 +57,7 @@ def _unused_annotations(layout: SampleLayout) -> Iterator[str]:
     found = sorted(filter(_ANNOTATION_FILE.search, skipped))
     if found and layout.label_type != "boxes":
         yield (
-            f"{printable(found[0])} may hold boxes, and is left out. To pack them, give it with "
+            f"{printable(found[0])} may hold boxes, and is skipped. To pack them, give it with "
             "--boxes. If they are not wanted, --exclude ends this warning."
         )
 
@@ -71,7 +70,7 @@ def _most_files_skipped(layout: SampleLayout) -> Iterator[str]:
     if len(skipped) >= max(packed, 5):  # a README and a few lists are no cause for doubt
         example = skipped[len(skipped) // 2]
         yield (
-            f"{count(len(skipped), 'file')} of {len(skipped) + packed:,} will be left out, such as "
+            f"{count(len(skipped), 'file')} of {len(skipped) + packed:,} will be skipped, such as "
             f"{printable(example.path)} ({example.reason}). If they belong to the samples, pick "
             "them with --field or --include. If not, --exclude ends this warning."
         )

@@ -7,8 +7,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from packer.base.text import count, first_few, printable
+from packer.base.problems import Outcome
+from packer.base.text import count, decode_path, encode_path, first_few, printable
 from packer.base.text.texts import Texts
+from packer.layout.listing import Listing
 from packer.layout.samples import NO_FILE, SampleLayout
 from packer.options import Options
 from packer.pack.labels import NO_LABEL, is_class_id
@@ -74,6 +76,24 @@ def overruled_folders(
             f"The table's labels overrule folders such as {printable(min(folders))}, and put the "
             f"files of one folder into several classes. {advice}"
         )
+
+
+def shifted_ids(layout: SampleLayout, listing: Listing) -> Iterator[str]:
+    """Warn of a folder that `ImageFolder` would count as a class before some of ours."""
+    classes = set(layout.classes)
+    last_class = max(layout.classes, default="")
+    ignored = listing.problems.paths(Outcome.IGNORED)
+    hidden_folders = [encode_path(path[:-1]) for path in ignored if path.endswith("/")]
+    for path in sorted([*listing.folders, *hidden_folders]):
+        split, _, name = decode_path(path).rpartition("/")
+        if listing.wrapper and name == "__MACOSX":  # it lies outside the wrapping folder
+            continue
+        if layout.splits.get(split) and name not in classes and name < last_class:
+            yield (
+                f"{printable(path)} is hidden or has no samples, so it is not a class. "
+                "ImageFolder would count it, and give later classes other ids."
+            )
+            return
 
 
 def boxes_of_resized_images(layout: SampleLayout, paths: Texts, options: Options) -> Iterator[str]:

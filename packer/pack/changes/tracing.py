@@ -16,7 +16,15 @@ from xxhash import xxh3_64_intdigest
 
 from packer.base.arrays import combine_hashes, pair_equal, slices
 from packer.pack import labels
-from packer.pack.changes import ComparedSamples, SampleSplits, SampleTable, pair_by_path
+from packer.pack.changes import (
+    ComparedSamples,
+    SampleSplits,
+    SampleTable,
+    ShardInSplit,
+    pair_by_path,
+    shards_in_splits,
+    shards_only_in,
+)
 from packer.pack.snapshot import Content
 
 
@@ -77,6 +85,16 @@ def ids_keep_meaning(old: Content | LabelledSamples, new: Content | LabelledSamp
     """Return whether a stored label that has not changed still means the same."""
     same_names = all(was == now for was, now in zip(old.classes, new.classes))
     return same_names and old.label_type == new.label_type
+
+
+def shards_that_may_differ(content: Content, other: Content) -> list[ShardInSplit]:
+    """Return the shards of `content` that must be read to compare it with `other`.
+
+    A shard that both have can be left out, unless its class ids now mean other classes.
+    """
+    if ids_keep_meaning(content, other):
+        return shards_only_in(content, other)
+    return shards_in_splits(content)
 
 
 def trace(old: LabelledSamples, new: LabelledSamples) -> Traced:

@@ -138,7 +138,7 @@ IMPLAUSIBLE = {
     "most skipped": (
         texts(*MANY) | {"t.csv": table("file,label", "1.txt,a", "2.txt,b")},
         {"labels": "t.csv"},
-        "28 files of 30 will be left out",
+        "28 files of 30 will be skipped",
     ),
     "table against folders": (
         BIRDS | {"t.csv": table("file,label", "1.txt,owl", "2.txt,emu", "3.txt,emu")},

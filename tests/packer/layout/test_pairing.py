@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from packer.base.text.texts import Texts
-from packer.layout.folders.pairing import _AMBIGUOUS, FileTable, find_partners, named_like_a_lead
+from packer.layout.folders.file_table import FileTable
+from packer.layout.folders.pairing import _AMBIGUOUS, find_partners, named_like_a_lead
 from packer.layout.samples import NO_FILE
 
 

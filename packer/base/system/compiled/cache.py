@@ -52,17 +52,19 @@ def load(key: str) -> bytes | None:
 
 def save(key: str, data: bytes) -> None:
     """Save an entry, if any of the folders takes it."""
-    draft = f"{key}.kernel.{secrets.token_hex(8)}"
+    temporary = f"{key}.kernel.{secrets.token_hex(8)}"
     with closing(_trusted_folders(create=True)) as folders:
         for folder in folders:
             try:
                 _delete_unused(folder)
-                with open(_open(folder, draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL), "wb") as file:
+                with open(
+                    _open(folder, temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL), "wb"
+                ) as file:
                     file.write(_checksum(key, data) + data)
-                os.replace(draft, f"{key}.kernel", src_dir_fd=folder, dst_dir_fd=folder)
+                os.replace(temporary, f"{key}.kernel", src_dir_fd=folder, dst_dir_fd=folder)
                 return
             except OSError:
-                _delete(folder, draft)
+                _delete(folder, temporary)
 
 
 @contextmanager

@@ -85,6 +85,7 @@ def load(code: Code, array: ArrayArgument, index: Value, count: int) -> Value:
 
 
 def store(code: Code, array: ArrayArgument, index: Value, vector: Value) -> None:
+    """Write a vector into an array, from this index on."""
     code.builder.store(vector, _pointer(code, array, index, vector.type.count), align=1)
 
 
@@ -115,6 +116,7 @@ def repeat(code: Code, value: Value, count: int) -> Value:
 
 
 def vector_type(bits: int, count: int) -> Any:
+    """Return LLVM's type for a vector of `count` integers of so many bits."""
     from llvmlite import ir
 
     return ir.VectorType(ir.IntType(bits), count)

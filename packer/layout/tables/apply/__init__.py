@@ -103,7 +103,7 @@ def _leave_out(
 ) -> SampleLayout:
     """Drop the unwanted samples, and warn of all the samples that have no row."""
     skipped_for_no_row = lacks_row & unwanted
-    layout = _warn_of_missing_rows(layout, paths, skipped_for_no_row, "left out")
+    layout = _warn_of_missing_rows(layout, paths, skipped_for_no_row, "skipped")
     packed = "packed without labels" if has_labels else "packed"
     layout = _warn_of_missing_rows(layout, paths, lacks_row & ~unwanted, packed)
     layout = layout.without(skipped_for_no_row, paths, "it has no row in the table")

@@ -23,7 +23,10 @@ def parse_numbers(cells: LabelCells) -> dict[Cell, Any]:
     length = None if cells.texts else next(map(len, cells.lists.values()), None)
     for cell, items in cells.lists.items():
         if len(items) != length:
-            raise PackerError(f"{cells.describe(cell)} has another length than the other labels.")
+            raise PackerError(
+                f"{cells.describe(cell)} has another length than the other labels. Give every "
+                "label the same count of numbers."
+            )
         numbers = [parser.parse(item, cell) for item in items]
         labels[cell] = None if None in numbers else numbers
     return labels

@@ -101,5 +101,6 @@ def _doubt_similar_names(classes: Sequence[str]) -> list[str]:
         return []
     return [
         f"{count(len(alike), 'class')} are spelled almost alike, such as "
-        f"{printable(alike[0])} and {printable(alike[1])}. They stay apart."
+        f"{printable(alike[0])} and {printable(alike[1])}. They stay apart. If they are "
+        "one class, give them one spelling."
     ]
