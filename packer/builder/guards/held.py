@@ -37,7 +37,7 @@ class _Differs(Exception):
 
 
 def with_inherited_settings(context: BuildContext) -> BuildContext:
-    """Complete a build's limits from the pack's, and its switches from the held build's."""
+    """Complete a build's limits from the pack's, and its switches from the held-back build's."""
     held, switches, given = context.held, context.switches, context.options.max_change
     latest = held or context.head
     recorded: tuple[str, ...] = ()
@@ -52,7 +52,7 @@ def with_inherited_settings(context: BuildContext) -> BuildContext:
             allow_shrink=switches.allow_shrink or held.allow_shrink,
             reconfigure=switches.reconfigure or held.reconfigure,
         )
-    # Before the first snapshot, only the held build remembers a `--format-version 1`.
+    # Before the first snapshot, only the held-back build remembers a `--format-version 1`.
     continues_first_build = context.head is None and not options.needing_format_2()
     if held and switches.format_version is None and (switches.accept or continues_first_build):
         switches = replace(switches, format_version=_asked_version(context, held))
@@ -60,13 +60,13 @@ def with_inherited_settings(context: BuildContext) -> BuildContext:
 
 
 def _asked_version(context: BuildContext, held: HeldBuild) -> int | None:
-    """Return the held build's `--format-version`, unless `derive` has raised the pack above it."""
+    """Return that build's `--format-version`, unless `derive` has raised the pack above it."""
     is_outdated = held.format_version == 1 and context.history.version > 1
     return None if is_outdated else held.format_version
 
 
 def nothing_held_error(pack_name: str) -> PackerError:
-    """Return the error for `--accept` on a pack that has no held build."""
+    """Return the error for `--accept` on a pack that has no held-back build."""
     return PackerError(
         f"No build of {pack_name} is held back, so there is nothing to accept. A later build or "
         "a rollback may have superseded it. Build without --accept."
@@ -111,7 +111,7 @@ def _without_derived_fields(shard: Shard) -> Shard:
 def take_up_held_build(
     context: BuildContext, wanted: WantedSamples, keys: np.ndarray
 ) -> tuple[Comparison, WrittenShards] | None:
-    """Return the held build's shards, if they hold exactly the wanted samples."""
+    """Return the held-back build's shards, if they hold exactly the wanted samples."""
     held = context.held
     if held is None:
         return None
@@ -123,8 +123,8 @@ def take_up_held_build(
         if not context.switches.accept:
             return None
         raise PackerError(
-            f"The held build of {context.store.name} was not accepted, because {reason}. Build "
-            "again without --accept, look at `packer diff`, and then accept that build."
+            f"The held-back build of {context.store.name} was not accepted, because {reason}. "
+            "Build again without --accept, look at `packer diff`, and then accept that build."
         ) from None
     by_split = {split.name: list(split.shards) for split in held.content.splits}
     files_read, problems = int(comparison.read.opened.sum()), comparison.problems + held.skipped

@@ -19,7 +19,8 @@ _CLASSES_SHOWN = 20
 @flags.pack_argument
 @flags.argument(
     "a",
-    "The older snapshot, by its number, tag or id.  [default: the one before B]",
+    "The older snapshot, by its number, tag or id.  "
+    "[default: the one before the last change of samples up to B]",
     required=False,
 )
 @flags.argument(
@@ -39,7 +40,7 @@ def diff(pack: str, a: str | None, b: str | None, html: str | None, as_json: boo
     """Show the samples, options and classes that changed from snapshot A to B.
 
     If --max-change has held a build back and you give neither A nor B, it shows what that build
-    would change. As A or B, that build is called `held`.
+    would change. As A or B, that build is called `held-back`.
     """
     from packer.commands.info.diff import Diff
     from packer.storage import open_store
@@ -80,7 +81,7 @@ def _totals(result: dict[str, Any]) -> Iterator[str]:
     counts = output.changes(result["counts"])
     if result["settings"] and counts == "none":
         counts = "only those above" if "added" in result else "only settings"
-    names = {None: "an empty pack", "held": "the held build"}
+    names = {None: "an empty pack", "held-back": "the held-back build"}
     before = names.get(result["from"], f"snapshot {result['from']}")
     yield f"Changes from {before} to {names.get(result['to'], result['to'])}: {counts}"
     for check in result["limits"]:

@@ -28,7 +28,7 @@ from packer.pack.ledger import HeldBuild, find_held_build
 from packer.pack.snapshot import KEEP_SAMPLES, Content, GcRecord, Snapshot
 from packer.storage import Store
 
-HELD = "held"  # names the held build in place of a snapshot
+HELD = "held-back"  # names the held-back build in place of a snapshot
 
 PackState = Snapshot | HeldBuild
 
@@ -36,8 +36,8 @@ PackState = Snapshot | HeldBuild
 class Diff:
     """Two states of a pack, and which samples differ between them.
 
-    By default the later one is the held build, or else the latest snapshot, and the earlier one is
-    the snapshot before that. Before a held first build there is none.
+    By default the later one is the held-back build, or else the latest snapshot. The earlier one
+    is the snapshot before that, or None if the pack's first build is held back.
     """
 
     def __init__(self, store: Store, a: int | str | None, b: int | str | None) -> None:
@@ -86,7 +86,7 @@ class Diff:
         ]
 
     def overview(self) -> dict[str, Any]:
-        """Return all but the lists of samples. A held build has the checks of its `limits`."""
+        """Return all but the lists of samples. A held-back build has the checks of its `limits`."""
         before, after = self.before, self.after
         return {
             "from": _name(before) if before else None,

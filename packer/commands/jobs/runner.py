@@ -73,7 +73,7 @@ def _run_steps(job: PackJob, result: dict[str, Any], log: Log) -> None:
         built = with_room_made(lambda: _build(job, log), make_room=lambda: _gc_early(job, log))
     except HeldBack as error:
         result["build"], result["held_back"] = vars(error.report), True
-        if error.report.snapshot:  # run gc anyway, or the held builds would fill the disk
+        if error.report.snapshot:  # run gc anyway, or the held-back builds would fill the disk
             _gc(job, open_store(job.arguments.get("out") or error.report.pack), result, log)
         raise
     result["build"] = vars(built)

@@ -58,10 +58,10 @@ def update(pack: str, announce: Callable[[str], None], **arguments: Any) -> Repo
 
 
 def _read_record(store: Store, accept: bool) -> RecordedBuild:
-    """Read the latest snapshot's record, or that of the held build if it is to be accepted."""
+    """Read the latest snapshot's record, or that of the held-back build if it is to be accepted."""
     history = History(store)
     held = find_held_build(history)
-    # Before the first snapshot, only a held build can say how the pack is built.
+    # Before the first snapshot, only a held-back build can say how the pack is built.
     record = held if held and (accept or not history.numbers) else history.head
     if accept and not held:
         raise nothing_held_error(store.name)

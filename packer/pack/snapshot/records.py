@@ -58,7 +58,7 @@ class GcRecord(Struct, frozen=True, tag="gc"):
     head: Positive  # the latest snapshot's number
     removes: tuple[int, ...]
     version: Positive = 1
-    spares: str = ""  # the id of the held build whose files it keeps; see `ledger.HeldBuild`
+    spares: str = ""  # the id of the held-back build whose files it keeps; see `ledger.HeldBuild`
 
     def __post_init__(self) -> None:
         if self.head >= self.number:

@@ -93,7 +93,7 @@ def seen_by_readers(pack):
 
 @pytest.fixture
 def waiting(tmp_path, fmt):
-    """A pack of 12 samples with a held build, which deletes two, edits one and adds a class."""
+    """A pack of 12 samples. Its held-back build deletes two, edits one and adds a class."""
     pack = pack_of(tmp_path, numbers(12), fmt, max_change="deleted=1")
     (tmp_path / "source/c0/0.bin").unlink()
     (tmp_path / "source/c1/1.bin").unlink()
@@ -117,7 +117,8 @@ def test_two_class_folders_swap_names(tmp_path, fmt, same_names):
 
     listed = cli("diff", pack).stdout
     assert listed.count("(c0 -> c1)") == listed.count("(c1 -> c0)") == 4
-    assert "from snapshot 1 to the held build" in listed
+    assert "from snapshot 1 to the held-back build" in listed
+    assert cli("diff", pack, 1, "held-back").stdout == listed
 
     files_before = data_files(pack)
     report = cli_json("update", pack, "--accept", "--workers", 1)

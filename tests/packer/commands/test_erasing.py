@@ -44,7 +44,7 @@ def traces_in(files):
 
 
 def spread_the_sample(build, monkeypatch):
-    """Get the sample into snapshots, a tag, derived fields, unfinished work and a held build."""
+    """Put the sample in snapshots, a tag, derived fields, unfinished work and a held-back build."""
     write("images", images(40) | {PATHS[0]: PHOTO, "dog/alice-private-2.jpg": b"a bad file"})
     build()
     packer.derive("images-wds", "caption", describe)
@@ -91,7 +91,7 @@ def test_nothing_is_left(tmp_path, fmt, defer, web, cache, monkeypatch):
 
     def command(*arguments):
         said = cli(*arguments, code=4 if arguments[0] == "update" else 0).stdout
-        if arguments[0] == "update":  # the held build's limit is still in force
+        if arguments[0] == "update":  # the held-back build's limit is still in force
             cli(*arguments, "--accept")
         assert arguments[0] != "gc" or said.endswith("Keeping 1 snapshot.\n")
 

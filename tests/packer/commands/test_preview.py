@@ -279,7 +279,7 @@ def test_the_page_of_a_held_build_with_hostile_names(tmp_path, fmt, look):
 
     page = look(pack, command="diff --html")
     assert page.title().endswith(": changes")
-    assert texts(page, "#summary") == ["From snapshot 1 to the held build: 6 → 6 samples"]
+    assert texts(page, "#summary") == ["From snapshot 1 to the held-back build: 6 → 6 samples"]
     assert texts(page, "#warnings li") == ["Held back for relabelled: 1, and the limit is 0"]
     assert texts(page, "#classes tbody td") == [
         *("cat", "5", "3", "-2", shown, "1", "2", "+1", f"new{shown}", "0", "1", "+1")
