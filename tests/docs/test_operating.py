@@ -41,7 +41,7 @@ def test_the_nightly_job(tmp_path, monkeypatch):
 
     run(nightly)
     exec(training, names := {})
-    assert names["images"].shape == (10, 3, 16, 16)
+    assert names["images"].shape == (10, 3, 224, 224)
     run(tag)
 
     Path("images/cat/0.jpg").unlink()
