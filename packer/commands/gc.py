@@ -75,7 +75,9 @@ def _collect(store: Store, keep: float, dry_run: bool) -> dict[str, Any]:
     # The records after the latest snapshot are gc's own, and use no files.
     damaged = {number: error for number, error in damaged.items() if number < head.number}
     snapshots = [record for record in records if isinstance(record, Snapshot)]
-    expired -= {each.number for each, _ in complete_snapshots(records, head)}
+    # While a snapshot lacked derived values, readers of those were given an older one instead.
+    for recent in [each for each in snapshots if each.number not in expired]:
+        expired -= {each.number for each, _ in complete_snapshots(records, recent)}
     expired |= announced_removals(records)  # by a gc that was interrupted
     stubs = [
         Removed(s.number, s.time, s.action, s.id, s.samples, s.changes, s.version)

@@ -4,6 +4,7 @@ import io
 import json
 import runpy
 import sys
+import time
 
 import h5py
 import lmdb
@@ -221,3 +222,18 @@ def test_deriving_over_deferred_shards_and_compacting(tmp_path, fmt, derived_bef
     assert_doubled(pack)
     assert_stock_readers_join(pack, fmt)
     assert cli_json("verify", pack, "--workers", 1)["ok"]
+
+
+def test_gc_counts_from_when_readers_last_got_a_snapshot(tmp_path, monkeypatch):
+    def wait(days):
+        monkeypatch.setattr(time, "time", lambda before=time.time: before() + days * 86400)
+
+    pack = pack_of(tmp_path, numbers(9))
+    complete = packer.derive(pack, "double", Doubler()).snapshot
+    write(tmp_path / "source", numbers(3, start=9))
+    rebuild(tmp_path)
+    wait(days=8)  # all this time, readers of the field get `complete`
+    packer.derive(pack, "double", Doubler())
+    assert complete in cli_json("gc", pack, "--keep", "7d")["snapshots_kept"]
+    wait(days=8)
+    assert complete in cli_json("gc", pack, "--keep", "7d")["snapshots_removed"]
