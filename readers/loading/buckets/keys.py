@@ -58,8 +58,14 @@ def image_sizes(
         if part.split.shards[rows.shard[lacks_size][0]].adopted:
             fix = "Convert these tars with `packer build`, which records the sizes."
         else:
-            fix = f"Run `packer update {part.store.given} --upgrade`, and open it again."
-        raise UsageError(f"The index of {part.name} lacks the sizes of its images. {fix}")
+            fix = (
+                "It was built in format version 1. "
+                f"Run `packer update {part.store.given} --upgrade`, and open it again."
+            )
+        raise UsageError(
+            f"These buckets need the sizes of the images, which the index of {part.name} lacks. "
+            f"{fix}"
+        )
     width, height, lies_on_side = rows.image_sizes(field).T
     if not exif:  # the index has the upright size, and this reader does not turn the image
         height, width = np.where(lies_on_side, (width, height), (height, width))

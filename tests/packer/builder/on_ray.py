@@ -130,6 +130,13 @@ def a_bucket_is_source_and_pack():
     assert committed("s3://packs/pack") == [1] and not store.names("tmp")
 
 
+def every_other_feature_works_on_ray():
+    from tests.crossing import story  # here, so that Ray's workers do not load torch with this file
+
+    with patch.dict(os.environ, PACKER_CACHE_DIR=os.path.abspath("cache")):
+        story.play_on_ray(0, Path.cwd(), "s3://packs/crossing")
+
+
 def dying(lives, task):
     """Die in the middle of a shard, once for each file in `lives`."""
 
@@ -251,6 +258,7 @@ CHECKS = [
     listens_only_on_loopback,
     builds_and_rebuilds_equal_local_ones,
     a_bucket_is_source_and_pack,
+    every_other_feature_works_on_ray,
     a_node_must_see_the_source,
     a_node_must_see_every_part_of_the_source,
     a_node_must_see_the_pack,
