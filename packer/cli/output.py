@@ -59,7 +59,7 @@ def overview(result: Mapping[str, Any]) -> Iterator[str]:
         yield row("", f"the pack {needs} `packer compact {printable(result['pack'])}` to get them")
     if sizes := result["entry_points"]:
         fields, size = printable(", ".join(sizes)), show_size(sum(sizes.values()))
-        yield row("crops", f"are decoded alone, with entry points for {fields} ({size})")
+        yield row("crops", f"decode faster, through entry points for {fields} ({size})")
     yield from _derived_rows(result["derived"], is_committed)
 
 

@@ -25,7 +25,7 @@ from readers.batches.collate import (
 )
 from readers.batches.decoders import field_decoder, joint_transform
 from readers.batches.decoders.base import FieldDecoder
-from readers.batches.decoders.images import images_to_mark, marked_as_image
+from readers.batches.decoders.images import MaskDecoder, images_to_mark, marked_as_image
 from readers.batches.decoders.labels import LabelColumn, LabelDecoder
 from readers.batches.decoders.video import require_videos_for_clips
 from readers.batches.options import (
@@ -36,6 +36,7 @@ from readers.batches.options import (
 )
 from readers.batches.read import RawBatch
 from readers.batches.seeding import own_generators
+from readers.compound.image_only import warn_if_mask_is_left_behind
 from readers.images import Fused
 from readers.images.geometry.step import UniformDraws
 from readers.selection.part import SelectionPart
@@ -113,6 +114,10 @@ class SampleDecoder:
         for position, decoder in enumerate(self.field_decoders):
             if not decoder.kind.stacks and decoder.transform is None:
                 self._stored_entries.add(self._keys[position])
+
+        for name, decoder in zip(self.names[1:], self.field_decoders[1:]):
+            if options.transform is not None and isinstance(decoder, MaskDecoder):
+                warn_if_mask_is_left_behind(options.transform, name)
 
         # The images of a detection pack are batched as lists, also in a split without labels.
         self.has_boxes = all_fields[0].has_boxes

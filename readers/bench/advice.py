@@ -213,7 +213,7 @@ def tips(
         yield "Resampling is part of decoding. Store the audio at the rate that you train on."
     if bottleneck == "transform":
         yield "Move random work on tensors to the GPU, with Loader(device=, device_transform=)."
-        yield "Do deterministic work once, by packing its results with packer.build(dataset)."
+        yield "Do deterministic work once, and store its results with packer.derive."
     if bottleneck == "collate":
         has_sequences = any(k.stacks and not isinstance(k, media.ImageKind) for k in kinds)
         if has_sequences and "collate" in pipeline.expressions:

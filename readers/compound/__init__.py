@@ -6,5 +6,6 @@ They are made of the parts of `readers.images`.
 - `views` makes several views of an image from one decode.
 - `joint` gives an image, its masks and its boxes one geometry, for `map=fuse(...)`.
 - `detection` makes the target dict of an image with boxes.
+- `image_only` notices a `transform` that would leave masks or boxes behind.
 - `entries` changes a sample, whether that is a dict or a tuple.
 """

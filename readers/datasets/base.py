@@ -250,6 +250,8 @@ def _refuse_argument(name: str, dataset_type: type) -> NoReturn:
     hint = ""
     if name in _LOADER_ARGUMENTS:
         hint = " Give it to readers.Loader."
+    elif name == "train":  # as torchvision's datasets have it
+        hint = " Name a split with split=."
     elif similar := get_close_matches(name, known, 1):
         hint = f" Did you mean {similar[0]}=?"
     raise TypeError(f"A dataset has no argument {name}=.{hint}")

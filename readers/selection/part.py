@@ -299,7 +299,8 @@ def _find_split(store: Store, snapshot: Snapshot, name: str | None) -> Split:
     if "" in splits:
         raise UsageError(f"{store.name} has no splits. Leave out split={name!r}.")
     names = ", ".join(map(repr, splits))
-    raise UsageError(f"{store.name} has the splits {names}. Choose one with split=.")
+    absent = "" if name is None else f", but not {name!r}"
+    raise UsageError(f"{store.name} has the splits {names}{absent}. Choose one with split=.")
 
 
 def _label_type(snapshot: Snapshot, split: Split) -> str | None:

@@ -98,7 +98,11 @@ def _absent_classes(statistics: Statistics) -> Iterator[str]:
     unused = ~used
     unused[: first_class_id(content.label_type)] = False
     if unused.any():
-        yield f"The pack has no samples of {_classes(content, unused)}. The ids stay reserved."
+        yield (
+            f"The pack has no samples of {_classes(content, unused)}. The ids stay reserved. To "
+            "drop them, list the other classes in a file, and build with --classes FILE "
+            "--reconfigure."
+        )
 
 
 def _imbalance(statistics: Statistics) -> Iterator[str]:

@@ -114,7 +114,8 @@ class Gallery:
         classes = self._statistics.content.classes
         suggestions = difflib.get_close_matches(name, classes) or classes[:3]
         if suggestions:
-            fix = f"It has {', '.join(map(printable, suggestions))}, among others"
+            others = ", among others" if len(suggestions) < len(classes) else ""
+            fix = f"It has {', '.join(map(printable, suggestions))}{others}"
         else:
             fix = "Leave out --class"
         return UsageError(f"{self._statistics.reader.store.name} has no class {name!r}. {fix}.")

@@ -212,7 +212,9 @@ class Content(Struct, frozen=True):
     @property
     def size(self) -> int:
         """The bytes of the shards' files. Deferred shards in several splits may share one."""
-        return sum({shard.file: shard.size for shard in self.shards}.values())
+        # The shards that a dry run plans have no file yet.
+        by_file = {shard.file or number: shard.size for number, shard in enumerate(self.shards)}
+        return sum(by_file.values())
 
     @property
     def outside(self) -> bool:

@@ -82,7 +82,9 @@ def test_dry_run_estimates_a_first_build_and_creates_nothing(tmp_path, fmt):
     source = write(tmp_path / "source", {f"a/{i}.bin": os.urandom(30_000) for i in range(200)})
     command = ["build", source, "--format", fmt, "-o", tmp_path / "pack", "--dry-run"]
     assert "to write  16 shards" in cli(*command).stdout
-    estimate = cli_json(*command)["bytes_written"]
+    report = cli_json(*command)
+    estimate = report["bytes_written"]
+    assert report["size"] == estimate
     assert not (tmp_path / "pack").exists()
     assert estimate == pytest.approx(rebuild(tmp_path, fmt).bytes_written, rel=0.05)
 

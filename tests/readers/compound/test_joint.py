@@ -2,6 +2,7 @@
 
 import io
 import pickle
+import warnings
 
 import numpy as np
 import pytest
@@ -374,3 +375,16 @@ def test_print_names_what_stays_slow_as_a_map():
     assert notes(v2.RandomCrop(8), v2.ColorJitter(0.1), v2.RandomPerspective()) == [""] * 3
     assert notes(v2.ToImage(), DTYPES) == ["", "fast as a map"]
     assert notes(v2.ToPureTensor(), v2.RandomInvert()) == ["", "per sample as a map"]
+
+
+@pytest.mark.parametrize("wrap", [v2.Compose, lambda steps: readers.fuse(v2.Compose(steps))])
+def test_a_transform_that_leaves_the_mask_behind_is_warned_of(pack, wrap):
+    flip = wrap([v2.RandomHorizontalFlip(), v2.ToImage()])
+    with pytest.warns(UserWarning, match="after RandomHorizontalFlip the two no longer match"):
+        next(iter(readers.Loader(readers.open_dataset(pack, transform=flip), 1)))
+
+    harmless = wrap([v2.Resize(8), v2.ColorJitter(0.1), v2.RandomGrayscale(), v2.ToImage()])
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", UserWarning)
+        next(iter(readers.open_dataset(pack, transform=flip, fields=["image"])))
+        next(iter(readers.open_dataset(pack, transform=harmless)))
