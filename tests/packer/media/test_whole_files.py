@@ -81,7 +81,7 @@ def test_heic_waits_for_its_extra(tmp_path, monkeypatch):
     files = {"a.jpg": picture(0), "b.heic": picture(1, format="HEIF")}
     with monkeypatch.context() as without_extra:
         without_extra.setitem(sys.modules, "pillow_heif", None)
-        decode._teach_pillow_heic.cache_clear()
+        decode._register_heic_plugin.cache_clear()
         assert "`heic` extra" in skipped(build(tmp_path, files))["b.heic"]
     assert rebuild(tmp_path).added == 1
 
