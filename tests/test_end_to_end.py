@@ -13,6 +13,7 @@ from tests.support.pages import blocks
 @pytest.mark.slow
 @pytest.mark.parametrize("data", ["cifar", "imagenet"])
 @pytest.mark.thinned
+@pytest.mark.exhaustive
 def test_real_images_pack_unpack_and_train(request, data, fmt, tmp_path, monkeypatch):
     source = request.getfixturevalue(data)
     source = source / "train" if data == "cifar" else source

@@ -97,6 +97,7 @@ def test_a_pack_of_format_2_gives_the_same_samples(name, tmp_path):
 
 
 @pytest.mark.parametrize("name", PACKS_2)
+@pytest.mark.thinned
 def test_a_pack_of_format_2_is_copied_and_cleaned(name, tmp_path):
     pack, copy = copy_of(name, tmp_path), tmp_path / "copy" / name
     cli("copy", pack, copy)

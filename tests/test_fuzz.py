@@ -113,6 +113,7 @@ def mutating(files, mutate, check):
 @pytest.mark.slow
 @pytest.mark.parametrize("part", ["snapshots/000005.json", "indexes/*"])
 @pytest.mark.parametrize("cached", [False, True])
+@pytest.mark.thinned
 def test_garbled_files(pack, part, cached, tmp_path, monkeypatch):
     expected = list(frozen.loader(pack))
     if cached:

@@ -134,6 +134,7 @@ def test_each_interpreter_runs_only_its_own_version(release, current):
 @pytest.mark.slow
 @in_each_format
 @pytest.mark.parametrize("data", DATA)
+@pytest.mark.exhaustive
 def test_real_data_is_packed_to_the_same_bytes(
     real_sources, released_packs, data, format, tmp_path
 ):

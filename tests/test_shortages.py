@@ -54,6 +54,7 @@ def test_every_command(tmp_path, fmt):
     on_small_disk(tmp_path, "2m", every_command, fmt)
 
 
+@pytest.mark.exhaustive
 def test_the_loader(tmp_path, fmt):
     on_small_disk(tmp_path, "2m", every_loader, fmt)
 

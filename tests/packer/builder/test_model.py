@@ -220,6 +220,7 @@ def test_any_history_matches_the_model(tmp_path_factory, fmt, monkeypatch):
     run_nights(nights, examples=5, steps=30)
 
 
+@pytest.mark.exhaustive
 def test_any_history_on_s3_matches_the_model(tmp_path_factory, fmt, s3, cache):
     def nights():
         source = tmp_path_factory.mktemp("model")

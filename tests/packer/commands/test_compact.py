@@ -205,6 +205,7 @@ def bucket_links(url):
 @pytest.mark.slow
 @pytest.mark.long
 @pytest.mark.usefixtures("cache")
+@pytest.mark.exhaustive
 def test_a_fault_at_every_write_to_s3(tmp_path, fmt, s3, monkeypatch):
     """The pack was uploaded with its links. Each run gets one write further than the last."""
     monkeypatch.setenv("PACKER_RETRIES", "0")

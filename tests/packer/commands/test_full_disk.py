@@ -91,5 +91,6 @@ def cache_steps(warm):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("warm", [False, True])
+@pytest.mark.thinned
 def test_reading_goes_past_a_full_cache_and_leaves_it_whole(tmp_path, warm):
     assert "Cannot fill the cache" in on_small_disk(tmp_path, "64m", cache_steps, warm).stderr

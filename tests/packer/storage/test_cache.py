@@ -170,6 +170,7 @@ def test_it_serves_a_slow_mount(heavy, tmp_path, monkeypatch):
     assert batches(loader(heavy, 64, cache_dir=tmp_path)) == expected
 
 
+@pytest.mark.exhaustive
 def test_a_full_disk_does_not_end_the_epoch(small, server, monkeypatch, caplog):
     def full(*_):
         raise OSError(errno.ENOSPC, "No space left on device")

@@ -26,6 +26,7 @@ def is_data(request):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("fault", ["reset", 503, "stall", "cut"])
+@pytest.mark.thinned
 def test_faults_are_retried_and_then_name_the_shard(small, server, monkeypatch, tmp_path, fault):
     monkeypatch.setenv("PACKER_TIMEOUT", "0.5" if fault == "stall" else "30")
     monkeypatch.setenv("PACKER_RETRIES", "6")  # a reset can also hit a connection that is reused

@@ -102,6 +102,7 @@ except packer.DamagedPack as error:
 @pytest.mark.parametrize("part, workers", [("shard", 0), ("shard", 2), ("index", 0)])
 @pytest.mark.thinned
 @pytest.mark.long
+@pytest.mark.exhaustive
 def test_a_file_cut_under_a_loader_is_named(tmp_path, fmt, part, workers):
     files = {path: data.ljust(8000) for path, data in numbers(400).items()}
     pack = pack_of(tmp_path, files, fmt)
@@ -123,6 +124,7 @@ with open(sys.argv[2], "w+b") as file:
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_bus_error_of_the_users_own_is_not_hidden(tmp_path):
     pack = pack_of(tmp_path, numbers(5))
     result = python("-c", ANOTHER_BUS_ERROR, pack, tmp_path / "own", code=-signal.SIGBUS)

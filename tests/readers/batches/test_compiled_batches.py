@@ -129,6 +129,7 @@ def test_a_wrong_pixel_is_named_or_skipped_in_any_epoch(tmp_path, fmt, monkeypat
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_small_work_does_not_import_numba(tmp_path):
     pack_of(tmp_path, numbers(20))
     job = """

@@ -206,6 +206,7 @@ def test_many_epochs_with_killed_workers_leak_nothing(numbered):
 
 @pytest.mark.slow
 @pytest.mark.long
+@pytest.mark.exhaustive
 def test_more_shards_than_open_files(numbered):
     code = "import sys, readers; print(len({*readers.open_dataset(sys.argv[1], shuffle=True)}))"
     limit = resource.RLIMIT_NOFILE, (64, 64)

@@ -74,6 +74,7 @@ def test_random_resized_crops_and_flips_have_the_same_distribution(t, size):
     ids=str,
 )
 @pytest.mark.thinned
+@pytest.mark.exhaustive
 def test_random_crops_give_the_same_results_equally_often(t, options, batch_size):
     compose = t.Compose([t.RandomCrop(**options), t.RandomHorizontalFlip(), t.PILToTensor()])
     image = picture(6, 7)

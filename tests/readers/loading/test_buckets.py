@@ -126,6 +126,7 @@ def test_workers_give_the_same_crops_and_follow_a_refresh(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_lambda_serves_workers_that_are_not_forked(packs):
     dataset = readers.open_dataset(packs[0], as_dict=True, decode="bytes")
     by_width = {"bucket_by": lambda row: row["width"]}

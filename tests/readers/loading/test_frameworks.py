@@ -96,7 +96,7 @@ def test_plain_ddp_runs_as_typed(tmp_path):
         ("Lightning", "wds"),
         ("Fabric", "hdf5"),
         ("Accelerate", "lmdb"),
-        ("The Trainer of transformers", "wds"),
+        pytest.param("The Trainer of transformers", "wds", marks=pytest.mark.exhaustive),
         ("StatefulDataLoader", "hdf5"),
     ],
 )
@@ -107,6 +107,7 @@ def test_frameworks(tmp_path, recipe, fmt):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.exhaustive
 def test_stateful_dataloader_on_samples(numbered, workers):
     from torchdata.stateful_dataloader import StatefulDataLoader
 

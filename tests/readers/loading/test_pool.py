@@ -154,6 +154,7 @@ os.kill(os.getpid(), signal.SIGKILL)
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_workers_end_with_a_killed_training_process(pack):
     pids = python("-c", KILLED_WITH_TWO_LOADERS, pack, code=-signal.SIGKILL).stdout.split()
     assert len(pids) == 4 and all(has_ended(int(pid)) for pid in pids)

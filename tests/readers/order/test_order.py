@@ -69,6 +69,7 @@ def test_ranks_take_equal_steps_and_share_nothing(population, ranks, size, drop,
 @pytest.mark.slow
 @quick
 @given(POPULATIONS, st.integers(0, 2), st.booleans(), st.data())
+@pytest.mark.exhaustive
 def test_any_chain_of_layouts_sees_each_sample_once(population, turn, shuffle, data):
     stages, seen = [], []
     for _ in range(data.draw(st.integers(1, 4))):

@@ -61,6 +61,7 @@ def test_buckets_go_by_length_and_not_by_bytes(tmp_path, fmt):
     assert sorted(lengths.tolist() for _, lengths in data) == [[n] * 8 for n in (10, 20, 30, 40)]
 
 
+@pytest.mark.exhaustive
 def test_buckets_remove_the_padding_of_spoken_digits(digits, tmp_path, fmt):
     def lengths(**options):
         data = readers.Loader(ds, 32, collate_fn=readers.pad_collate, **options)

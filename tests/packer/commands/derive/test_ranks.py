@@ -66,6 +66,7 @@ def two_versions_in_a_group(pack):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_in_a_process_group(tmp_path):
     pack = pack_of(tmp_path, numbers(20))
     first, second = run_ranks(two_versions_in_a_group, pack)

@@ -62,6 +62,7 @@ def test_the_comparison_notices_a_slightly_different_transform():
     ids=["RandAugment", "TrivialAugmentWide", "AutoAugment"],
 )
 @pytest.mark.thinned
+@pytest.mark.exhaustive
 def test_a_policy_gives_only_images_that_the_fused_one_gives(t, make):
     """These have few outcomes, so a wrong magnitude or direction shows exactly."""
     compose = pipeline(make(t))

@@ -143,6 +143,7 @@ ODD_SIZES = [(1, 1), (1, 9), (9, 1), (2, 2), (3, 3), (2, 40), (5, 4), (33, 3)]
 
 @pytest.mark.slow
 @inputs
+@pytest.mark.exhaustive
 def test_odd_shapes_stay_within_bounds(before):
     images = [picture(*size, mode) for size in ODD_SIZES for mode in ("RGB", "L")]
     with bounds_checked():
