@@ -64,6 +64,7 @@ def pack(tmp_path_factory):
 
 @pytest.mark.slow
 @pytest.mark.every_format
+@pytest.mark.exhaustive
 def test_real_coco_equals_pycocotools(real, fmt, tmp_path):
     from pycocotools.coco import COCO
 

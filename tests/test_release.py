@@ -189,6 +189,7 @@ def test_a_seed_gives_the_same_batches_and_a_released_state_resumes(
 
 
 @in_each_format
+@pytest.mark.exhaustive
 def test_a_seed_gives_the_same_batches_in_a_dataloader(released_batches, packs_by_format, format):
     batches = reading.record_in_dataloader(packs_by_format[format])
     assert batches == released_batches["DataLoader", format]

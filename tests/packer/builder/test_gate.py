@@ -510,6 +510,7 @@ def recover(source, fmt, pack, old, new, accept):
 @pytest.mark.parametrize("fault", [pytest.param("kill", marks=pytest.mark.every_format), "full"])
 @pytest.mark.parametrize("accept", [False, True])
 @pytest.mark.thinned
+@pytest.mark.exhaustive
 def test_a_fault_at_every_write(tmp_path, fmt, fault, accept, monkeypatch):
     monkeypatch.setattr(os, "fsync", lambda _: None)
     pack, source = pack_of(tmp_path, numbers(6), fmt, max_change="edited=0"), tmp_path / "source"

@@ -227,6 +227,7 @@ def test_subsets(pack, monkeypatch):
     assert classes(number for number, _ in balanced) == {"mid": 20, "rare": 20}
 
 
+@pytest.mark.exhaustive
 def test_a_lambda_needs_no_pickling(pack):
     ds = dataset(pack).subset(where=lambda record: record["label"] == 2)
     data = readers.Loader(ds, 4, num_workers=1, multiprocessing_context="forkserver")

@@ -152,6 +152,7 @@ def workers_before_the_group(folder, fmt, method):
 
 
 @pytest.mark.long
+@pytest.mark.exhaustive
 def test_persistent_workers_that_start_before_the_group_learn_their_rank(tmp_path, fmt):
     tars = pack_of(tmp_path / "other", numbers(41))
     write(tmp_path / "tars", {link.name: link.read_bytes() for link in links(tars)})

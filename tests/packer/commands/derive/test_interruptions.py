@@ -39,6 +39,7 @@ def assert_no_wrong_value(pack):
 @pytest.mark.every_format
 @pytest.mark.parametrize("fault", ["kill", "interrupt", "full"])
 @pytest.mark.thinned
+@pytest.mark.exhaustive
 def test_a_fault_at_every_write(tmp_path, fmt, fault, monkeypatch):
     monkeypatch.setattr(os, "fsync", lambda _: None)
     saved, pack = pack_of(tmp_path, numbers(4), fmt), tmp_path / "copy"
