@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from inspect import isfunction
 from typing import Any
 
-from readers.images import Fused, recognise
+from readers.images import Fused
 
 # The words in the names of transforms that move pixels, in torchvision, timm and albumentations.
 _GEOMETRY = (
@@ -50,6 +50,8 @@ def warn_if_mask_is_left_behind(transform: Any, mask_field: str) -> None:
 
 def _step_names(transform: Any) -> Iterator[str]:
     """Yield the names of the classes, and of torchvision's functions, in a pipeline."""
+    from readers.images import recognise  # here, since it imports torchvision
+
     for step in recognise.flatten(transform.compose if isinstance(transform, Fused) else transform):
         is_function = isfunction(step) and step.__module__.startswith("torchvision.")
         yield step.__name__ if is_function else type(step).__name__

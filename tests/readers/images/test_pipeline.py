@@ -121,7 +121,6 @@ def test_mistakes_in_the_pipeline_are_not_blamed_on_the_data():
 
 
 @pytest.mark.slow
-@pytest.mark.exhaustive
 def test_torchvision_is_imported_only_once_fuse_is_called():
     code = "import sys, readers.images; print('torchvision' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
