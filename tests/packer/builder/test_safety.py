@@ -43,8 +43,6 @@ def visible(pack):
 @pytest.mark.slow
 @pytest.mark.parametrize("fault", ["kill", "interrupt", "full"])
 @pytest.mark.parametrize("first", [True, False])
-@pytest.mark.thinned
-@pytest.mark.long
 def test_a_fault_at_every_write(tmp_path, fmt, fault, first, monkeypatch):
     monkeypatch.setattr(os, "fsync", lambda _: None)
     source, pack, saved = (
