@@ -314,16 +314,20 @@ def train_the_denoiser_with_and_without_a_stop(folder, steps):
     return runs
 
 
-@pytest.mark.slow
-def test_a_denoiser_trains_on_two_ranks_and_resumes(tmp_path, command):
-    pack_captioned_walls(27, command)
-    ranks = run_ranks(train_the_denoiser_with_and_without_a_stop, tmp_path, 24)
+def assert_resumes_exactly(ranks, steps):
+    """Each of two ranks has trained for so many steps: in one go, and with a stop."""
     for (weights, losses), (resumed_weights, resumed_losses) in ranks:
-        assert len(losses) == 24 and resumed_losses == pytest.approx(losses, rel=1e-4)
+        assert len(losses) == steps and resumed_losses == pytest.approx(losses, rel=1e-4)
         assert torch.allclose(resumed_weights, weights, atol=1e-4)
         assert_falling(losses)
     (_, (weights, losses)), (_, (other_weights, other_losses)) = ranks
     assert torch.equal(weights, other_weights) and losses != other_losses
+
+
+@pytest.mark.slow
+def test_a_denoiser_trains_on_two_ranks_and_resumes(tmp_path, command):
+    pack_captioned_walls(27, command)
+    assert_resumes_exactly(run_ranks(train_the_denoiser_with_and_without_a_stop, tmp_path, 24), 24)
 
 
 @pytest.mark.slow
@@ -362,14 +366,18 @@ def test_spoken_digits_reach_85_percent(tmp_path_factory):
     assert 250 < len(hits) < 350 and hits.float().mean() >= 0.85
 
 
-@pytest.mark.slow
-def test_a_video_classifier_learns_the_direction_of_time(command):
+def write_fading_videos():
     """The classes have the same frames in opposite orders, so only time tells them apart."""
     fade = r"color=gray:48x40:d=12,geq=lum=40+7*mod(N\,25)+X/4+T:cb=128:cr=128"
     pieces = ["-g", 25, "-sc_threshold", 0, "-f", "segment", "-segment_time", 0.99]
     for name, direction in (("brighter", "null"), ("darker", "reverse")):
         Path("videos", name).mkdir(parents=True)
         ffmpeg("-f", "lavfi", "-i", f"{fade},{direction}", *pieces, f"videos/{name}/%d.mp4")
+
+
+@pytest.mark.slow
+def test_a_video_classifier_learns_the_direction_of_time(command):
+    write_fading_videos()
     changes = NOTE_LOSSES | {"ResizedCrop(112": "ResizedCrop(16"}
     found = run_page("guide/tasks/video.md", changes, {"losses": []}, command)
     assert found["clips"].shape == (4, 8, 3, 16, 16)
@@ -379,6 +387,56 @@ def test_a_video_classifier_learns_the_direction_of_time(command):
     assert found["padded"].shape == (8, 25, 3, 40, 48)
     for video, colours, _ in readers.open_dataset("videos-pack", fields=["video", "colours"]):
         assert np.allclose(video.float().mean((2, 3)), colours, atol=0.01)
+
+
+# For each page: its outputs for a batch, in terms of its own variables, and changes for speed.
+ON_TWO_RANKS = {
+    "speech": (lambda names, padded, lengths: names["scores"](padded, lengths), {}),
+    "video": (
+        lambda names, clips: names["model"](clips.transpose(1, 2) - 0.5),
+        {"ResizedCrop(112": "ResizedCrop(16"},
+    ),
+}
+
+
+def train_under_ddp_with_and_without_a_stop(folder, task, steps):
+    """On one rank, train a page's model on its loader. Return both runs' weights and losses."""
+    os.chdir(folder)
+    torch.distributed.init_process_group("gloo")
+    outputs, changes = ON_TWO_RANKS[task]
+    before_the_loop, _, _ = blocks(f"guide/tasks/{task}.md", "python")[0].partition("\nfor epoch")
+    runs = []
+    for stops in ([steps], [steps // 2 + 1, steps]):
+        losses, saved = [], {}
+        for seed, stop in enumerate(stops):
+            torch.manual_seed(seed)
+            names = run_code(before_the_loop, {}, changes)
+            parts = {name: names[name] for name in ("model", "optimizer", "loader")}
+            for name, state in saved.items():
+                parts[name].load_state_dict(state)
+            names["model"] = nn.parallel.DistributedDataParallel(parts["model"])
+            while len(losses) < stop:
+                for *inputs, labels in islice(parts["loader"], stop - len(losses)):
+                    loss = nn.functional.cross_entropy(outputs(names, *inputs), labels)
+                    parts["optimizer"].zero_grad()
+                    loss.backward()
+                    parts["optimizer"].step()
+                    losses.append(loss.item())
+            saved = {name: part.state_dict() for name, part in parts.items()}
+        runs.append((nn.utils.parameters_to_vector(parts["model"].parameters()).detach(), losses))
+    return runs
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("task", ON_TWO_RANKS)
+def test_speech_and_video_train_on_two_ranks_and_resume(tmp_path, command, digits, task):
+    if task == "speech":
+        write("digits", {clip.name: clip.read_bytes() for clip in digits.glob("*_[0-4].wav")})
+    else:
+        write_fading_videos()
+    run_commands(blocks(f"guide/tasks/{task}.md", "sh")[:1], command)
+    ranks = run_ranks(train_under_ddp_with_and_without_a_stop, tmp_path, task, 36)
+    assert_resumes_exactly(ranks, 36)
 
 
 @pytest.mark.slow
