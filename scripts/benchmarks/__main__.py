@@ -48,7 +48,7 @@ def parse() -> tuple[list[str], Settings]:
         "--tiny",
         type=Path,
         metavar="DIR",
-        help="keeps the million tiny files, such as a tmpfs with 5 GB; default: the scratch folder",
+        help="keeps the million tiny files, such as a tmpfs with 8 GB; default: the scratch folder",
     )
     add("--ffcv-python", type=Path, metavar="PATH", help="a Python that can import ffcv")
     add(
